@@ -1,0 +1,189 @@
+"""The primitives in terms of NumPy."""
+
+import math
+import platform
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xtensor._backends.cpu import convolution
+from xtensor._core import elementwise_ops as ops
+from xtensor._core import host
+from xtensor._core.array import Array
+from xtensor._core.backend import Backend
+from xtensor._core.device import Device
+from xtensor._core.dispatch import quiet
+from xtensor._core.dtypes import DType
+from xtensor._core.elementwise_ops import Elementwise
+from xtensor._core.layout import Shape, contiguous_strides, with_size
+from xtensor._core.primitives import SUM, Convolution, Reduction
+from xtensor._core.storage import Storage
+
+_UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_DOUBLE_OF = {
+    np.dtype("float32"): np.dtype("float64"),
+    np.dtype("complex64"): np.dtype("complex128"),
+}
+# The most single-precision terms that may be added one after another.
+_SERIAL_TERMS = 1024
+
+
+class CpuBackend(Backend):
+    """A storage's buffer is a C-contiguous NumPy array of any shape."""
+
+    has_doubles = True
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.name = f"{platform.machine()} with NumPy {np.__version__}"
+
+    def _compute(self, function: Any, *args: Any, **options: Any) -> Array:
+        """The result of a NumPy function, without its floating-point warnings."""
+        return host.adopt(quiet.copy().run(function, *args, **options), self.device)
+
+    def empty(self, *, shape: Shape, dtype: DType) -> Array:
+        return host.adopt(np.empty(shape, dtype._numpy), self.device)
+
+    def upload(self, *, data: NDArray[Any]) -> Array:
+        return host.adopt(np.array(data, order="C"), self.device)
+
+    def download(self, x: Array) -> NDArray[Any]:
+        return host.view(x)
+
+    def transfer(self, x: Array) -> Array:
+        return host.adopt(x.device._backend.download(x), self.device)
+
+    def synchronize(self) -> None:
+        """NumPy finishes each operation before it returns."""
+
+    def map(
+        self,
+        op: Elementwise,
+        operands: tuple[Any, ...],
+        shape: Shape,
+        dtype: DType,
+        out: Array | None = None,
+    ) -> Array:
+        values = [host.view(x) if isinstance(x, Array) else x for x in operands]
+        run = quiet.copy().run
+        if op.is_ufunc:
+            if out is not None:
+                run(op.numpy, *values, out=host.view(out))
+                return out
+            data = run(op.numpy, *values, order="C")
+        elif op is ops.CAST:
+            data = run(_cast, values[0], shape, dtype._numpy)
+        else:
+            if op is ops.WHERE:
+                values[1:] = [run(np.asarray, value, dtype._numpy) for value in values[1:]]
+            data = run(op.numpy, *values)
+        if out is not None:
+            host.view(out)[...] = data
+            return out
+        data = np.asarray(data, dtype._numpy, order="C")
+        storage = Storage(data, data.size, dtype, self.device)
+        return Array(storage, dtype, shape, contiguous_strides(shape), 0, None, data)
+
+    def iota(self, *, size: int) -> Array:
+        return host.adopt(np.arange(size, dtype=np.int64), self.device)
+
+    def write(self, target: Array, source: Any) -> None:
+        value = host.view(source) if isinstance(source, Array) else source
+        quiet.copy().run(np.copyto, host.view(target), value, "unsafe")
+
+    def reduce(self, op: Reduction, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+        data = host.view(x)
+        if op.gives_position:
+            return self._compute(getattr(data, op.name), axes[0], keepdims=keepdims)
+        if op is SUM and data.dtype in _DOUBLE_OF and _serial_terms(x, axes) > _SERIAL_TERMS:
+            return self._compute(_in_double, np.add.reduce, data, axis=axes, keepdims=keepdims)
+        return self._compute(_UFUNCS[op.name].reduce, data, axes, data.dtype, keepdims=keepdims)
+
+    def cumulative_sum(self, x: Array, *, axis: int) -> Array:
+        data = host.view(x)
+        if data.dtype in _DOUBLE_OF and x._shape[axis] > _SERIAL_TERMS:
+            return self._compute(_in_double, np.cumsum, data, axis=axis)
+        return self._compute(np.cumsum, data, axis, data.dtype)
+
+    def cumulative_prod(self, x: Array, *, axis: int) -> Array:
+        return self._compute(np.cumprod, host.view(x), axis, x._dtype._numpy)
+
+    def take(self, x: Array, index: Array, *, axis: int) -> Array:
+        data = host.view(x)
+        if data.flags.c_contiguous:  # np.take would first copy any other layout
+            return host.adopt(np.take(data, host.view(index), axis), self.device)
+        return host.adopt(data[(slice(None),) * axis + (host.view(index),)], self.device)
+
+    def put(self, target: Array, values: Array, index: Array, *, axis: int) -> None:
+        # NumPy follows a contiguous index from first to last, so the last value stays.
+        positions = np.ascontiguousarray(host.view(index))
+        host.view(target)[(slice(None),) * axis + (positions,)] = host.view(values)
+
+    def index_add(self, x: Array, index: Array, *, axis: int, size: int) -> Array:
+        data = np.moveaxis(host.view(x), axis, 0)
+        width = math.prod(data.shape[1:])
+        # add.at is fast only in one dimension.
+        positions = (host.view(index)[:, None] * width + np.arange(width)).ravel()
+        wide = _DOUBLE_OF.get(data.dtype, data.dtype) if len(data) > _SERIAL_TERMS else data.dtype
+        totals = np.zeros(size * width, wide)
+        quiet.copy().run(np.add.at, totals, positions, data.astype(wide, order="C").ravel())
+        result = np.moveaxis(totals.reshape(with_size(data.shape, 0, size)), 0, axis)
+        return self._compute(np.asarray, result, data.dtype, order="C")
+
+    def nonzero(self, mask: Array) -> Array:
+        return host.adopt(np.flatnonzero(host.view(mask)).astype(np.int64), self.device)
+
+    def sort(self, x: Array, *, descending: bool) -> Array:
+        data = host.view(x)[..., ::-1] if descending else host.view(x)
+        result = np.sort(data)
+        if data.dtype.kind == "f":  # zeros and NaNs are the only equal values that differ
+            for is_special in (np.isnan, np.logical_not):
+                if (found := is_special(data)).any():
+                    result[is_special(result)] = data[found]
+        return host.adopt(result[..., ::-1] if descending else result, self.device)
+
+    def argsort(self, x: Array, *, descending: bool) -> Array:
+        data = host.view(x)
+        if not descending:
+            return host.adopt(np.argsort(data, stable=True), self.device)
+        backwards = np.argsort(data[..., ::-1], stable=True)
+        return host.adopt(data.shape[-1] - 1 - backwards[..., ::-1], self.device)
+
+    def searchsorted(self, x: Array, values: Array, *, right: bool) -> Array:
+        side = "right" if right else "left"
+        return self._compute(np.searchsorted, host.view(x), host.view(values), side)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return self._compute(np.matmul, host.view(a), host.view(b))
+
+    def conv(self, x: Array, w: Array, *, geometry: Convolution) -> Array:
+        return self._compute(convolution.forward, host.view(x), host.view(w), geometry)
+
+    def conv_image_grad(self, g: Array, w: Array, *, geometry: Convolution) -> Array:
+        return self._compute(convolution.image_grad, host.view(g), host.view(w), geometry)
+
+    def conv_filter_grad(self, x: Array, g: Array, *, geometry: Convolution) -> Array:
+        return self._compute(convolution.filter_grad, host.view(x), host.view(g), geometry)
+
+
+def _cast(value: Any, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    result = np.empty(shape, dtype)
+    if dtype.kind in "iuf" and np.iscomplexobj(value):
+        value = value.real
+    np.copyto(result, value, "unsafe")
+    return result
+
+
+def _in_double(function: Any, data: NDArray[Any], **options: Any) -> Any:
+    return function(data, dtype=_DOUBLE_OF[data.dtype], **options).astype(data.dtype)
+
+
+def _serial_terms(x: Array, axes: Shape) -> int:
+    """How many terms NumPy adds serially: it sums pairwise only along a contiguous run."""
+    terms, run = math.prod(x._shape[axis] for axis in axes), 1
+    if 0 not in x._strides:
+        for axis in sorted(axes, key=lambda axis: abs(x._strides[axis])):
+            if x._strides[axis] == run:
+                run *= x._shape[axis]
+    return terms // max(run, 1)

@@ -1,0 +1,1 @@
+"""The kernel generator, and the back end that it gives to any GPU runtime."""

@@ -1,0 +1,66 @@
+"""The statements of a kernel that read the same on every device."""
+
+from xtensor._backends.kernels import source
+from xtensor._backends.kernels.ir import COMBINERS, Kernel, Step
+from xtensor._core import primitives
+
+NO_POSITION = "(i64)0x7fffffffffffffffL"
+
+
+class Renderer:
+    """Collects lines of C, and knows which steps each loop over the reduced axes needs."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.levels, self.varies = kernel.phases()
+        self.lines: list[str] = []
+        self._depth = 1
+
+    def emit(self, *lines: str) -> None:
+        """Add lines, indented by their braces."""
+        for line in lines:
+            self._depth -= line.startswith("}")
+            self.lines.append("    " * self._depth + line)
+            self._depth += line.endswith("{")
+
+    def reductions(self, level: int) -> list[int]:
+        """The reduce steps that loop number `level` completes."""
+        steps = enumerate(self.kernel.steps)
+        return [n for n, step in steps if step.kind == "reduce" and self.levels[n] == level]
+
+    def row_steps(self, level: int) -> list[int]:
+        """The steps with one value to a row that can be computed after loop number `level`."""
+        return [
+            number
+            for number, step in enumerate(self.kernel.steps)
+            if self.levels[number] == level and not self.varies[number] and step.kind != "reduce"
+        ]
+
+    def column_steps(self, roots: list[int], known: frozenset[int] = frozenset()) -> list[int]:
+        """The steps that a loop has to compute in order to have `roots`."""
+        needed = set(roots)
+        for number in reversed(range(len(self.kernel.steps))):
+            if number in needed and self.varies[number] and number not in known:
+                needed.update(self.kernel.steps[number].args)
+        return [n for n in sorted(needed) if self.varies[n] and n not in known]
+
+    def formula(self, step: Step, names: list[str]) -> str:
+        """C for a constant, scalar or compute step whose arguments are called `names`."""
+        if step.kind == "constant":
+            return source.literal(step.value, step.dtype)
+        if step.kind == "scalar":
+            return source.from_words(step.value, step.dtype)
+        return source.expression(step.op, names, self.kernel.steps[step.args[-1]].dtype, step.dtype)
+
+
+def combine(step: Step, total: list[str], term: list[str]) -> str:
+    """A statement that takes `term` into `total`. Each is a value, or a value and its position."""
+    if not step.op.gives_position:
+        formula = source.expression(COMBINERS[step.op], [total[0], term[0]], step.dtype, step.dtype)
+        return f"{total[0]} = {formula};"
+    (best, best_at), (value, at) = total, term
+    beats = ">" if step.op is primitives.ARGMAX else "<"
+    wins = f"{value} {beats} {best} || ({value} == {best} && {at} < {best_at})"
+    if step.dtype.kind == "f":
+        wins += f" || ({value} != {value} && ({best} == {best} || {at} < {best_at}))"
+    return f"if ({wins}) {{ {best} = {value}; {best_at} = {at}; }}"

@@ -1,0 +1,68 @@
+"""What CUDA and OpenCL each have to supply in order to run generated kernels."""
+
+import abc
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xtensor._backends.kernels.schedule import Limits
+from xtensor._core.array import Array
+from xtensor._core.errors import DeviceError
+
+# Something that queues work on the arrays it is called with, and reads none of them on the host.
+Launch = Callable[..., Any]
+
+
+class Runtime(abc.ABC):
+    """Memory and one in-order queue on a device."""
+
+    name: str
+    has_doubles: bool
+    limits: Limits
+    was_forked = False
+
+    def __init__(self) -> None:
+        os.register_at_fork(after_in_child=lambda: setattr(self, "was_forked", True))
+
+    def refuse_if_forked(self) -> None:
+        """A driver's threads do not survive a fork, and using it then would hang."""
+        if self.was_forked:
+            raise DeviceError(
+                f"{self.limits.dialect} was in use before this process was forked, and cannot be "
+                "used in the child; start processes with multiprocessing.get_context('spawn')"
+            )
+
+    @abc.abstractmethod
+    def allocate(self, nbytes: int) -> Any:
+        """A buffer from the pool, aligned for vectors. MemoryError if freeing the pool is no help."""
+
+    @abc.abstractmethod
+    def pool_bytes(self) -> tuple[int, int]:
+        """The bytes that the pool has handed out, and those that it holds in all."""
+
+    @abc.abstractmethod
+    def release_pool(self) -> None:
+        """Give the pool's idle memory back to the driver."""
+
+    @abc.abstractmethod
+    def write(self, target: Array, data: NDArray[np.generic]) -> None:
+        """Fill a contiguous array from contiguous host data, which may change afterwards."""
+
+    @abc.abstractmethod
+    def read(self, source: Array, data: NDArray[np.generic]) -> None:
+        """Wait for a contiguous array, and copy it into `data`."""
+
+    @abc.abstractmethod
+    def program(self, source: str) -> Any:
+        """The built kernel `run` of `source`. Several threads may build at once."""
+
+    @abc.abstractmethod
+    def launch(self, program: Any, groups: int, size: int, words: bytes, *arrays: Array) -> None:
+        """Queue `groups` groups of `size` threads, with a pointer to each array's first element."""
+
+    @abc.abstractmethod
+    def finish(self) -> None:
+        """Wait for the queue."""

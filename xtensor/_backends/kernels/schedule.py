@@ -1,0 +1,83 @@
+"""How the indices of a kernel are dealt out to the threads of a GPU."""
+
+from typing import NamedTuple
+
+from xtensor._backends.kernels.ir import Access, Kernel
+
+VECTOR = 4
+# No thread adds more terms than this in a row, which keeps float32 sums accurate.
+SERIAL_TERMS = 1024
+# Below this size an eager kernel takes the most general form, since building costs more than running.
+SMALL = 1 << 14
+
+
+class Limits(NamedTuple):
+    """What a schedule depends on."""
+
+    dialect: str
+    is_gpu: bool
+    group_size: int  # a power of two
+    compute_units: int
+    local_bytes: int
+
+    @property
+    def threads(self) -> int:
+        """How many threads it takes to keep the device busy."""
+        return self.compute_units * (2048 if self.is_gpu else 4 * self.group_size)
+
+
+class Schedule(NamedTuple):
+    """A group takes `group_size / lanes` rows, and `lanes` threads share each row's columns."""
+
+    along_rows: bool  # neighbouring threads, and vectors, go along the rows
+    width: int  # elements to a thread and step
+    lanes: int
+    parts: int  # stretches of the columns that go to different groups
+    is_general: bool  # the source is to serve other strides too
+
+
+def ceil_div(a: int, b: int) -> int:
+    """`a / b`, rounded up."""
+    return -(-a // b)
+
+
+def power_of_two(n: int) -> int:
+    """The smallest one that is at least `n`."""
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def is_vector(access: Access, axis: int) -> bool:
+    """Whether `access` meets whole aligned vectors along `axis`, given an aligned pointer."""
+    others = (*access.strides[:axis], *access.strides[axis + 1 :], access.offset)
+    return access.strides[axis] == 1 and all(n % VECTOR == 0 for n in others)
+
+
+def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Schedule:
+    """The schedule for a simplified kernel. `aligned` says that all its pointers are."""
+    size, rows, columns = kernel.rows * kernel.columns, kernel.rows, kernel.columns
+    along_rows = kernel.runs_along_rows()
+    axis = kernel.kept[-1] if along_rows else kernel.reduced[-1]
+    width = 1
+    if limits.is_gpu and aligned and size >= 4 * SMALL and kernel.shape[axis] % VECTOR == 0:
+        has_vectors = any(is_vector(access, axis) for access in kernel.accesses())
+        if has_vectors and all(dtype.kind != "c" for dtype in kernel.pointers):
+            width = VECTOR
+    rows, columns = (rows // width, columns) if along_rows else (rows, columns // width)
+
+    lanes = min(power_of_two(columns), limits.group_size) if limits.is_gpu else 1
+    if along_rows:
+        lanes = min(lanes, max(limits.group_size // min(power_of_two(rows), 32), 1))
+    # Sharing a row costs barriers: with rows to spare, give each thread more to do.
+    fewest = 1 if along_rows or columns <= 16 else 8
+    enough = SERIAL_TERMS if along_rows else 8
+    while lanes > fewest and columns < enough * lanes and rows * lanes >= 2 * limits.threads:
+        lanes //= 2
+    if columns <= 4:
+        lanes = 1
+
+    parts, steps = 1, ceil_div(columns, lanes)
+    if kernel.is_splittable():
+        to_fill = min(limits.threads // (rows * lanes), steps // (8 if limits.is_gpu else 512))
+        worthwhile = steps > 32
+        parts = max(ceil_div(steps, SERIAL_TERMS), to_fill if worthwhile else 1, 1)
+    return Schedule(along_rows, width, lanes, parts, not exact and size < SMALL)

@@ -1,0 +1,3 @@
+$BEGIN
+    if (THREAD_ID < size) out[THREAD_ID] = THREAD_ID;
+$END

@@ -1,0 +1,98 @@
+// A tiled matrix product for GPUs. A group computes TILE_M x TILE_N of the result and a thread
+// OWN_M x OWN_N of that, in blocks of four. The next tiles of the operands travel through registers
+// into a second local buffer while the present ones are multiplied.
+$OPERANDS
+#define TILE_M $TILE_M
+#define TILE_N $TILE_N
+#define TILE_K $TILE_K
+#define OWN_M $OWN_M
+#define OWN_N $OWN_N
+#define THREADS_M (TILE_M / OWN_M)
+#define THREADS_N (TILE_N / OWN_N)
+
+// An operand is read WIDTH elements at a time, along k if ALONG_K and else across it.
+#define TURNS(TILE, WIDTH) ((TILE * TILE_K / WIDTH + GROUP_SIZE - 1) / GROUP_SIZE)
+#define FOR_EACH_READ(TILE, WIDTH, ALONG_K) \
+    UNROLL for (int turn = 0; turn < TURNS(TILE, WIDTH); turn++) { \
+        const int cell = (thread + turn * GROUP_SIZE) * WIDTH; \
+        const int i = ALONG_K ? cell / TILE_K : cell % TILE, k = ALONG_K ? cell % TILE_K : cell / TILE; \
+        if (TILE * TILE_K / WIDTH % GROUP_SIZE == 0 || cell < TILE * TILE_K)
+#define FETCH(from, LOCATE, held, first, limit, TILE, WIDTH, ALONG_K) \
+    FOR_EACH_READ(TILE, WIDTH, ALONG_K) { \
+        LOCATE(first + i, next_k + k) \
+        held[turn].x = held[turn].y = held[turn].z = held[turn].w = $ZERO; \
+        if (inside && first + i < limit && next_k + k < last_k) { \
+            if (WIDTH == 4) held[turn] = *(GLOBAL const ${T}x4 *)(from + at); \
+            else held[turn].x = from[at]; \
+        } \
+    }}
+#define STAGE(tile, held, TILE, WIDTH, ALONG_K) \
+    FOR_EACH_READ(TILE, WIDTH, ALONG_K) { \
+        LOCAL $T *cell_in_tile = (LOCAL $T *)tile[side][k] + i; \
+        if (WIDTH == 4 && !ALONG_K) tile[side][k][i / 4] = held[turn]; \
+        else cell_in_tile[0] = held[turn].x; \
+        if (WIDTH == 4 && ALONG_K) { \
+            cell_in_tile[TILE + 4] = held[turn].y; \
+            cell_in_tile[2 * (TILE + 4)] = held[turn].z; \
+            cell_in_tile[3 * (TILE + 4)] = held[turn].w; \
+        } \
+    }}
+#define FETCH_BOTH \
+    FETCH(left_operand, LOCATE_A, held_a, first_m, rows, TILE_M, $A_WIDTH, $A_ALONG_K) \
+    FETCH(right_operand, LOCATE_B, held_b, first_n, columns, TILE_N, $B_WIDTH, $B_ALONG_K)
+#define UNPACK(values, OWN, tile, position, THREADS) \
+    UNROLL for (int block = 0; block < OWN / 4; block++) { \
+        const ${T}x4 four = tile[side][k][position + block * THREADS]; \
+        values[4 * block] = four.x; values[4 * block + 1] = four.y; \
+        values[4 * block + 2] = four.z; values[4 * block + 3] = four.w; \
+    }
+
+$BEGIN
+    SHARED ${T}x4 tile_a[2][TILE_K][TILE_M / 4 + 1];  // the spare column spreads the memory banks
+    SHARED ${T}x4 tile_b[2][TILE_K][TILE_N / 4 + 1];
+    const int thread = LOCAL_ID, thread_m = thread / THREADS_N, thread_n = thread % THREADS_N;
+    const INDEX tiles_m = (rows + TILE_M - 1) / TILE_M, tiles_n = (columns + TILE_N - 1) / TILE_N;
+    const INDEX group = GROUP_ID, job = group / (tiles_m * tiles_n);
+    const INDEX first_n = group % tiles_n * TILE_N, first_m = group / tiles_n % tiles_m * TILE_M;
+    const INDEX batch = job % batches, part = job / batches;
+    const INDEX last_k = LESSER((part + 1) * part_depth, depth);
+    INDEX next_k = part * part_depth;
+
+    $T total[OWN_M][OWN_N];
+    UNROLL for (int m = 0; m < OWN_M; m++) UNROLL for (int n = 0; n < OWN_N; n++) total[m][n] = $ZERO;
+    ${T}x4 held_a[TURNS(TILE_M, $A_WIDTH)], held_b[TURNS(TILE_N, $B_WIDTH)];
+    FETCH_BOTH
+    for (int side = 0; next_k < last_k; side ^= 1) {
+        STAGE(tile_a, held_a, TILE_M, $A_WIDTH, $A_ALONG_K)
+        STAGE(tile_b, held_b, TILE_N, $B_WIDTH, $B_ALONG_K)
+        LOCAL_BARRIER;
+        next_k += TILE_K;
+        FETCH_BOTH
+        UNROLL for (int k = 0; k < TILE_K; k++) {
+            $T from_a[OWN_M], from_b[OWN_N];
+            UNPACK(from_a, OWN_M, tile_a, thread_m, THREADS_M)
+            UNPACK(from_b, OWN_N, tile_b, thread_n, THREADS_N)
+            UNROLL for (int m = 0; m < OWN_M; m++) UNROLL for (int n = 0; n < OWN_N; n++) {
+                const $T a = from_a[m], b = from_b[n], c = total[m][n];
+                total[m][n] = $MULTIPLY_ADD;
+            }
+        }
+    }
+
+    GLOBAL $T *result = out + part * (batches * rows * columns) + batch * out_batch;
+    UNROLL for (int m = 0; m < OWN_M; m++) UNROLL for (int n = 0; n < OWN_N; n += 4) {
+        const INDEX row = first_m + (thread_m + m / 4 * THREADS_M) * 4 + m % 4;
+        const INDEX column = first_n + (thread_n + n / 4 * THREADS_N) * 4;
+        if (row < rows && column < columns) {
+            GLOBAL $T *cells = result + row * out_row + column;
+            if ($OUT_WIDTH == 4) {
+                ${T}x4 four;
+                four.x = total[m][n]; four.y = total[m][n + 1];
+                four.z = total[m][n + 2]; four.w = total[m][n + 3];
+                *(GLOBAL ${T}x4 *)cells = four;
+            } else {
+                UNROLL for (int j = 0; j < 4; j++) if (column + j < columns) cells[j] = total[m][n + j];
+            }
+        }
+    }
+$END

@@ -1,0 +1,357 @@
+"""The array object."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xtensor._core import elementwise_ops as ops
+from xtensor._core.device import Device
+from xtensor._core.dtypes import DType, as_dtype
+from xtensor._core.elementwise_ops import Elementwise
+from xtensor._core.layout import Shape
+from xtensor._core.storage import Storage, is_tracked
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+Operator = Callable[["Array", Any], "Array"]
+
+
+def _operator(op: Elementwise, *, reflected: bool = False) -> Operator:
+    def method(self: Array, other: Any, /) -> Any:
+        if not isinstance(other, elementwise.OPERAND_TYPES):
+            return _decline(op, other)
+        if reflected:
+            self, other = other, self
+        if op is ops.POW:
+            return elementwise.power(self, other)
+        return elementwise.binary(op, self, other)
+
+    return method
+
+
+def _decline(op: Elementwise, other: Any) -> Any:
+    if isinstance(other, (list, tuple)):  # Python would compare identities, or repeat the list
+        elementwise.as_operand(op.name, other)
+    return NotImplemented
+
+
+def _operators(op: Elementwise) -> tuple[Operator, Operator, Operator]:
+    """The plain, reflected and in-place forms of an operator."""
+
+    def in_place(self: Array, other: Any, /) -> Array:
+        elementwise.update(op, self, other)
+        return self
+
+    return _operator(op), _operator(op, reflected=True), in_place
+
+
+def _method(name: str) -> Callable[..., Array]:
+    """A function of the namespace as a method, with NumPy's positional `axis`."""
+
+    def method(self: Array, /, axis: Any = None, **options: Any) -> Array:
+        options = {key: value for key, value in options.items() if value is not None}
+        result: Array = getattr(sys.modules["xtensor"], name)(self, axis=axis, **options)
+        return result
+
+    method.__name__, method.__doc__ = name, f"The same as `xt.{name}(x, ...)`."
+    return method
+
+
+class Array:
+    """An n-dimensional array on one device. Make one with `xt.asarray`, `xt.zeros` and the like.
+
+    It is a strided view of a block of memory, which slices and reshapes share with it.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_dtype",
+        "_host",
+        "_offset",
+        "_readonly",
+        "_shape",
+        "_storage",
+        "_strides",
+    )
+    __array_ufunc__: ClassVar[None] = None  # makes NumPy's operators defer to ours
+    __hash__: ClassVar[None] = None  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        storage: Storage,
+        dtype: DType,
+        shape: Shape,
+        strides: Shape,
+        offset: int = 0,
+        readonly: str | None = None,
+        host: NDArray[Any] | None = None,
+    ) -> None:
+        self._storage = storage
+        self._dtype = dtype
+        self._shape = shape
+        self._strides = strides
+        self._offset = offset
+        self._readonly = readonly  # if it is: what to call it in the error
+        self._host = host  # on cpu, NumPy's view of the same elements, once it has been needed
+
+    def _view(self, shape: Shape, strides: Shape, shift: int = 0) -> Array:
+        offset = self._offset + shift
+        return Array(self._storage, self._dtype, shape, strides, offset, self._readonly)
+
+    def _over(self, storage: Storage) -> Array:
+        """The same layout over another storage."""
+        return Array(storage, self._dtype, self._shape, self._strides, self._offset, self._readonly)
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._dtype
+
+    @property
+    def device(self) -> Device:
+        """Where the elements are."""
+        return self._storage.device
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each axis."""
+        return self._shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the elements would take if stored one by one."""
+        return self.size * self._dtype.itemsize
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes reversed. For a stack of matrices, use `mT`."""
+        return self._view(self._shape[::-1], self._strides[::-1])
+
+    @property
+    def mT(self) -> Array:
+        """A view with the last two axes swapped."""
+        if self.ndim < 2:
+            raise ValueError(f"matrix_transpose needs at least 2 axes, not shape {self._shape}")
+        return views.move_axis(self, -1, -2)
+
+    @property
+    def real(self) -> Array:
+        """A view of the real parts."""
+        if self._dtype.kind == "c":
+            return views.complex_part(self, 0)
+        return self._view(self._shape, self._strides)
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        elementwise.write(self.real, value)
+
+    @property
+    def imag(self) -> Array:
+        """A view of the imaginary parts; read-only zeros for a real array."""
+        if self._dtype.kind == "c":
+            return views.complex_part(self, 1)
+        return views.broadcast(elementwise.fill((), 0, self._dtype, self.device), self._shape)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        elementwise.write(self.imag, value)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """The `xtensor` module."""
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ValueError(f"api_version must be one of {API_VERSIONS}, not {api_version!r}")
+        return sys.modules["xtensor"]
+
+    def to_device(self, device: Device | str, /, *, stream: Any = None) -> Array:
+        """A copy on `device`, or the array itself if it is there already."""
+        if stream is not None:
+            raise ValueError("to_device: xtensor orders its own work; leave stream as None")
+        return exchange.to_device(self, Device(device))
+
+    def __getitem__(self, key: Any, /) -> Array:
+        return indexing.getitem(self, key)
+
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        indexing.setitem(self, key, value)
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("a 0-d array has no length and cannot be iterated over")
+        return self._shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[position] for position in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    __add__, __radd__, __iadd__ = _operators(ops.ADD)
+    __sub__, __rsub__, __isub__ = _operators(ops.SUBTRACT)
+    __mul__, __rmul__, __imul__ = _operators(ops.MULTIPLY)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(ops.DIVIDE)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(ops.FLOOR_DIVIDE)
+    __mod__, __rmod__, __imod__ = _operators(ops.REMAINDER)
+    __pow__, __rpow__, __ipow__ = _operators(ops.POW)
+    __and__, __rand__, __iand__ = _operators(ops.BITWISE_AND)
+    __or__, __ror__, __ior__ = _operators(ops.BITWISE_OR)
+    __xor__, __rxor__, __ixor__ = _operators(ops.BITWISE_XOR)
+    __lshift__, __rlshift__, __ilshift__ = _operators(ops.LEFT_SHIFT)
+    __rshift__, __rrshift__, __irshift__ = _operators(ops.RIGHT_SHIFT)
+    __lt__ = _operator(ops.LESS)
+    __le__ = _operator(ops.LESS_EQUAL)
+    __gt__ = _operator(ops.GREATER)
+    __ge__ = _operator(ops.GREATER_EQUAL)
+    __eq__: ClassVar[Operator] = _operator(ops.EQUAL)  # type: ignore[assignment]
+    __ne__: ClassVar[Operator] = _operator(ops.NOT_EQUAL)  # type: ignore[assignment]
+
+    def __neg__(self, /) -> Array:
+        return elementwise.unary(ops.NEGATIVE, self)
+
+    def __pos__(self, /) -> Array:
+        return elementwise.copy(self)
+
+    def __abs__(self, /) -> Array:
+        return elementwise.unary(ops.ABS, self)
+
+    def __invert__(self, /) -> Array:
+        return elementwise.unary(ops.BITWISE_INVERT, self)
+
+    def __matmul__(self, other: Array, /) -> Array:
+        if not isinstance(other, elementwise.OPERAND_TYPES):
+            return NotImplemented
+        result: Array = self.__array_namespace__().matmul(self, other)
+        return result
+
+    def __rmatmul__(self, other: Array, /) -> Array:
+        result: Array = self.__array_namespace__().matmul(other, self)
+        return result
+
+    def __imatmul__(self, other: Array, /) -> Array:
+        elementwise.write_result("matmul", self, self @ other)
+        return self
+
+    def item(self) -> Any:
+        """The only element as a Python scalar. No gradient flows through it."""
+        if self.size != 1:
+            raise TypeError(f"only one element converts to a scalar, not shape {self._shape}")
+        return dispatch.read(self).item()
+
+    def tolist(self) -> Any:
+        """The elements as nested lists. No gradient flows through them."""
+        return dispatch.read(self).tolist()
+
+    def __bool__(self, /) -> bool:
+        if self.size != 1:
+            raise ValueError(
+                f"the truth value of an array of shape {self._shape} is ambiguous; "
+                "use xt.any or xt.all"
+            )
+        return bool(self.item())
+
+    def __int__(self, /) -> int:
+        return int(self.item())
+
+    def __float__(self, /) -> float:
+        return float(self.item())
+
+    def __complex__(self, /) -> complex:
+        return complex(self.item())
+
+    def __index__(self, /) -> int:
+        if self._dtype.kind not in "iu" or self._shape:
+            raise TypeError(
+                f"only a 0-d integer array is an index, not {self._dtype} of shape {self._shape}"
+            )
+        return int(self.item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return exchange.to_ndarray(self, dtype, copy)
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return exchange.to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self, /) -> tuple[exchange.DLDeviceType, int]:
+        return exchange.dlpack_device(self.device)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return exchange.cuda_array_interface(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        dispatch.refuse_if_tracked("pickle", self)
+        return exchange.unpickle, (np.array(dispatch.read(self)), str(self.device))
+
+    def __copy__(self) -> Array:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Array:
+        return self.copy()
+
+    def __repr__(self) -> str:
+        details = f"dtype={self._dtype}, device='{self.device}'"
+        if dispatch.current_tracer() is not None:
+            return f"Array(traced, shape={self._shape}, {details})"
+        values = np.array2string(dispatch.read(self), separator=", ", prefix="Array(")
+        shape = "" if self.size else f"shape={self._shape}, "
+        return f"Array({values}, {shape}{details}{', tracked' if is_tracked(self) else ''})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def copy(self) -> Array:
+        """A C-contiguous copy."""
+        return elementwise.copy(self)
+
+    def astype(self, dtype: DType, /, *, copy: bool = True) -> Array:
+        """The same as `xt.astype(x, dtype)`."""
+        result: Array = self.__array_namespace__().astype(self, dtype, copy=copy)
+        return result
+
+    def reshape(self, /, *shape: Any, copy: bool | None = None) -> Array:
+        """The same as `xt.reshape(x, shape)`; the sizes may also be separate arguments."""
+        sizes = shape[0] if len(shape) == 1 else shape
+        result: Array = self.__array_namespace__().reshape(self, sizes, copy=copy)
+        return result
+
+    def ravel(self) -> Array:
+        """The elements in one dimension: a view if the layout allows."""
+        return views.flatten(self)
+
+    def conj(self) -> Array:
+        """The complex conjugate."""
+        return elementwise.unary(ops.CONJ, self)
+
+    def view(self, dtype: DType, /) -> Array:
+        """The same bytes seen as another dtype."""
+        return views.reinterpret(self, as_dtype(dtype))
+
+    sum, prod, mean, std, var = map(_method, ("sum", "prod", "mean", "std", "var"))
+    max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
+    any, all = map(_method, ("any", "all"))
+
+
+# These modules need the class above, and its methods need them.
+from xtensor._core import dispatch, elementwise, exchange, indexing, views  # noqa: E402

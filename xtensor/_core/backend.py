@@ -1,0 +1,128 @@
+"""The protocol between the core and a device."""
+
+from __future__ import annotations
+
+import abc
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from xtensor._core.array import Array
+    from xtensor._core.device import Device
+    from xtensor._core.dtypes import DType
+    from xtensor._core.elementwise_ops import Elementwise
+    from xtensor._core.layout import Shape
+    from xtensor._core.primitives import Convolution, Reduction
+
+
+class Backend(abc.ABC):
+    """Computes primitives on one device. It knows nothing of gradients or tracing.
+
+    Operands may be any strided view, empty ones too. Results are new and C-contiguous.
+    """
+
+    device: Device
+    name: str
+    has_doubles: bool
+
+    @abc.abstractmethod
+    def empty(self, *, shape: Shape, dtype: DType) -> Array:
+        """An array whose contents are undefined."""
+
+    @abc.abstractmethod
+    def upload(self, *, data: NDArray[Any]) -> Array:
+        """A copy of host data."""
+
+    @abc.abstractmethod
+    def download(self, x: Array) -> NDArray[Any]:
+        """The values of `x` on the host, after raising any error that a kernel reported."""
+
+    def transfer(self, x: Array) -> Array:
+        """A copy of an array from another device."""
+        return self.upload(data=x._storage.device._backend.download(x))
+
+    @abc.abstractmethod
+    def synchronize(self) -> None:
+        """Wait for queued work, and raise any error that a kernel reported."""
+
+    @abc.abstractmethod
+    def map(
+        self,
+        op: Elementwise,
+        operands: tuple[Any, ...],
+        shape: Shape,
+        dtype: DType,
+        out: Array | None = None,
+    ) -> Array:
+        """Apply `op` to arrays and Python scalars, which broadcast to `shape`.
+
+        An operand that overlaps `out` is the very same view.
+        """
+
+    @abc.abstractmethod
+    def iota(self, *, size: int) -> Array:
+        """The int64 numbers from 0 up to `size`."""
+
+    @abc.abstractmethod
+    def write(self, target: Array, source: Any) -> None:
+        """Broadcast a scalar, or an array that does not overlap `target`, into `target`."""
+
+    @abc.abstractmethod
+    def reduce(self, op: Reduction, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+        """Reduce over `axes`, which ascend. Only sums and products may be over no elements."""
+
+    @abc.abstractmethod
+    def cumulative_sum(self, x: Array, *, axis: int) -> Array:
+        """Running sums along `axis`."""
+
+    @abc.abstractmethod
+    def cumulative_prod(self, x: Array, *, axis: int) -> Array:
+        """Running products along `axis`."""
+
+    @abc.abstractmethod
+    def take(self, x: Array, index: Array, *, axis: int) -> Array:
+        """The slices of `x` along `axis` at a 1-D int64 `index`.
+
+        Here and below, -1 marks an index that was reported as out of range, and is passed over.
+        """
+
+    @abc.abstractmethod
+    def put(self, target: Array, values: Array, index: Array, *, axis: int) -> None:
+        """The reverse of `take`: write slices, of which the last for each index stays."""
+
+    @abc.abstractmethod
+    def index_add(self, x: Array, index: Array, *, axis: int, size: int) -> Array:
+        """Sum the slices of `x` into `size` bins along `axis`, in a fixed order."""
+
+    @abc.abstractmethod
+    def nonzero(self, mask: Array) -> Array:
+        """The positions at which a 1-D bool array is true."""
+
+    @abc.abstractmethod
+    def sort(self, x: Array, *, descending: bool) -> Array:
+        """Stably sort the last axis, with NaN as the largest value."""
+
+    @abc.abstractmethod
+    def argsort(self, x: Array, *, descending: bool) -> Array:
+        """The positions that `sort` takes its values from."""
+
+    @abc.abstractmethod
+    def searchsorted(self, x: Array, values: Array, *, right: bool) -> Array:
+        """Where `values` belong in the sorted 1-D array `x`."""
+
+    @abc.abstractmethod
+    def matmul(self, a: Array, b: Array) -> Array:
+        """The products of two equally long stacks of matrices."""
+
+    @abc.abstractmethod
+    def conv(self, x: Array, w: Array, *, geometry: Convolution) -> Array:
+        """Cross-correlate images with filters."""
+
+    @abc.abstractmethod
+    def conv_image_grad(self, g: Array, w: Array, *, geometry: Convolution) -> Array:
+        """The transpose of `conv` as a linear map of its images."""
+
+    @abc.abstractmethod
+    def conv_filter_grad(self, x: Array, g: Array, *, geometry: Convolution) -> Array:
+        """The transpose of `conv` as a linear map of its filters."""

@@ -1,0 +1,166 @@
+"""The one path that every primitive takes: to a tracer or a back end, then onto the tapes."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.dtypes import DType
+from xtensor._core.errors import GradientError
+from xtensor._core.layout import extent
+from xtensor._core.primitives import Primitive
+from xtensor._core.storage import Recorder, is_tracked
+
+
+class Interceptor:
+    """Sees each primitive before the back end does. Tracers and profilers derive from it."""
+
+    def __init__(self) -> None:
+        self.outer = interceptor.get()
+
+    @property
+    def tracer(self) -> Interceptor | None:
+        """The interceptor that records primitives in place of running them, if there is one."""
+        return self.outer and self.outer.tracer
+
+    def run(
+        self,
+        primitive: Primitive,
+        device: Device,
+        operands: tuple[Any, ...],
+        params: dict[str, Any],
+    ) -> Any:
+        """Give the primitive's result."""
+        if self.outer is not None:
+            return self.outer.run(primitive, device, operands, params)
+        return primitive.execute(device._backend, operands, params)
+
+    def read(self, x: Array) -> NDArray[Any]:
+        """Give the values of `x`."""
+        return self.outer.read(x) if self.outer else x._storage.device._backend.download(x)
+
+
+class LateFloat:
+    """A Python float whose value a compiled function takes anew on each call."""
+
+    def as_array(self, dtype: DType, device: Device) -> Array:
+        """A 0-d array that holds the value of each call."""
+        raise TypeError("only a tracer makes late floats")
+
+
+interceptor: contextvars.ContextVar[Interceptor | None] = contextvars.ContextVar(
+    "interceptor", default=None
+)
+
+# Running NumPy in a copy of this context silences its floating-point warnings, as on the other
+# devices, at a tenth of the cost of `np.errstate`.
+quiet = contextvars.Context()
+quiet.run(np.seterr, all="ignore")
+
+
+@contextlib.contextmanager
+def intercepting(hook: Interceptor | None) -> Iterator[None]:
+    """Send this thread's primitives through `hook`."""
+    token = interceptor.set(hook)
+    try:
+        yield
+    finally:
+        interceptor.reset(token)
+
+
+def current_tracer() -> Interceptor | None:
+    """The tracer at work in this thread, if any."""
+    hook = interceptor.get()
+    return hook and hook.tracer
+
+
+def run(
+    primitive: Primitive, device: Device, operands: tuple[Any, ...], params: dict[str, Any]
+) -> Any:
+    """Compute a primitive on `device`, and record it on the tapes that follow its operands."""
+    hook = interceptor.get()
+    if hook is None:
+        result = primitive.execute(device._backend, operands, params)
+    else:
+        result = hook.run(primitive, device, operands, params)
+    tapes: list[Recorder] = []
+    for operand in operands:
+        if isinstance(operand, Array) and operand._storage.slots is not None:
+            for tape in operand._storage.open_tapes():
+                if tape not in tapes:
+                    tapes.append(tape)
+    for tape in tapes:
+        tape.record(primitive, operands, params, result)
+    return result
+
+
+def apply(primitive: Primitive, *operands: Array, **params: Any) -> Array:
+    """Compute a primitive with one result, on its operands' device."""
+    result: Array = run(primitive, common_device(primitive.name, *operands), operands, params)
+    return result
+
+
+def common_device(name: str, first: Array, *others: Array) -> Device:
+    """The one device that the arrays are on."""
+    device = first._storage.device
+    for other in others:
+        if other._storage.device is not device:
+            raise ValueError(
+                f"{name}: the operands are on two devices, {device} and {other._storage.device}; "
+                f"move one with x.to_device('{device}')"
+            )
+    return device
+
+
+def read(x: Array) -> NDArray[Any]:
+    """The values of `x` on the host, outside any gradient. On cpu this is its own memory."""
+    hook = interceptor.get()
+    return hook.read(x) if hook else x._storage.device._backend.download(x)
+
+
+def refuse_if_tracked(name: str, x: Array) -> None:
+    """Keep an array from leaving for a library that would drop its gradient."""
+    if is_tracked(x):
+        raise GradientError(
+            f"{name}: a gradient is being taken through this array, and would be lost outside "
+            "xtensor; use xtensor's functions, or xt.stop_gradient(x) if no gradient is wanted"
+        )
+
+
+def prepare_write(target: Array) -> None:
+    """Check that `target` may be written, and preserve the values that others still need."""
+    if target._readonly:
+        raise ValueError(f"cannot write to {target._readonly}; write to a copy: x.copy()")
+    root = target._storage.root
+    if root.locks:
+        raise GradientError(root.locks[0])
+    if root.dependents:
+        root.detach_dependents()
+
+
+def may_overlap(a: Array, b: Array) -> bool:
+    """Whether two arrays may have memory in common."""
+    first, second = a._storage.root, b._storage.root
+    if first is not second:
+        return first.is_shared and second.is_shared  # two imports can be the same memory
+    a_low, a_high = (n * a._dtype.itemsize for n in extent(a._shape, a._strides, a._offset))
+    b_low, b_high = (n * b._dtype.itemsize for n in extent(b._shape, b._strides, b._offset))
+    return a_low < b_high and b_low < a_high
+
+
+def same_view(a: Array, b: Array) -> bool:
+    """Whether two arrays are the same elements in the same order."""
+    return (
+        a._storage is b._storage
+        and a._offset == b._offset
+        and a._shape == b._shape
+        and a._strides == b._strides
+        and a._dtype is b._dtype
+    )

@@ -1,0 +1,119 @@
+"""The table of data types, and how they promote."""
+
+import builtins
+from typing import Any
+
+import numpy as np
+
+
+class DType:
+    """The type of an array's elements. There is one instance of each, such as `xt.float32`."""
+
+    __slots__ = ("_code", "_numpy", "itemsize", "kind", "name")
+
+    def __init__(self, name: str) -> None:
+        self._numpy: np.dtype[Any] = np.dtype(name)
+        self.name = name
+        self.kind: str = self._numpy.kind
+        self.itemsize: int = self._numpy.itemsize
+        self._code = f"{self.kind}{8 * self.itemsize}"  # its name in kernel source
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """NumPy's equivalent, which `numpy.dtype(xt.float32)` looks for under this name."""
+        return self._numpy
+
+    def __repr__(self) -> str:
+        return f"xtensor.{self.name}"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+
+bool = DType("bool")
+int8 = DType("int8")
+int16 = DType("int16")
+int32 = DType("int32")
+int64 = DType("int64")
+uint8 = DType("uint8")
+uint16 = DType("uint16")
+uint32 = DType("uint32")
+uint64 = DType("uint64")
+float32 = DType("float32")
+float64 = DType("float64")
+complex64 = DType("complex64")
+complex128 = DType("complex128")
+
+ALL = (
+    *(bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64),
+    *(float32, float64, complex64, complex128),
+)
+FROM_NUMPY = {dtype._numpy: dtype for dtype in ALL}
+REAL_OF = {complex64: float32, complex128: float64}
+COMPLEX_OF = {float32: complex64, float64: complex128}
+SINGLE_OF = {float64: float32, complex128: complex64}
+INTEGER_RANGE = {
+    dtype: (int(np.iinfo(dtype._numpy).min), int(np.iinfo(dtype._numpy).max))
+    for dtype in ALL
+    if dtype.kind in "iu"
+}
+KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
+_PROMOTED = {(a, b): FROM_NUMPY[np.promote_types(a._numpy, b._numpy)] for a in ALL for b in ALL}
+_RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+_DEFAULT_OF_KIND = {"b": bool, "i": int64, "f": float64, "c": complex128}
+
+
+def as_dtype(value: Any) -> DType:
+    """The dtype that an xtensor or NumPy dtype, a Python type or a name stands for."""
+    if isinstance(value, DType):
+        return value
+    try:
+        if value is not None:
+            return FROM_NUMPY[np.dtype(value).newbyteorder("=")]
+    except (TypeError, KeyError):
+        pass
+    names = ", ".join(dtype.name for dtype in ALL)
+    raise TypeError(f"{value!r} is not a dtype of xtensor; use one of {names}")
+
+
+def real_of(dtype: DType) -> DType:
+    """The dtype of a complex dtype's parts; any other dtype itself."""
+    return REAL_OF.get(dtype, dtype)
+
+
+def promote(a: DType, b: DType) -> DType:
+    """The dtype in which arrays of `a` and `b` are combined."""
+    return _PROMOTED[a, b]
+
+
+def promote_with_scalar(dtype: DType, kind: str) -> DType:
+    """The dtype in which an array meets a Python scalar of `kind`, which has no precision."""
+    if _RANK[kind] <= _RANK[dtype.kind]:
+        return dtype
+    return COMPLEX_OF.get(dtype) or _DEFAULT_OF_KIND[kind]
+
+
+def default_of_kind(kind: str) -> DType:
+    """The dtype that a Python scalar of `kind` gets on its own."""
+    return _DEFAULT_OF_KIND[kind]
+
+
+def floating(dtype: DType) -> DType:
+    """The smallest floating dtype that holds `dtype`, in which `exp` and its kin compute."""
+    return _PROMOTED[dtype, float32]
+
+
+def is_floating(dtype: DType) -> builtins.bool:
+    """Whether `dtype` is real or complex floating, and so can carry a gradient."""
+    return dtype.kind in "fc"

@@ -1,0 +1,117 @@
+"""How an array leaves: for another device, for NumPy, and through DLPack."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xtensor._core import dispatch, elementwise, host
+from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.primitives import TRANSFER, UPLOAD
+
+
+class DLDeviceType(enum.IntEnum):
+    """DLPack's numbers for our kinds of device."""
+
+    cpu = 1
+    cuda = 2
+    opencl = 4
+
+
+def to_device(x: Array, device: Device) -> Array:
+    """`x` on `device`; gradients follow it back."""
+    if device is x._storage.device:
+        return x
+    moved: Array = dispatch.run(TRANSFER, device, (x,), {})
+    return moved
+
+
+def upload(data: NDArray[Any], device: Device) -> Array:
+    """A copy on `device` of host data in one of our dtypes."""
+    result: Array = dispatch.run(UPLOAD, device, (), {"data": data})
+    return result
+
+
+def to_numpy(x: Array, /) -> NDArray[Any]:
+    """A NumPy copy of an array on any device, which shares no memory with it."""
+    if not isinstance(x, Array):
+        return np.array(x)
+    return to_ndarray(x, None, True)
+
+
+def to_ndarray(x: Array, dtype: Any, copy: bool | None) -> NDArray[Any]:
+    """NumPy's `__array__` protocol: a view on cpu, a copy from any other device."""
+    dispatch.refuse_if_tracked("conversion to NumPy", x)
+    if x.device.kind != "cpu":
+        if copy is False:
+            raise ValueError(f"an array on {x.device} cannot reach NumPy without a copy")
+        return np.asarray(dispatch.read(x), dtype)
+    data = dispatch.read(x)
+    if copy or dispatch.current_tracer():
+        return np.array(data, dtype, order="C")
+    return np.asarray(host.export(x), dtype, copy=copy)
+
+
+def unpickle(data: NDArray[Any], device: str) -> Array:
+    """Rebuild a pickled array. Pickles name this function, so it has to stay where it is."""
+    return upload(data, Device(device))
+
+
+def dlpack_device(device: Device) -> tuple[DLDeviceType, int]:
+    """A device as DLPack names it."""
+    return DLDeviceType[device.kind], device.index
+
+
+def device_from_dlpack(pair: tuple[int, int]) -> Device:
+    """The device that DLPack's (type, number) names."""
+    if pair[0] not in list(DLDeviceType):
+        raise BufferError(f"DLPack device type {pair[0]} is not cpu, cuda or opencl")
+    return Device(f"{DLDeviceType(pair[0]).name}:{pair[1]}")
+
+
+def to_dlpack(
+    x: Array,
+    stream: Any,
+    max_version: tuple[int, int] | None,
+    dl_device: tuple[int, int] | None,
+    copy: bool | None,
+) -> Any:
+    """The `__dlpack__` protocol."""
+    dispatch.refuse_if_tracked("DLPack export", x)
+    device = x.device if dl_device is None else device_from_dlpack(dl_device)
+    if device is not x.device:
+        if copy is False:
+            raise BufferError(f"an array on {x.device} cannot reach {device} without a copy")
+        x = to_device(x, device)
+    elif copy:
+        x = elementwise.copy(x)
+    elif any(step < 0 for step in x._strides) or (x._readonly and device.kind != "cpu"):
+        # PyTorch aborts on negative strides, and only NumPy's capsules can say "read-only".
+        if copy is False and x._readonly and device.kind != "cpu":
+            raise BufferError("a read-only view cannot be exported without a copy")
+        x = x if copy is False else elementwise.copy(x)
+    if dispatch.current_tracer():
+        dispatch.read(x)  # raises, unless the value is known
+    if device.kind == "cpu":
+        if x._readonly and max_version is None and copy is None:
+            x = elementwise.copy(x)
+        return host.export(x).__dlpack__(stream=stream, max_version=max_version)
+    host.mark_shared(x._storage)
+    backend: Any = device._backend
+    return backend.to_dlpack(x, stream, max_version)
+
+
+def cuda_array_interface(x: Array) -> dict[str, Any]:
+    """The `__cuda_array_interface__` protocol, which only arrays on cuda have."""
+    if x.device.kind != "cuda":
+        raise AttributeError(f"an array on {x.device} has no __cuda_array_interface__")
+    dispatch.refuse_if_tracked("__cuda_array_interface__", x)
+    host.mark_shared(x._storage)
+    backend: Any = x.device._backend
+    interface: dict[str, Any] = backend.to_native(x).__cuda_array_interface__
+    interface["data"] = (interface["data"][0], bool(x._readonly))
+    return interface

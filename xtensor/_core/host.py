@@ -1,0 +1,104 @@
+"""Arrays on the cpu device as NumPy arrays, and the other way round."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xtensor._core import dtypes
+from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.layout import contiguous_strides, extent
+from xtensor._core.storage import Storage
+
+# The storage for each NumPy allocation that both libraries hold. Two imports of one allocation
+# must be views of one storage, or a write through one would escape the other's gradient.
+_shared: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+
+
+def view(x: Array) -> NDArray[Any]:
+    """The NumPy view of a cpu array's memory."""
+    data = x._host
+    if data is None:
+        itemsize, buffer = x._dtype.itemsize, x._storage.buffer
+        if 0 in x._shape:
+            data = np.empty(x._shape, x._dtype._numpy)
+        else:
+            strides = [stride * itemsize for stride in x._strides]
+            data = np.ndarray(x._shape, x._dtype._numpy, buffer, x._offset * itemsize, strides)
+        x._host = data
+    return data
+
+
+def adopt(data: Any, device: Device) -> Array:
+    """Make a cpu array of a NumPy result that nothing else refers to."""
+    data = np.asarray(data, order="C")
+    dtype, shape = dtypes.FROM_NUMPY[data.dtype], data.shape
+    storage = Storage(data, data.size, dtype, device)
+    return Array(storage, dtype, shape, contiguous_strides(shape), 0, None, data)
+
+
+def can_share(data: NDArray[Any]) -> bool:
+    """Whether an array's layout is one that xtensor can use without a copy."""
+    whole_steps = all(stride % data.itemsize == 0 for stride in data.strides)
+    return data.dtype in dtypes.FROM_NUMPY and data.flags.aligned and whole_steps
+
+
+def share(data: NDArray[Any]) -> Array:
+    """A cpu array over the memory of `data`, or over a copy if its layout rules that out."""
+    cpu, dtype = Device("cpu"), dtypes.as_dtype(data.dtype)
+    data = np.asarray(data)
+    if not can_share(data) or not data.size:
+        return adopt(np.array(data, dtype._numpy, order="C"), cpu)
+    strides = tuple(stride // data.itemsize for stride in data.strides)
+    allocation = _allocation(data)
+    storage = _shared.get(id(allocation))
+    if storage is None and allocation.flags.forc and allocation.dtype == data.dtype:
+        storage = Storage(allocation.ravel("K"), allocation.size, dtype, cpu)
+        _shared[id(allocation)] = storage
+    distance = 0 if storage is None else _address(data) - _address(storage.buffer)
+    if storage is None or distance % data.itemsize or not _covers(storage, data):
+        low, high = extent(data.shape, strides, 0)
+        first = data[(*(slice(-1, None) if step < 0 else slice(1) for step in strides), ...)]
+        span = np.lib.stride_tricks.as_strided(first, (high - low,), (data.itemsize,))
+        storage, distance = Storage(span, span.size, dtype, cpu), -low * data.itemsize
+    mark_shared(storage)
+    readonly = None if data.flags.writeable else "a view of a read-only NumPy array"
+    return Array(storage, dtype, data.shape, strides, distance // data.itemsize, readonly)
+
+
+def export(x: Array) -> NDArray[Any]:
+    """A NumPy array over the memory of a cpu array, for code outside xtensor."""
+    root = x._storage.root
+    mark_shared(root)
+    _shared.setdefault(id(_allocation(root.buffer)), root)
+    data = view(x).view()
+    if x._readonly or root.locks:
+        data.flags.writeable = False
+    return data
+
+
+def mark_shared(storage: Storage) -> None:
+    """Note that another library may write to `storage` from now on, without telling us."""
+    storage.root.detach_dependents()
+    storage.root.is_shared = True
+
+
+def _allocation(data: NDArray[Any]) -> NDArray[Any]:
+    while isinstance(data.base, np.ndarray):
+        data = data.base
+    return data
+
+
+def _address(data: NDArray[Any]) -> int:
+    return int(data.__array_interface__["data"][0])
+
+
+def _covers(storage: Storage, data: NDArray[Any]) -> bool:
+    start, stop = np.lib.array_utils.byte_bounds(storage.buffer)
+    low, high = np.lib.array_utils.byte_bounds(data)
+    writable = storage.buffer.flags.writeable or not data.flags.writeable
+    return bool(start <= low and high <= stop and writable)

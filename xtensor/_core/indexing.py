@@ -1,0 +1,205 @@
+"""NumPy's indexing, for reads and writes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xtensor._core import dispatch, dtypes, elementwise, views
+from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.elementwise_ops import INDEX_STEP
+from xtensor._core.errors import fault_code
+from xtensor._core.layout import Shape, broadcast_shapes, reshaped_strides
+from xtensor._core.primitives import NONZERO, PUT, TAKE, UPLOAD
+
+_OUT_OF_RANGE = "index {value} is out of bounds for an axis with size {limit}"
+
+
+class _Selection(NamedTuple):
+    """A view whose axes from `axis` on are picked by `indices`, which are arrays."""
+
+    view: Array
+    axis: int
+    indices: list[Array]
+
+    @property
+    def merged_shape(self) -> Shape:
+        """The view's shape with the picked axes as one."""
+        shape, stop = self.view._shape, self.axis + sum(map(_axes_used, self.indices))
+        return (*shape[: self.axis], math.prod(shape[self.axis : stop]), *shape[stop:])
+
+    def shape_with(self, picked: Shape) -> Shape:
+        """The view's shape with `picked` in place of the picked axes."""
+        shape = self.merged_shape
+        return (*shape[: self.axis], *picked, *shape[self.axis + 1 :])
+
+
+def getitem(x: Array, key: Any) -> Array:
+    """`x[key]`: a view for integers and slices, a copy once an array takes part."""
+    selection = _select(x, key)
+    if not selection.indices:
+        return selection.view
+    flat = _flat_index(selection)
+    source = views.reshape(selection.view, selection.merged_shape)
+    taken = dispatch.apply(TAKE, source, views.flatten(flat), axis=selection.axis)
+    return views.reshape(taken, selection.shape_with(flat._shape))
+
+
+def setitem(x: Array, key: Any, value: Any) -> None:
+    """`x[key] = value`."""
+    selection = _select(x, key)
+    target = selection.view
+    if not selection.indices:
+        elementwise.write(target, value)
+        return
+    source = elementwise.as_source("assignment", target, value)
+    if not isinstance(source, Array):
+        source = elementwise.fill((), source, x._dtype, x._storage.device)
+    if _write_through_mask(selection, source):
+        return
+    flat = _flat_index(selection)
+    shape = selection.shape_with(flat._shape)
+    source = views.broadcast(elementwise.fit_to_shape("assignment", source, shape), shape)
+    source = views.reshape(source, selection.shape_with((flat.size,)))
+    dispatch.prepare_write(target)
+    merged = views.reshape(target, selection.merged_shape)
+    dispatch.apply(PUT, merged, source, views.flatten(flat), axis=selection.axis)
+    if reshaped_strides(target._shape, target._strides, merged._shape) is None:
+        elementwise.write(target, views.reshape(merged, target._shape))
+
+
+def _write_through_mask(selection: _Selection, source: Array) -> bool:
+    """Write with `where` if one mask gets the same value everywhere: no shape depends on data."""
+    target, axis, (mask, *others) = selection
+    trailing = target.ndim - axis - mask.ndim
+    if others or mask._dtype.kind != "b" or math.prod(source._shape[: -trailing or None]) != 1:
+        return False
+    source = elementwise.fit_to_shape("assignment", source, target._shape[axis + mask.ndim :])
+    mask = views.reshape(mask, mask._shape + (1,) * trailing)
+    elementwise.write(target, elementwise.where(mask, source, target))
+    return True
+
+
+def checked_index(index: Array, size: int, flat: Array | int = 0) -> Array:
+    """`flat * size + index` as int64, with negative indices wrapped and bad ones reported."""
+    if index._dtype is dtypes.uint64:  # or the largest would wrap into valid negative indices
+        index = elementwise.where(index < 2**63, index, 2**63 - 1)
+    shape = index._shape
+    if isinstance(flat, Array):
+        try:
+            shape = broadcast_shapes("indexing", flat._shape, shape)
+        except ValueError as error:
+            raise IndexError(str(error)) from None
+    code = fault_code(IndexError, _OUT_OF_RANGE)
+    operands = (flat, elementwise.cast(index, dtypes.int64), size, code)
+    params = {"shape": shape, "dtype": dtypes.int64}
+    result: Array = dispatch.run(INDEX_STEP, index._storage.device, operands, params)
+    return result
+
+
+def _flat_index(selection: _Selection) -> Array:
+    """Positions along the picked axes taken as one."""
+    flat: Any = 0
+    axis = selection.axis
+    for index in selection.indices:
+        size = math.prod(selection.view._shape[axis : axis + _axes_used(index)])
+        axis += _axes_used(index)
+        if index._dtype.kind == "b":
+            index = dispatch.apply(NONZERO, views.flatten(index))
+            if len(selection.indices) == 1:
+                return index
+        flat = checked_index(index, size, flat)
+    result: Array = flat
+    return result
+
+
+def _axes_used(item: Any) -> int:
+    if isinstance(item, Array):
+        return item.ndim if item._dtype.kind == "b" else 1
+    return 0 if item is None or item is Ellipsis else 1
+
+
+def _as_item(item: Any, device: Device) -> Any:
+    """One entry of a key as an int, a slice, None, Ellipsis or an array on `device`."""
+    if type(item) in (int, slice) or item is None or item is Ellipsis:
+        return item
+    if isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
+        data = np.asarray(item)
+        if not data.size and not isinstance(item, np.ndarray):
+            data = data.astype(np.int64)
+        if data.dtype.kind in "biu":
+            item = dispatch.run(UPLOAD, device, (), {"data": data})
+    elif not isinstance(item, Array) and hasattr(item, "__index__"):
+        return operator.index(item)
+    if not isinstance(item, Array) or item._dtype.kind not in "biu":
+        raise IndexError(
+            "an index is made of integers, slices, ..., None, and integer or bool arrays, "
+            f"not {getattr(item, 'dtype', type(item).__name__)}"
+        )
+    return item
+
+
+def _select(x: Array, key: Any) -> _Selection:
+    """Apply the integers and slices of `key`, and bring the axes that arrays pick together."""
+    device = x._storage.device
+    items = [_as_item(item, device) for item in (key if isinstance(key, tuple) else (key,))]
+    unused = len(x._shape) - sum(map(_axes_used, items))
+    if unused < 0:
+        raise IndexError(f"too many indices for an array of shape {x._shape}")
+    if sum(item is Ellipsis for item in items) > 1:
+        raise IndexError("an index can have only one ellipsis (...)")
+
+    shape: list[int] = []
+    strides: list[int] = []
+    indices: list[Array] = []
+    picked: list[int] = []  # axes of the view that the arrays pick
+    places: list[tuple[int, int]] = []  # (position in the key, in the view) of ints and arrays
+    offset = axis = 0
+    for position, item in enumerate(items):
+        if type(item) is int:
+            size = x._shape[axis]
+            if not -size <= item < size:
+                raise IndexError(f"index {item} is out of bounds for axis {axis} with size {size}")
+            places.append((position, len(shape)))
+            offset += item % size * x._strides[axis]
+            axis += 1
+        elif type(item) is slice:
+            chosen = range(*item.indices(x._shape[axis]))
+            shape.append(len(chosen))
+            strides.append(x._strides[axis] * (chosen.step if len(chosen) > 1 else 1))
+            offset += chosen.start * x._strides[axis] if chosen else 0
+            axis += 1
+        elif item is None:
+            shape.append(1)
+            strides.append(0)
+        else:
+            count = unused if item is Ellipsis else _axes_used(item)
+            if item is not Ellipsis:
+                dispatch.common_device("indexing", x, item)
+                indices.append(_fitted_mask(item, x._shape[axis : axis + count]))
+                places.append((position, len(shape)))
+                picked += range(len(shape), len(shape) + count)
+            shape += x._shape[axis : axis + count]
+            strides += x._strides[axis : axis + count]
+            axis += count
+    view = x._view((*shape, *x._shape[axis:]), (*strides, *x._strides[axis:]), offset)
+    if not indices:
+        return _Selection(view, 0, indices)
+    if places[-1][0] - places[0][0] == len(places) - 1:
+        return _Selection(view, places[0][1], indices)
+    # Array indices with a slice between them put their axes first.
+    rest = [axis for axis in range(view.ndim) if axis not in picked]
+    return _Selection(views.permute(view, (*picked, *rest)), 0, indices)
+
+
+def _fitted_mask(index: Array, sizes: Shape) -> Array:
+    """Check a mask against the axes it covers. As in NumPy, an empty axis fits any."""
+    if index._dtype.kind != "b" or index._shape == sizes:
+        return index
+    if any(n not in (0, size) for n, size in zip(index._shape, sizes, strict=True)):
+        raise IndexError(f"a mask of shape {index._shape} does not match axes of shape {sizes}")
+    return elementwise.fill(sizes, False, dtypes.bool, index._storage.device)

@@ -1,0 +1,118 @@
+"""The operations that a back end implements, apart from the elementwise ones.
+
+A primitive trusts its operands: they are checked, promoted and on one device. Its results are
+new C-contiguous arrays. `Backend` describes what each one computes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xtensor._core import dtypes
+from xtensor._core.dtypes import DType
+from xtensor._core.layout import Shape, reduced_shape, with_size
+
+if TYPE_CHECKING:
+    from xtensor._core.backend import Backend
+
+Spec = tuple[Shape, DType]
+REGISTRY: dict[str, Primitive] = {}
+
+
+class Primitive:
+    """An operation with its rule for result shapes; the back-end method `name` computes it.
+
+    `infer` takes the operands and parameters, and gives one (shape, dtype) or a list of them.
+    It is None where the shape depends on the data, or the primitive writes to its first operand.
+    """
+
+    raises = False  # it can report an error, so it must run even if nothing reads its result
+
+    def __init__(
+        self, name: str, infer: Callable[..., Spec | list[Spec]] | None, *, register: bool = True
+    ) -> None:
+        self.name = name
+        self.infer = infer
+        if register:
+            REGISTRY[name] = self
+
+    def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        """Compute the result on `backend`."""
+        return getattr(backend, self.name)(*operands, **params)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Reduction(Primitive):
+    """A reduction over `axes`. The two that give positions take exactly one axis."""
+
+    def __init__(self, name: str) -> None:
+        self.gives_position = name.startswith("arg")
+        super().__init__(name, self._infer)
+
+    def _infer(self, x: Any, *, axes: Shape, keepdims: bool) -> Spec:
+        dtype = dtypes.int64 if self.gives_position else x._dtype
+        return reduced_shape(x._shape, axes, keepdims), dtype
+
+    def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        return backend.reduce(self, *operands, **params)
+
+
+class Convolution(NamedTuple):
+    """The geometry of a 2-D cross-correlation of NHWC images with HWIO filters."""
+
+    image: Shape
+    filter: Shape
+    stride: Shape
+    dilation: Shape
+    before: Shape  # rows of zeros above, and columns to the left
+    after: Shape
+    groups: int
+
+    @property
+    def output(self) -> Shape:
+        """The shape of the result."""
+        sizes = []
+        for axis in range(2):
+            padded = self.image[axis + 1] + self.before[axis] + self.after[axis]
+            reach = (self.filter[axis] - 1) * self.dilation[axis] + 1
+            sizes.append((padded - reach) // self.stride[axis] + 1)
+        return (self.image[0], *sizes, self.filter[3])
+
+
+def like_operand(x: Any, *_: Any, **__: Any) -> Spec:
+    """The shape rule of a primitive whose result looks like its first operand."""
+    return x._shape, x._dtype
+
+
+EMPTY = Primitive("empty", lambda *, shape, dtype: (shape, dtype))
+UPLOAD = Primitive("upload", lambda *, data: (data.shape, dtypes.FROM_NUMPY[data.dtype]))
+IOTA = Primitive("iota", lambda *, size: ((size,), dtypes.int64))
+TRANSFER = Primitive("transfer", like_operand)
+WRITE = Primitive("write", None)
+PUT = Primitive("put", None)
+
+SUM, PROD, MAX, MIN = map(Reduction, ("sum", "prod", "max", "min"))
+ARGMAX, ARGMIN = map(Reduction, ("argmax", "argmin"))
+CUMULATIVE_SUM = Primitive("cumulative_sum", like_operand)
+CUMULATIVE_PROD = Primitive("cumulative_prod", like_operand)
+
+TAKE = Primitive(
+    "take", lambda x, index, *, axis: (with_size(x._shape, axis, index._shape[0]), x._dtype)
+)
+INDEX_ADD = Primitive(
+    "index_add", lambda x, index, *, axis, size: (with_size(x._shape, axis, size), x._dtype)
+)
+NONZERO = Primitive("nonzero", None)
+SORT = Primitive("sort", like_operand)
+ARGSORT = Primitive("argsort", lambda x, *, descending: (x._shape, dtypes.int64))
+SEARCHSORTED = Primitive("searchsorted", lambda x, values, *, right: (values._shape, dtypes.int64))
+
+MATMUL = Primitive("matmul", lambda a, b: ((*a._shape[:-1], b._shape[-1]), a._dtype))
+CONV = Primitive("conv", lambda x, w, *, geometry: (geometry.output, x._dtype))
+CONV_IMAGE_GRAD = Primitive("conv_image_grad", lambda g, w, *, geometry: (geometry.image, g._dtype))
+CONV_FILTER_GRAD = Primitive(
+    "conv_filter_grad", lambda x, g, *, geometry: (geometry.filter, x._dtype)
+)

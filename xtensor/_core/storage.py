@@ -1,0 +1,104 @@
+"""The memory behind arrays, and the record of who depends on its contents."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from xtensor._core.array import Array
+    from xtensor._core.device import Device
+    from xtensor._core.dtypes import DType
+    from xtensor._core.primitives import Primitive
+
+
+class Recorder(Protocol):
+    """What the core needs of a gradient tape."""
+
+    is_open: bool
+
+    def record(
+        self, primitive: Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Any
+    ) -> None:
+        """Note that `primitive` gave `result`, or wrote to its first operand."""
+
+
+class Dependent(Protocol):
+    """Something that needs a storage's present contents later."""
+
+    def detach(self) -> bool:
+        """Take a copy now, since the contents are about to change. False to be asked again."""
+
+
+class Storage:
+    """A block of `size` elements on a device, shared by all the views of an array.
+
+    The class attributes are defaults: most storages never set them.
+    """
+
+    # For each tape that follows this memory, the slot that stands for its present contents.
+    slots: dict[Recorder, int] | None = None
+    # For an alias, which is the same memory under another identity, the storage that owns it.
+    owner: Storage | None = None
+    # Another library can write to this memory at any time.
+    is_shared = False
+    # The memory holds a model's or optimizer's state.
+    is_state = False
+    # Why writes are refused at present, if they are.
+    locks: list[str] | None = None
+    dependents: list[weakref.ref[Dependent]] | None = None
+    _prune_at = 64
+
+    def __init__(self, buffer: Any, size: int, dtype: DType, device: Device) -> None:
+        self.buffer = buffer
+        self.size = size
+        self.dtype = dtype
+        self.device = device
+
+    @property
+    def root(self) -> Storage:
+        """The storage that owns the memory."""
+        return self.owner or self
+
+    def alias(self) -> Storage:
+        """The same memory with a gradient identity of its own."""
+        other = object.__new__(type(self))
+        other.size, other.dtype, other.device = self.size, self.dtype, self.device
+        if "buffer" in vars(self):  # traced storages have none
+            other.buffer = self.buffer
+        other.owner = self.root
+        return other
+
+    def open_tapes(self) -> list[Recorder]:
+        """The tapes that are following this memory. Closed ones are forgotten."""
+        slots = self.slots
+        if slots is None:
+            return []
+        tapes = [tape for tape in tuple(slots) if tape.is_open]
+        if not tapes:
+            self.slots = None
+        elif len(tapes) < len(slots):
+            self.slots = {tape: slots[tape] for tape in tapes}
+        return tapes
+
+    def add_dependent(self, dependent: Dependent) -> None:
+        """Have `dependent` told before the contents change, for as long as it lives."""
+        if self.dependents is None:
+            self.dependents = []
+        elif len(self.dependents) > self._prune_at:
+            self.dependents = [ref for ref in self.dependents if ref() is not None]
+            self._prune_at = 2 * len(self.dependents) + 64
+        self.dependents.append(weakref.ref(dependent))
+
+    def detach_dependents(self) -> None:
+        """Let everything that needs the present contents copy them."""
+        waiting, self.dependents = self.dependents or [], None
+        for ref in waiting:
+            dependent = ref()
+            if dependent is not None and not dependent.detach():
+                self.add_dependent(dependent)
+
+
+def is_tracked(x: Array) -> bool:
+    """Whether a gradient is being taken through `x`."""
+    return x._storage.slots is not None and x._dtype.kind in "fc" and bool(x._storage.open_tapes())

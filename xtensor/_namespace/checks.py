@@ -1,0 +1,54 @@
+"""Argument checks that the chapters share."""
+
+from typing import Any
+
+from xtensor._core import dtypes, elementwise
+from xtensor._core.array import Array
+from xtensor._core.device import narrowed
+
+Scalar = bool | int | float | complex
+Axes = int | tuple[int, ...] | None
+
+
+def array(name: str, x: Any) -> Array:
+    """`x`, which has to be an array."""
+    if isinstance(x, Array):
+        return x
+    (value,), _, _ = elementwise.unify(name, (x,))
+    result: Array = value
+    return result
+
+
+def promoted(name: str, *operands: Any) -> list[Array]:
+    """Arrays and scalars as arrays of their common dtype, on their one device."""
+    values, device, dtype = elementwise.unify(name, operands)
+    return [
+        elementwise.cast(x, dtype)
+        if isinstance(x, Array)
+        else elementwise.fill((), x, dtype, device)
+        for x in values
+    ]
+
+
+def ordered(name: str, x: Any) -> Array:
+    """`x`, which has to be an array whose values have an order."""
+    result = array(name, x)
+    if result._dtype.kind == "c":
+        raise TypeError(f"{name}: {result._dtype} has no order; use xt.abs(x) or xt.real(x)")
+    return result
+
+
+def floating(name: str, x: Any) -> Array:
+    """`x` as a floating array; integers become the default floating dtype."""
+    result = array(name, x)
+    if dtypes.is_floating(result._dtype):
+        return result
+    return elementwise.cast(result, narrowed(dtypes.float64, result.device))
+
+
+def integers(name: str, what: str, x: Any) -> Array:
+    """`x`, which has to be an integer array."""
+    result = array(name, x)
+    if result._dtype.kind not in "iu":
+        raise TypeError(f"{name}: {what} must be integers, not {result._dtype}")
+    return result

@@ -1,0 +1,115 @@
+"""Functions that convert and describe data types."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from xtensor._core import dtypes, elementwise, exchange
+from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.dtypes import DType, as_dtype
+from xtensor._namespace import checks
+
+
+@dataclasses.dataclass(frozen=True)
+class FloatInfo:
+    """The limits of a floating dtype."""
+
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+    @property
+    def tiny(self) -> float:
+        """NumPy's name for `smallest_normal`."""
+        return self.smallest_normal
+
+
+@dataclasses.dataclass(frozen=True)
+class IntegerInfo:
+    """The limits of an integer dtype."""
+
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def _dtype_of(value: Any) -> DType:
+    return as_dtype(value.dtype if isinstance(value, (Array, np.ndarray)) else value)
+
+
+def astype(
+    x: Array, dtype: DType, /, *, copy: bool = True, device: Device | str | None = None
+) -> Array:
+    """`x` in another dtype. With `copy=False`, `x` itself if nothing has to change.
+
+    Floats are truncated towards zero to give integers.
+    """
+    x, dtype = checks.array("astype", x), as_dtype(dtype)
+    if x._dtype.kind == "c" and dtype.kind in "iuf":
+        raise TypeError(f"astype: {x._dtype} to {dtype} would drop a part; use xt.real or xt.abs")
+    result = x
+    if device is not None and dtype.itemsize > x._dtype.itemsize:
+        result = exchange.to_device(x, Device(device))  # move the narrower form
+    result = elementwise.cast(result, dtype)
+    if device is not None:
+        result = exchange.to_device(result, Device(device))
+    return elementwise.copy(x) if copy and result is x else result
+
+
+def can_cast(from_: DType | Array, to: DType, /) -> bool:
+    """Whether promotion takes `from_` to `to`."""
+    return dtypes.promote(_dtype_of(from_), as_dtype(to)) is as_dtype(to)
+
+
+def finfo(type: DType | Array, /) -> FloatInfo:
+    """The limits of a floating dtype, or of the parts of a complex one."""
+    dtype = dtypes.real_of(_dtype_of(type))
+    if dtype.kind != "f":
+        raise ValueError(f"finfo: {dtype} is not floating; use xt.iinfo for integers")
+    info = np.finfo(dtype._numpy)
+    limits = map(float, (info.eps, info.max, info.min, info.smallest_normal))
+    return FloatInfo(info.bits, *limits, dtype)  # type: ignore[call-arg, arg-type]
+
+
+def iinfo(type: DType | Array, /) -> IntegerInfo:
+    """The limits of an integer dtype."""
+    dtype = _dtype_of(type)
+    if dtype.kind not in "iu":
+        raise ValueError(f"iinfo: {dtype} is not an integer dtype; use xt.finfo for floats")
+    low, high = dtypes.INTEGER_RANGE[dtype]
+    return IntegerInfo(8 * dtype.itemsize, high, low, dtype)
+
+
+def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
+    """Whether `dtype` is a given dtype, of a named kind such as "integral", or any of several."""
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, each) for each in kind)
+    if not isinstance(kind, str):
+        return as_dtype(dtype) is as_dtype(kind)
+    if kind not in dtypes.KINDS:
+        raise ValueError(f"isdtype: {kind!r} is not one of {', '.join(map(repr, dtypes.KINDS))}")
+    return as_dtype(dtype).kind in dtypes.KINDS[kind]
+
+
+def result_type(*arrays_and_dtypes: Array | checks.Scalar | DType) -> DType:
+    """The dtype that arrays, dtypes and Python scalars promote to together."""
+    scalars, result = [], None
+    for item in arrays_and_dtypes:
+        if isinstance(item, elementwise.OPERAND_TYPES) and not isinstance(
+            item, (Array, np.ndarray)
+        ):
+            scalars.append(elementwise.scalar_kind(elementwise.as_operand("result_type", item)))
+        else:
+            dtype = _dtype_of(item)
+            result = dtype if result is None else dtypes.promote(result, dtype)
+    if result is None:
+        raise ValueError("result_type needs at least one array or dtype")
+    for kind in scalars:
+        result = dtypes.promote_with_scalar(result, kind)
+    return result

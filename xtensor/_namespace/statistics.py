@@ -1,0 +1,136 @@
+"""Reductions and running totals."""
+
+import builtins
+import math
+
+from xtensor._core import dispatch, dtypes, elementwise, primitives, views
+from xtensor._core import elementwise_ops as ops
+from xtensor._core.array import Array
+from xtensor._core.dtypes import DType
+from xtensor._core.layout import Shape, as_axes, as_axis, with_size
+from xtensor._core.primitives import Primitive, Reduction
+from xtensor._namespace import checks
+from xtensor._namespace.checks import Axes
+from xtensor._namespace.data_types import astype
+from xtensor._namespace.manipulation import concat
+
+_ACCUMULATORS = {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}
+
+
+def _axes(name: str, x: Array, axis: Axes) -> Shape:
+    return tuple(sorted(as_axes(name, axis, x.ndim)))
+
+
+def _count(x: Array, axes: Shape) -> int:
+    return math.prod(x._shape[axis] for axis in axes)
+
+
+def _widened(name: str, x: Array, dtype: DType | None) -> Array:
+    """`x` in the dtype that its sums and products are taken in."""
+    x = checks.array(name, x)
+    if dtype is None:
+        return elementwise.cast(x, _ACCUMULATORS.get(x._dtype.kind, x._dtype))
+    return astype(x, dtype, copy=False)
+
+
+def extreme(op: Reduction, x: Array, axis: Axes, keepdims: bool) -> Array:
+    """A reduction that has no value for no elements."""
+    x = checks.ordered(op.name, x)
+    axes = _axes(op.name, x, axis)
+    if not _count(x, axes):
+        raise ValueError(f"{op.name}: axis {axis} of shape {x._shape} has no elements (zero-size)")
+    return dispatch.apply(op, x, axes=axes, keepdims=keepdims)
+
+
+def _running(op: Primitive, x: Array, axis: int | None, initial: int | None) -> Array:
+    if axis is None:
+        if x.ndim > 1:
+            raise ValueError(f"{op.name}: an array of shape {x._shape} needs an axis")
+        x, axis = views.flatten(x), 0
+    axis = as_axis(op.name, axis, x.ndim)
+    result = dispatch.apply(op, x, axis=axis)
+    if initial is None:
+        return result
+    first = elementwise.fill(with_size(x._shape, axis, 1), initial, x._dtype, x.device)
+    return concat((first, result), axis=axis)
+
+
+def cumulative_prod(
+    x: Array,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DType | None = None,
+    include_initial: bool = False,
+) -> Array:
+    """Running products along `axis`, after a leading 1 if `include_initial`."""
+    x = _widened("cumulative_prod", x, dtype)
+    return _running(primitives.CUMULATIVE_PROD, x, axis, 1 if include_initial else None)
+
+
+def cumulative_sum(
+    x: Array,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DType | None = None,
+    include_initial: bool = False,
+) -> Array:
+    """Running sums along `axis`, after a leading 0 if `include_initial`."""
+    x = _widened("cumulative_sum", x, dtype)
+    return _running(primitives.CUMULATIVE_SUM, x, axis, 0 if include_initial else None)
+
+
+def max(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The largest value along `axis`; NaN if there is one."""
+    return extreme(primitives.MAX, x, axis, keepdims)
+
+
+def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The average along `axis`; NaN for no elements."""
+    x = checks.floating("mean", x)
+    axes = _axes("mean", x, axis)
+    return dispatch.apply(primitives.SUM, x, axes=axes, keepdims=keepdims) / float(_count(x, axes))
+
+
+def min(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The smallest value along `axis`; NaN if there is one."""
+    return extreme(primitives.MIN, x, axis, keepdims)
+
+
+def prod(
+    x: Array, /, *, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False
+) -> Array:
+    """The product along `axis`. Integers and bools multiply in 64 bits unless `dtype` is given."""
+    x = _widened("prod", x, dtype)
+    return dispatch.apply(primitives.PROD, x, axes=_axes("prod", x, axis), keepdims=keepdims)
+
+
+def std(
+    x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
+) -> Array:
+    """The standard deviation along `axis`: the square root of `var`."""
+    return elementwise.unary(ops.SQRT, var(x, axis=axis, correction=correction, keepdims=keepdims))
+
+
+def sum(
+    x: Array, /, *, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False
+) -> Array:
+    """The sum along `axis`. Integers and bools add in 64 bits unless `dtype` is given."""
+    x = _widened("sum", x, dtype)
+    return dispatch.apply(primitives.SUM, x, axes=_axes("sum", x, axis), keepdims=keepdims)
+
+
+def var(
+    x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
+) -> Array:
+    """The squared deviations from the mean, summed and divided by `n - correction`.
+
+    The result is NaN unless that divisor is positive.
+    """
+    x = checks.floating("var", x)
+    axes = _axes("var", x, axis)
+    deviation = x - mean(x, axis=axes, keepdims=True)
+    squares = deviation.real**2 + deviation.imag**2 if x._dtype.kind == "c" else deviation**2
+    divisor = builtins.max(_count(x, axes) - float(correction), 0.0)
+    return sum(squares, axis=axes, keepdims=keepdims) / (divisor or math.nan)
