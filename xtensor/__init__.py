@@ -2,9 +2,8 @@
 
 from math import e as e, inf as inf, nan as nan, pi as pi
 
-from xtensor._core.array import (
-    Array as Array,
-)
+from xtensor import fft as fft, linalg as linalg, random as random, special as special
+from xtensor._core.array import Array as Array
 from xtensor._core.device import (
     Device as Device,
     default_device as default_device,
@@ -27,18 +26,14 @@ from xtensor._core.dtypes import (
     uint32 as uint32,
     uint64 as uint64,
 )
-from xtensor._core.exchange import (
-    to_numpy as to_numpy,
-)
 from xtensor._core.errors import (
     DeviceError as DeviceError,
     GradientError as GradientError,
     TraceError as TraceError,
 )
-from xtensor._namespace.conversion import (
-    asarray as asarray,
-    from_dlpack as from_dlpack,
-)
+from xtensor._core.exchange import to_numpy as to_numpy
+from xtensor._extras import *  # noqa: F403
+from xtensor._namespace.conversion import asarray as asarray, from_dlpack as from_dlpack
 from xtensor._namespace.creation import (
     arange as arange,
     empty as empty,
@@ -101,9 +96,9 @@ from xtensor._namespace.elementwise import (
     less as less,
     less_equal as less_equal,
     log as log,
-    log10 as log10,
     log1p as log1p,
     log2 as log2,
+    log10 as log10,
     logaddexp as logaddexp,
     logical_and as logical_and,
     logical_not as logical_not,
@@ -132,13 +127,8 @@ from xtensor._namespace.elementwise import (
     tanh as tanh,
     trunc as trunc,
 )
-from xtensor._namespace.indexing import (
-    take as take,
-    take_along_axis as take_along_axis,
-)
-from xtensor._namespace.inspection import (
-    __array_namespace_info__ as __array_namespace_info__,
-)
+from xtensor._namespace.indexing import take as take, take_along_axis as take_along_axis
+from xtensor._namespace.inspection import __array_namespace_info__ as __array_namespace_info__
 from xtensor._namespace.linear_algebra import (
     matmul as matmul,
     matrix_transpose as matrix_transpose,
@@ -177,10 +167,7 @@ from xtensor._namespace.sets import (
     unique_inverse as unique_inverse,
     unique_values as unique_values,
 )
-from xtensor._namespace.sorting import (
-    argsort as argsort,
-    sort as sort,
-)
+from xtensor._namespace.sorting import argsort as argsort, sort as sort
 from xtensor._namespace.statistics import (
     cumulative_prod as cumulative_prod,
     cumulative_sum as cumulative_sum,
@@ -192,11 +179,7 @@ from xtensor._namespace.statistics import (
     sum as sum,
     var as var,
 )
-from xtensor._namespace.utility import (
-    all as all,
-    any as any,
-    diff as diff,
-)
+from xtensor._namespace.utility import all as all, any as any, diff as diff
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

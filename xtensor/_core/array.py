@@ -25,11 +25,8 @@ def _operator(op: Elementwise, *, reflected: bool = False) -> Operator:
     def method(self: Array, other: Any, /) -> Any:
         if not isinstance(other, elementwise.OPERAND_TYPES):
             return _decline(op, other)
-        if reflected:
-            self, other = other, self
-        if op is ops.POW:
-            return elementwise.power(self, other)
-        return elementwise.binary(op, self, other)
+        a, b = (other, self) if reflected else (self, other)
+        return elementwise.power(a, b) if op is ops.POW else elementwise.binary(op, a, b)
 
     return method
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from xtensor._core.matrix_backend import MatrixBackend
+
 if TYPE_CHECKING:
     from xtensor._core.array import Array
     from xtensor._core.device import Device
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from xtensor._core.primitives import Convolution, Reduction
 
 
-class Backend(abc.ABC):
+class Backend(MatrixBackend, abc.ABC):
     """Computes primitives on one device. It knows nothing of gradients or tracing.
 
     Operands may be any strided view, empty ones too. Results are new and C-contiguous.

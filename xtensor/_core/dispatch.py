@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,9 @@ from xtensor._core.errors import GradientError
 from xtensor._core.layout import extent
 from xtensor._core.primitives import Primitive
 from xtensor._core.storage import Recorder, is_tracked
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Interceptor:
@@ -41,6 +45,14 @@ class Interceptor:
         if self.outer is not None:
             return self.outer.run(primitive, device, operands, params)
         return primitive.execute(device._backend, operands, params)
+
+    def call(
+        self, function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        """Give the result of a `composite` function."""
+        if self.outer is not None:
+            return self.outer.call(function, args, options)
+        return function(*args, **options)
 
     def read(self, x: Array) -> NDArray[Any]:
         """Give the values of `x`."""
@@ -105,6 +117,17 @@ def apply(primitive: Primitive, *operands: Array, **params: Any) -> Array:
     """Compute a primitive with one result, on its operands' device."""
     result: Array = run(primitive, common_device(primitive.name, *operands), operands, params)
     return result
+
+
+def composite(function: Callable[P, R]) -> Callable[P, R]:
+    """Let interceptors see a function that is made of primitives as one step, as ONNX wants."""
+
+    @functools.wraps(function)
+    def announced(*args: P.args, **options: P.kwargs) -> R:
+        hook = interceptor.get()
+        return function(*args, **options) if hook is None else hook.call(function, args, options)
+
+    return announced
 
 
 def common_device(name: str, first: Array, *others: Array) -> Device:

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._core import dispatch, dtypes, host
-from xtensor._core import elementwise_ops as ops
+from xtensor._core import dispatch, dtypes, elementwise_ops as ops, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed, resolve
 from xtensor._core.dispatch import LateFloat, interceptor, quiet, run
@@ -47,7 +46,8 @@ def binary(op: Elementwise, a: Any, b: Any) -> Array:
             and shape
             and a._host is not None
             and b._host is not None
-            and storage.slots is b._storage.slots is interceptor.get() is None
+            and storage.slots is b._storage.slots is None
+            and interceptor.get() is None
         ):
             # Small host arrays spend most of their time in dispatch, so this case skips it.
             data = quiet.copy().run(op.numpy, a._host, b._host, order="C")
@@ -109,7 +109,7 @@ def as_operand(name: str, value: Any) -> Any:
         return host.share(value)
     if isinstance(value, (np.number, np.bool_, np.ndarray)):
         return value.item()
-    for python_type in (int, float, complex):
+    for python_type in _SCALAR_KINDS:
         if isinstance(value, python_type):
             return python_type(value)
     raise TypeError(

@@ -116,7 +116,7 @@ def reshaped_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | Non
 def as_integers(name: str, what: str, value: Any) -> Shape:
     """An integer or a sequence of integers, as a tuple."""
     try:
-        if isinstance(value, (tuple, list)) or getattr(value, "ndim", 0):
+        if isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) > 0:
             return tuple(map(operator.index, value))
         return (operator.index(value),)
     except TypeError as error:

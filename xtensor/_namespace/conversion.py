@@ -118,8 +118,8 @@ def _from_gpu_library(obj: Any) -> Array | None:
         return from_dlpack(obj)
     if hasattr(obj, "__cuda_array_interface__"):
         cuda: Any = Device("cuda")._backend
-        x = cuda.from_native(obj)
-        return x
+        imported: Array = cuda.from_native(obj)
+        return imported
     return None
 
 

@@ -49,7 +49,7 @@ def arange(
     device: Device | str | None = None,
 ) -> Array:
     """The numbers from `start` up to, but without, `stop`; from 0 if only one is given."""
-    bounds = (0, start, step) if stop is None else (start, stop, step)
+    bounds: tuple[Any, ...] = (0, start, step) if stop is None else (start, stop, step)
     device = resolve(device or next((x.device for x in bounds if isinstance(x, Array)), None))
     first, last, gap = (_number("arange", value) for value in bounds)
     if gap == 0:

@@ -2,8 +2,7 @@
 
 import math
 
-from xtensor._core import dtypes, elementwise
-from xtensor._core import elementwise_ops as ops
+from xtensor._core import dtypes, elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
 from xtensor._core.elementwise import binary, unary
 from xtensor._namespace import checks

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from xtensor._core import device as devices
-from xtensor._core import dtypes
+from xtensor._core import device as devices, dtypes
 from xtensor._core.device import Device, narrowed, resolve
 from xtensor._core.dispatch import current_tracer
 from xtensor._core.dtypes import DType

@@ -69,7 +69,7 @@ def isin(x1: Array | int, x2: Array | int, /, *, invert: bool = False) -> Array:
     """Whether each element of `x1` occurs in `x2`; whether it does not, if `invert`."""
     (x1, x2), device, _ = elementwise.unify("isin", (x1, x2))
     if not isinstance(x1, Array) or not isinstance(x2, Array):
-        equal = elementwise.cast(x1 == x2, dtypes.bool)  # type: ignore[arg-type]
+        equal = elementwise.cast(x1 == x2, dtypes.bool)
         found = equal if isinstance(x1, Array) else equal.any()
     elif not x2.size:
         found = zeros(x1._shape, dtype=dtypes.bool, device=device)

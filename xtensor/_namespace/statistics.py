@@ -3,8 +3,7 @@
 import builtins
 import math
 
-from xtensor._core import dispatch, dtypes, elementwise, primitives, views
-from xtensor._core import elementwise_ops as ops
+from xtensor._core import dispatch, dtypes, elementwise, elementwise_ops as ops, primitives, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, as_axes, as_axis, with_size

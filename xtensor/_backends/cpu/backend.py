@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xtensor._backends.cpu import convolution
-from xtensor._core import elementwise_ops as ops
-from xtensor._core import host
+from xtensor._backends.cpu.matrices import CpuMatrices
+from xtensor._core import elementwise_ops as ops, host
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
 from xtensor._core.device import Device
@@ -29,7 +29,7 @@ _DOUBLE_OF = {
 _SERIAL_TERMS = 1024
 
 
-class CpuBackend(Backend):
+class CpuBackend(CpuMatrices, Backend):
     """A storage's buffer is a C-contiguous NumPy array of any shape."""
 
     has_doubles = True

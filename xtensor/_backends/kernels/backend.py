@@ -3,10 +3,9 @@
 import math
 
 from xtensor._backends.kernels import products, source
-from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.matrices import KernelMatrices
 from xtensor._backends.kernels.schedule import ceil_div
-from xtensor._core import dtypes, views
-from xtensor._core import elementwise_ops as ops
+from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import Shape, reshaped_strides, with_size
@@ -27,7 +26,7 @@ def _combine(op: Elementwise, x: Array) -> str:
     return source.expression(op, "ab", x._dtype, x._dtype)
 
 
-class KernelBackend(Launcher):
+class KernelBackend(KernelMatrices):
     """A complete back end. CUDA replaces some methods with calls to its libraries."""
 
     def iota(self, *, size: int) -> Array:

@@ -3,8 +3,7 @@
 import math
 from typing import Any, Literal, NamedTuple
 
-from xtensor._core import dtypes, primitives
-from xtensor._core import elementwise_ops as ops
+from xtensor._core import dtypes, elementwise_ops as ops, primitives
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, collapse, extent
 
@@ -79,7 +78,8 @@ class Kernel(NamedTuple):
 
     def accesses(self) -> list[Access]:
         """Those of the steps, then those of the stores."""
-        return [item.access for item in (*self.steps, *self.stores) if item.access]
+        loads = [step.access for step in self.steps if step.access]
+        return loads + [store.access for store in self.stores]
 
     def sweeps(self, access: Access) -> bool:
         """Whether `access` moves along the reduced axes."""

@@ -15,8 +15,7 @@ from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._backends.kernels.render_gpu import Plan
 from xtensor._backends.kernels.runtime import Launch, Runtime
 from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div
-from xtensor._core import dtypes
-from xtensor._core import elementwise_ops as ops
+from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
 from xtensor._core.device import Device

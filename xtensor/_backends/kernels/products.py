@@ -1,4 +1,4 @@
-"""Matrix products and convolutions from one tiled kernel, which differs in how it finds operands."""
+"""Matrix products and convolutions: one tiled kernel, with several ways to find its operands."""
 
 import math
 import string
@@ -7,8 +7,7 @@ from typing import NamedTuple
 from xtensor._backends.kernels import source
 from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div
-from xtensor._core import dtypes, views
-from xtensor._core import elementwise_ops as ops
+from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, extent, reshaped_strides

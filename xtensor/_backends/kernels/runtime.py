@@ -37,7 +37,7 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def allocate(self, nbytes: int) -> Any:
-        """A buffer from the pool, aligned for vectors. MemoryError if freeing the pool is no help."""
+        """A pooled buffer, aligned for vectors. MemoryError if freeing the pool is no help."""
 
     @abc.abstractmethod
     def pool_bytes(self) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from xtensor._backends.kernels.ir import Access, Kernel
 VECTOR = 4
 # No thread adds more terms than this in a row, which keeps float32 sums accurate.
 SERIAL_TERMS = 1024
-# Below this size an eager kernel takes the most general form, since building costs more than running.
+# Below this size an eager kernel takes the most general form, since building is the main cost.
 SMALL = 1 << 14
 
 

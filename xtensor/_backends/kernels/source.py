@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._core import dtypes
-from xtensor._core import elementwise_ops as ops
+from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.dispatch import quiet
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise

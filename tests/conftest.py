@@ -1,0 +1,72 @@
+"""Every test runs once on each kind of device present, with that device as the default one.
+
+`--devices cpu,opencl` names the devices instead, and one that is missing is then an error.
+"""
+
+import os
+
+os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads it once, on import
+
+import pytest
+
+import xtensor as xt
+
+
+def pytest_addoption(parser):
+    parser.addoption("--devices", help="comma-separated devices to test on")
+    parser.addoption(
+        "--gpu-shapes", action="store_true", help="give OpenCL CPUs the kernels of a GPU throughout"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "devices(*kinds): run only on these kinds of device")
+    if names := config.getoption("--devices"):
+        config.devices = [xt.Device(name) for name in names.split(",")]
+    else:
+        config.devices = [device for device in xt.devices() if device.index == 0]
+
+
+def pytest_generate_tests(metafunc):
+    metafunc.parametrize("device", metafunc.config.devices, ids=lambda d: d.kind, indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    def applies(item):
+        marker = item.get_closest_marker("devices")
+        return marker is None or item.callspec.params["device"].kind in marker.args
+
+    items[:] = filter(applies, items)
+
+
+@pytest.fixture(autouse=True)
+def device(request):
+    """The default device during the test."""
+    with xt.default_device(request.param):
+        if request.config.getoption("--gpu-shapes"):
+            request.getfixturevalue("_gpu_shapes")(request.param)
+        yield request.param
+    xt.synchronize(request.param)  # a fault that nothing read belongs to this test, not the next
+
+
+@pytest.fixture
+def _gpu_shapes(monkeypatch):
+    def switch(device):
+        if device.kind == "opencl" and not device._backend.runtime.limits.is_gpu:
+            runtime = device._backend.runtime
+            limits = runtime.limits._replace(is_gpu=True, compute_units=8, local_bytes=48 << 10)
+            monkeypatch.setattr(runtime, "limits", limits)
+
+    return switch
+
+
+@pytest.fixture
+def gpu_shapes(device, _gpu_shapes):
+    """Make an OpenCL CPU run the schedules and tilings that a GPU gets."""
+    _gpu_shapes(device)
+
+
+@pytest.fixture
+def other_device(request, device):
+    """A device that is not the default one, or that one itself if there is no other."""
+    return next((each for each in request.config.devices if each is not device), device)

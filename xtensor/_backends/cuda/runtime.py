@@ -1,0 +1,151 @@
+"""Memory, modules and launches from CuPy and the CUDA driver."""
+
+import contextlib
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy_backends.cuda.api import driver, runtime
+from numpy.typing import NDArray
+
+from xtensor._backends.cuda import nvrtc
+from xtensor._backends.kernels.runtime import Runtime
+from xtensor._backends.kernels.schedule import Limits
+from xtensor._core.array import Array
+
+_PARAMETER_WORDS = 512  # CUDA allows a kernel 4 KiB of parameters
+
+
+def address(x: Array) -> int:
+    """Where the first element of `x` is."""
+    return int(x._storage.buffer.ptr + x._offset * x._dtype.itemsize)
+
+
+class _PerThread(threading.local):
+    """The stream that a thread launches on, and room for a launch's parameters."""
+
+    def __init__(self) -> None:
+        self.stream = cupy.cuda.Stream.null
+        self.values = (ctypes.c_uint64 * _PARAMETER_WORDS)()
+        start = ctypes.addressof(self.values)
+        self.places = (ctypes.c_uint64 * _PARAMETER_WORDS)(
+            *range(start, start + 8 * _PARAMETER_WORDS, 8)
+        )
+        self.parameters = ctypes.addressof(self.places)
+
+
+class CudaRuntime(Runtime):
+    """One GPU. All work goes to the default stream, which other libraries synchronize with."""
+
+    has_doubles = True
+
+    def __init__(self, index: int) -> None:
+        super().__init__()
+        self.index = index
+        properties = runtime.getDeviceProperties(index)
+        self.name = properties["name"].decode()
+        self.architecture = f"{properties['major']}{properties['minor']}"
+        self.limits = Limits(
+            dialect="cuda",
+            is_gpu=True,
+            group_size=min(properties["maxThreadsPerBlock"], 256),
+            compute_units=properties["multiProcessorCount"],
+            local_bytes=properties["sharedMemPerBlock"],
+        )
+        self.pool = cupy.cuda.MemoryPool()
+        self._capacity = properties["totalGlobalMem"]
+        self._thread = _PerThread()
+        self._programs = functools.lru_cache(maxsize=4096)(self._build)
+        with self.current():
+            runtime.free(0)  # creates the context
+            self._context = driver.ctxGetCurrent()
+
+    @property
+    def stream(self) -> Any:
+        """The stream that this thread's launches go to."""
+        return self._thread.stream
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this GPU the thread's current one for a while."""
+        self.refuse_if_forked()
+        previous = runtime.getDevice()
+        runtime.setDevice(self.index)
+        try:
+            yield
+        finally:
+            if previous != self.index:
+                runtime.setDevice(previous)
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)` with this GPU current; quick if it is already."""
+        if not self.was_forked and driver.ctxGetCurrent() == self._context:
+            return function(*args)
+        with self.current():
+            return function(*args)
+
+    def allocate(self, nbytes: int) -> Any:
+        try:
+            if nbytes <= self._capacity:
+                return self.call(self.pool.malloc, nbytes)  # frees idle blocks before it gives up
+        except cupy.cuda.memory.OutOfMemoryError:
+            pass
+        raise MemoryError(
+            f"cuda:{self.index} ({self.name}) has no room for {nbytes:,} bytes, with "
+            f"{self.pool_bytes()[0]:,} in use; delete arrays or use smaller ones"
+        )
+
+    def pool_bytes(self) -> tuple[int, int]:
+        with self.current():
+            return self.pool.used_bytes(), self.pool.total_bytes()
+
+    def release_pool(self) -> None:
+        self.call(self.pool.free_all_blocks)
+
+    def write(self, target: Array, data: NDArray[np.generic]) -> None:
+        # From pageable memory this returns once the driver has its own copy of the data.
+        ends = address(target), data.ctypes.data
+        self.call(runtime.memcpyAsync, *ends, data.nbytes, runtime.memcpyHostToDevice, 0)
+
+    def read(self, source: Array, data: NDArray[np.generic]) -> None:
+        ends = data.ctypes.data, address(source)
+        self.call(runtime.memcpy, *ends, data.nbytes, runtime.memcpyDeviceToHost)
+
+    def program(self, source: str) -> Any:
+        return self._programs(source)
+
+    def _build(self, source: str) -> Any:
+        cubin = nvrtc.build(source, self.architecture)
+        with self.current():
+            module = cupy.cuda.Module()
+            module.load(cubin)
+            return module.get_function("run")
+
+    def launch(self, program: Any, groups: int, size: int, words: bytes, *arrays: Array) -> None:
+        thread = self._thread
+        layout = f"{len(arrays)}Q{len(words)}s"
+        struct.pack_into(layout, thread.values, 0, *map(address, arrays), words)
+        grid = (groups, 1, 1, size, 1, 1, 0)
+        self.call(driver.launchKernel, program.ptr, *grid, thread.stream.ptr, thread.parameters, 0)
+
+    def finish(self) -> None:
+        self.call(runtime.streamSynchronize, 0)
+
+    def capture(self, work: Callable[[], None]) -> Any:
+        """The launches that `work` makes, as a CUDA graph. None of them runs."""
+        with self.current():
+            stream = self._thread.stream = cupy.cuda.Stream(non_blocking=True)
+            try:
+                stream.begin_capture()
+                try:
+                    work()
+                finally:
+                    graph = stream.end_capture()
+            finally:
+                self._thread.stream = cupy.cuda.Stream.null
+            return graph

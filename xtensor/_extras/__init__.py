@@ -1,0 +1,3 @@
+"""Functions that the standard lacks."""
+
+__all__: list[str] = []
