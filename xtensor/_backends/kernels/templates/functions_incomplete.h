@@ -1,0 +1,137 @@
+// The regularized incomplete gamma and beta functions. Each computes the tail that lies away from
+// the mean, so that small results keep their digits. Series and continued fractions would need
+// ever more terms as the parameters grow; from 100 on, a fixed quadrature takes over.
+
+FUNCTION $T log1p_minus_$T($T x) {
+    // log(1 + x) - x
+    if (fabs(x) > 0.25$F) return log1p(x) - x;
+    const $T z = x / (2 + x);
+    $T series = 0;
+    for (int k = 21; k > 1; k -= 2) series = (series + 1.0$F / k) * z * z;
+    return z * (2 * series - x);
+}
+
+FUNCTION $T deviance_$T($T a, $T x, $T gap) {
+    // a log(x / a) - gap, where gap = x - a
+    return fabs(gap) < 0.5$F * a ? a * log1p_minus_$T(gap / a) : a * log(x / a) - gap;
+}
+
+FUNCTION $T tail_integral_$T($T p, $T q, $T ratio, $T slope) {
+    // The integral over u > 0 of exp(p L(-u) + q L(ratio u) - slope u), with L = log1p_minus,
+    // by the trapezoidal rule after a double-exponential change of variable.
+    const $T width = 1 / (fmax(slope, 0.0$F) + hypot(sqrt(p), sqrt(q) * ratio));
+    $T total = 0;
+    for (int k = -36; k <= 45; k++) {
+        const $T t = 0.1$F * k, squeeze = exp(-t), u = width * exp(t - squeeze);
+        if (p > 0 && u >= 1) break;
+        const $T power = (p > 0 ? p * log1p_minus_$T(-u) : 0) + q * log1p_minus_$T(ratio * u);
+        total += exp(power - slope * u) * u * (1 + squeeze);
+    }
+    return 0.1$F * total;
+}
+
+FUNCTION $T gamma_weight_$T($T a, $T x) {
+    // x^a exp(-x) / gamma(a + 1)
+    if (a < 10) return exp(a * log(x) - x - lgamma(a + 1));
+    return 0.39894228040143267794$F / sqrt(a) * exp(deviance_$T(a, x, x - a) - stirling_rest_$T(a));
+}
+
+FUNCTION $T small_shape_tail_$T($T a, $T log_lead, $T x, $T bx) {
+    // 1 - exp(log_lead) (1 + a sum((x - bx) (2 x - bx) ... (n x - bx) / (n! (a + n)))): the upper
+    // tail for a small shape a, where the lower one is all but 1.
+    $T term = 1, total = 0;
+    for (int n = 1; n < 150 && fabs(term) > epsilon_$T() * fabs(total); n++) {
+        term *= x - bx / n;
+        total += term / (a + n);
+    }
+    return -expm1(log_lead) - exp(log_lead) * a * total;
+}
+
+FUNCTION $T gamma_tail_$T($T a, $T x, int upper) {
+    if (!(a >= 0 && x >= 0) || (a == x && (a == 0 || IS_INF(a)))) return NAN;
+    if (a == 0 || IS_INF(x)) return upper ? 0 : 1;
+    if (x == 0 || IS_INF(a)) return upper ? 1 : 0;
+    const int above = x - a >= 1;
+    if (upper && !above && a < 1) {
+        return small_shape_tail_$T(a, a * log(x) - log_rising_$T(1, a), 0, x);
+    }
+    $T tail = gamma_weight_$T(a, x);
+    if (a >= 100) {
+        const $T slope = (x - a) + 1;
+        tail *= a * tail_integral_$T(above ? 0 : a - 1, above ? a - 1 : 0, 1, above ? slope : -slope);
+    } else if (above) {  // Legendre's continued fraction, from its far end
+        $T fraction = 0;
+        for (int k = 30 + (int)(110 / x + a / 3); k > 0; k--) {
+            fraction = k * (a - k) / (x - a + 2 * k + 1 + fraction);
+        }
+        tail *= a / (x - a + 1 + fraction);
+    } else {
+        $T term = 1, total = 1;
+        for (int k = 1; k < 200 && term > total * epsilon_$T(); k++) {
+            term *= x / (a + k);
+            total += term;
+        }
+        tail *= total;
+    }
+    tail = fmin(tail, 1.0$F);
+    return above == upper ? tail : 1 - tail;
+}
+
+FUNCTION $T beta_fraction_$T($T a, $T b, $T x, $T y, $T gap) {
+    // The continued fraction of DiDonato and Morris, by Lentz's method. It takes x near 1 through
+    // `gap`, so a huge `a` costs no digits.
+    $T value = a / (a + 1) * (gap + 1), forward = value, backward = 0;
+    for (int m = 1; m < 400; m++) {
+        const $T odd = a + (2 * m - 1), part = m * ((b - m) * x) / odd;
+        const $T top = (a + (m - 1)) / odd * ((a + b + (m - 1)) * x) * part;
+        const $T bottom = m + part + (a + m) / (odd + 2) * (gap + 1 + m * (1 + y));
+        backward = 1 / (bottom + top * backward);
+        forward = bottom + top / forward;
+        value *= forward * backward;
+        if (fabs(forward * backward - 1) <= 2 * epsilon_$T()) break;
+    }
+    return value;
+}
+
+FUNCTION $T beta_tail_$T($T a, $T b, $T x, $T y, int upper) {
+    // y is 1 - x, which the caller may know better than a subtraction would.
+    if (!(a >= 0 && b >= 0 && x >= 0 && y >= 0) || (a == b && (a == 0 || IS_INF(a)))) return NAN;
+    if (a == 0 || IS_INF(b)) return (x > 0) != upper;
+    if (b == 0 || IS_INF(a)) return (y == 0) != upper;
+    if (x == 0 || y == 0) return (y == 0) != upper;
+    $T gap = x < y ? fma(-x, a + b, a) : fma(y, a + b, -b);  // (a + b) (mean - x)
+    if (gap < x - y) {
+        const $T old_a = a, old_x = x;
+        a = b, b = old_a, x = y, y = old_x, gap = -gap, upper = !upper;
+    }
+    const $T log_x = x < y ? log(x) : log1p(-y), log_y = x < y ? log1p(-x) : log(y);
+    if (upper && a < 1) {
+        const $T log_lead = a * log_x + log_rising_$T(b, a) - log_rising_$T(1, a);
+        return small_shape_tail_$T(a, log_lead, x, b * x);
+    }
+    $T tail;  // at first x^a y^b / beta(a, b)
+    if (a < 10 || b < 10) {
+        tail = exp(a * log_x + b * log_y - betaln_$T(a, b));
+    } else {
+        const $T sum = a + b, power = deviance_$T(a, x * sum, -gap) + deviance_$T(b, y * sum, gap);
+        const $T rest = stirling_rest_$T(sum) - stirling_rest_$T(a) - stirling_rest_$T(b);
+        tail = 0.39894228040143267794$F * sqrt(a / sum * b) * exp(power + rest);
+    }
+    if (tail > 0 && (a < 100 || b < 100)) tail /= beta_fraction_$T(a, b, x, y, gap);
+    else if (tail > 0) tail *= tail_integral_$T(a - 1, b - 1, x / y, (gap + (x - y)) / y) / y;
+    if (tail > 1) tail = 1;
+    return upper ? 1 - tail : tail;
+}
+
+FUNCTION $T stdtr_$T($T df, $T t) {
+    if (!(df > 0) || t != t) return NAN;
+    if (IS_INF(df)) return ndtr_$T(t);
+    const $T z = fabs(t) / sqrt(df);
+    $T tail;
+    if (z > 1e15$F) {  // its square may overflow, and the leading term is exact by now
+        tail = exp(-df * log(z) - betaln_$T(df / 2, 0.5$F)) / df;
+    } else {
+        tail = beta_tail_$T(df / 2, 0.5$F, 1 / (1 + z * z), z * z / (1 + z * z), 0) / 2;
+    }
+    return t < 0 ? tail : 1 - tail;
+}

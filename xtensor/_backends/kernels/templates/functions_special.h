@@ -1,0 +1,95 @@
+// Error functions, entropies and Bessel functions. Every loop has a fixed bound.
+
+FUNCTION $T epsilon_$T(void) {
+    return sizeof($T) == 4 ? 0x1p-24$F : 0x1p-53$F;
+}
+
+FUNCTION $T ndtr_$T($T x) {
+    // The tail magnifies the rounding of x / sqrt(2) by x^2, so that rounding is taken back.
+    const $T root = 0.70710678118654752440$F;
+    const $T root_error = sizeof($T) == 4 ? 1.21016171e-8$F : -4.8336466567264565e-17$F;
+    const $T z = -x * root, lost = fma(-x, root, -z) - x * root_error;
+    return 0.5$F * erfc(z) * (z > 1 && z < 30 ? 1 - 2 * z * lost : 1);
+}
+
+FUNCTION $T erfcx_$T($T x) {
+    if (x < -27) return INFINITY;
+    if (x < 8) {
+        const $T square = x * x;
+        return exp(square) * erfc(x) * (1 + fma(x, x, -square));
+    }
+    $T fraction = x;  // Laplace's continued fraction
+    for (int k = 12; k > 0; k--) fraction = x + 0.5$F * k / fraction;
+    return 0.56418958354775628695$F / fraction;
+}
+
+FUNCTION $T log_ndtr_$T($T x) {
+    if (x > -1) return log1p(-ndtr_$T(-x));
+    return log(0.5$F * erfcx_$T(-x * 0.70710678118654752440$F)) - 0.5$F * x * x;
+}
+
+FUNCTION $T inverse_erf_$T($T y, $T rest) {
+    // The x >= 0 with erf(x) = y and erfc(x) = rest, by Halley's steps on the smaller of the two.
+    if (rest <= 0) return rest == 0 ? INFINITY : NAN;
+    if (y <= 0.5$F) {
+        $T x = 0.88622692545275801365$F * y * (1 + y * y * (0.2618$F + 0.17$F * y * y));
+        for (int step = 0; step < 2; step++) {
+            const $T newton = (erf(x) - y) * 0.88622692545275801365$F * exp(x * x);
+            x -= newton / (1 + x * newton);
+        }
+        return x;
+    }
+    // The first guess is Abramowitz and Stegun's 26.2.22. Logarithms keep subnormals accurate.
+    const $T target = log(rest), t = sqrt(1.3862944$F - 2 * target);
+    $T x = 0.70710678$F * (t - (2.30753$F + 0.27061$F * t) / (1 + t * (0.99229$F + 0.04481$F * t)));
+    for (int step = 0; step < 2; step++) {
+        const $T scaled = erfcx_$T(x), hazard = 1.1283791670955125739$F / scaled;
+        const $T newton = (log(scaled) - x * x - target) / hazard;
+        x += newton / (1 + newton * (0.5$F * hazard - x));
+    }
+    return x;
+}
+
+FUNCTION $T erfinv_$T($T y) {
+    return copysign(inverse_erf_$T(fabs(y), 1 - fabs(y)), y);
+}
+
+FUNCTION $T ndtri_$T($T p) {
+    const $T x = inverse_erf_$T(fabs(2 * p - 1), 2 * (p > 0.5$F ? 1 - p : p));
+    return copysign(1.41421356237309504880$F * x, p - 0.5$F);
+}
+
+FUNCTION $T logit_$T($T p) {
+    if (p < 0.25$F || p > 0.75$F) return log(p / (1 - p));
+    return log1p((2 * p - 1) / (1 - p));
+}
+
+FUNCTION $T rel_entr_$T($T x, $T y) {
+    if (x != x || y != y) return NAN;
+    if (x <= 0 || y <= 0) return x == 0 && y >= 0 ? 0 : INFINITY;
+    const $T ratio = x / y;
+    if (ratio > 0.5$F && ratio < 2) return x * log1p((x - y) / y);
+    return x * (ratio > 1e-30$F && ratio < 1e30$F ? log(ratio) : log(x) - log(y));
+}
+
+FUNCTION $T bessel_$T($T order, $T x, int scaled) {
+    // The modified Bessel function of a small whole order; times exp(-|x|) if `scaled`.
+    const $T size = fabs(x), sign = fmod(order, 2.0$F) == 1 ? copysign(1.0$F, x) : 1;
+    $T term = 1, total = 1;
+    if (size < (sizeof($T) == 4 ? 9 : 19) + order * order / 2) {
+        for (int k = 1; k < 400 && term > total * epsilon_$T(); k++) {
+            term *= size * size / (4 * k * (k + order));
+            total += term;
+        }
+        for (int k = 1; k < 400 && k <= order; k++) total *= size / (2 * k);
+        return sign * (scaled ? total * exp(-size) : total);
+    }
+    for (int k = 1; k < 38 && k < 2 * size && fabs(term) > epsilon_$T(); k++) {
+        term *= ((2 * k - 1) * (2 * k - 1) - 4 * order * order) / (8 * k) / size;
+        total += term;
+    }
+    total *= sign * 0.39894228040143267794$F / sqrt(size);
+    if (scaled) return total;
+    const $T growth = exp(size / 2);  // in halves, since exp(size) overflows before the result
+    return growth * total * growth;
+}
