@@ -1,1 +1,40 @@
-"""The standard's linear algebra extension."""
+"""Linear algebra on stacks of matrices: the standard's extension, and a few solvers more."""
+
+from xtensor._core.errors import LinAlgError
+from xtensor._namespace.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
+from xtensor.linalg._decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
+from xtensor.linalg._least_squares import lstsq, matrix_rank, pinv
+from xtensor.linalg._norms import matrix_norm, vector_norm
+from xtensor.linalg._products import cross, diagonal, matrix_power, outer, trace
+from xtensor.linalg._systems import det, inv, slogdet, solve, solve_triangular
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]
