@@ -1,0 +1,171 @@
+"""Activation functions and their layers."""
+
+from xtensor._core import elementwise, elementwise_ops as ops
+from xtensor._core.array import Array
+from xtensor._core.dispatch import composite
+from xtensor._core.elementwise import unary, where
+from xtensor._core.layout import as_axes
+from xtensor._namespace import checks
+from xtensor.nn import _checks
+from xtensor.nn._module import Module
+
+
+def stop_gradient(x: Array) -> Array:
+    return Array._over(x, x._storage.alias())
+
+
+@composite
+def relu(x: Array) -> Array:
+    """max(x, 0), with gradient 0 at 0."""
+    x = checks.ordered("relu", x)
+    return where(x <= 0, 0, x)
+
+
+def relu6(x: Array) -> Array:
+    """x limited to [0, 6], with gradient 0 at both corners."""
+    x = checks.ordered("relu6", x)
+    return where(x >= 6, 6, relu(x))
+
+
+@composite
+def leaky_relu(x: Array, *, negative_slope: float = 0.01) -> Array:
+    """x where it is positive, else negative_slope * x."""
+    x = _checks.real("leaky_relu", x)
+    return where(x > 0, x, x * negative_slope)
+
+
+@composite
+def elu(x: Array, *, alpha: float = 1.0) -> Array:
+    """x where it is positive, else alpha * (exp(x) - 1)."""
+    x = _checks.real("elu", x)
+    positive = x > 0
+    return where(positive, x, unary(ops.EXPM1, where(positive, 0, x)) * alpha)
+
+
+def sigmoid(x: Array) -> Array:
+    """1 / (1 + exp(-x)), accurate in both tails."""
+    return unary(ops.SIGMOID, _checks.real("sigmoid", x))
+
+
+@composite
+def softplus(x: Array) -> Array:
+    """log(1 + exp(x)), accurate in both tails."""
+    return elementwise.binary(ops.LOGADDEXP, _checks.real("softplus", x), 0.0)
+
+
+def log_sigmoid(x: Array) -> Array:
+    """log(sigmoid(x)), accurate in both tails."""
+    return -softplus(-_checks.real("log_sigmoid", x))
+
+
+def silu(x: Array) -> Array:
+    """x * sigmoid(x), also called swish."""
+    x = _checks.real("silu", x)
+    return x * sigmoid(x)
+
+
+def shifted(name: str, x: Array, axis: int) -> Array:
+    """`x` less its maximum along `axis`, which changes no softmax and keeps exp in range."""
+    x = _checks.real(name, x)
+    axes = as_axes(name, axis, x.ndim)
+    return x - stop_gradient(x).max(axes, keepdims=True) if x.size else x
+
+
+@composite
+def softmax(x: Array, *, axis: int = -1) -> Array:
+    """exp(x) / sum(exp(x)) along `axis`."""
+    powers = unary(ops.EXP, shifted("softmax", x, axis))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+@composite
+def log_softmax(x: Array, *, axis: int = -1) -> Array:
+    """x - log(sum(exp(x))) along `axis`."""
+    x = shifted("log_softmax", x, axis)
+    return x - unary(ops.LOG, unary(ops.EXP, x).sum(axis, keepdims=True))
+
+
+class ReLU(Module):
+    """`relu` as a layer."""
+
+    def __call__(self, x: Array) -> Array:
+        return relu(x)
+
+
+class ReLU6(Module):
+    """`relu6` as a layer."""
+
+    def __call__(self, x: Array) -> Array:
+        return relu6(x)
+
+
+class LeakyReLU(Module):
+    """`leaky_relu` as a layer."""
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        super().__init__()
+        self.negative_slope = negative_slope
+
+    def __call__(self, x: Array) -> Array:
+        return leaky_relu(x, negative_slope=self.negative_slope)
+
+
+class ELU(Module):
+    """`elu` as a layer."""
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        super().__init__()
+        self.alpha = alpha
+
+    def __call__(self, x: Array) -> Array:
+        return elu(x, alpha=self.alpha)
+
+
+class Sigmoid(Module):
+    """`sigmoid` as a layer."""
+
+    def __call__(self, x: Array) -> Array:
+        return sigmoid(x)
+
+
+class Tanh(Module):
+    """`xt.tanh` as a layer."""
+
+    def __call__(self, x: Array) -> Array:
+        return unary(ops.TANH, x)
+
+
+class Softplus(Module):
+    """`softplus` as a layer."""
+
+    def __call__(self, x: Array) -> Array:
+        return softplus(x)
+
+
+class SiLU(Module):
+    """`silu` as a layer."""
+
+    def __call__(self, x: Array) -> Array:
+        return silu(x)
+
+
+class Softmax(Module):
+    """`softmax` as a layer."""
+
+    def __init__(self, axis: int = -1) -> None:
+        super().__init__()
+        self.axis = axis
+
+    def __call__(self, x: Array) -> Array:
+        return softmax(x, axis=self.axis)
+
+
+class LogSoftmax(Module):
+    """`log_softmax` as a layer."""
+
+    def __init__(self, axis: int = -1) -> None:
+        super().__init__()
+        self.axis = axis
+
+    def __call__(self, x: Array) -> Array:
+        return log_softmax(x, axis=self.axis)

@@ -1,0 +1,148 @@
+"""Losses. `reduction` is "mean", "sum", or "none" for one loss per example."""
+
+import math
+
+from xtensor._core import dispatch, dtypes, elementwise, elementwise_ops as ops
+from xtensor._core.array import Array
+from xtensor._core.elementwise import unary, where
+from xtensor._core.layout import broadcast_shapes
+from xtensor._namespace import checks
+from xtensor._namespace.creation import iota
+from xtensor.nn import _checks
+from xtensor.nn._activations import log_softmax, shifted, softplus
+from xtensor.nn._linear import require_below
+
+
+def _reduced(name: str, losses: Array, reduction: str, shares: Array | None = None) -> Array:
+    """`shares` says how much each loss counts in a mean."""
+    _checks.choice(name, "reduction", reduction, "mean", "sum", "none")
+    if reduction == "none":
+        return losses
+    if reduction == "sum":
+        return losses.sum()
+    return losses.mean() if shares is None else losses.sum() / shares.sum()
+
+
+def _pair(name: str, outputs: Array, targets: Array) -> tuple[Array, Array]:
+    """Outputs and targets in the outputs' dtype. Broadcasting would hide a missing axis."""
+    outputs, targets = _checks.real(name, outputs), checks.ordered(name, targets)
+    dispatch.common_device(name, outputs, targets)
+    if outputs.shape != targets.shape:
+        raise ValueError(
+            f"{name}: outputs {outputs.shape} and targets {targets.shape} must have one shape; "
+            "add or drop an axis with xt.reshape"
+        )
+    return outputs, elementwise.cast(targets, outputs.dtype)
+
+
+def _weighted(weights: Array, values: Array) -> Array:
+    """A product in which 0 * inf counts as 0."""
+    return weights * where((weights == 0) & (abs(values) == math.inf), 0, values)
+
+
+def cross_entropy(
+    logits: Array,
+    labels: Array,
+    *,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    weight: Array | None = None,
+    ignore_index: int | None = None,
+) -> Array:
+    """-sum(p * log_softmax(logits)) over the last axis of logits (..., classes).
+
+    `labels` are class indices (...), or the probabilities p (..., classes). `label_smoothing`
+    spreads that share of p over all classes, and `weight` (classes,) scales each class's term.
+    Examples whose label is `ignore_index` have no loss, and don't count in the mean.
+    """
+    name = "cross_entropy"
+    logits, labels = _checks.real(name, logits), checks.ordered(name, labels)
+    dispatch.common_device(name, logits, labels)
+    _checks.fraction(name, "label_smoothing", label_smoothing)
+    are_indices = labels.dtype.kind in "iu" and labels.shape == logits.shape[:-1]
+    if not logits.ndim or not logits.shape[-1] or not (are_indices or labels.shape == logits.shape):
+        kind = TypeError if logits.ndim and labels.shape == logits.shape[:-1] else ValueError
+        raise kind(
+            f"{name}: {labels.dtype} labels of shape {labels.shape} do not fit logits of shape "
+            f"{logits.shape}; give integer classes {logits.shape[:-1]} or probabilities "
+            f"{logits.shape}"
+        )
+    classes = logits.shape[-1]
+    if weight is not None:
+        _checks.alike(name, logits, weight)
+        if weight.shape != (classes,):
+            raise ValueError(f"{name}: weight must have shape ({classes},), not {weight.shape}")
+    if not are_indices:
+        if ignore_index is not None:
+            raise ValueError(f"{name}: ignore_index needs class indices, not probabilities")
+        p = elementwise.cast(labels, logits.dtype)
+        return _reduced(name, _soft_losses(logits, p, label_smoothing, weight), reduction)
+
+    counts = None if ignore_index is None else labels != ignore_index
+    require_below(name, "a label", labels if counts is None else where(counts, labels, 0), classes)
+    chosen = elementwise.cast(labels, dtypes.int64)[..., None] == iota(classes, labels.device)
+    shares = None if weight is None else where(chosen, weight, 0).sum(-1)
+    if label_smoothing or weight is not None:
+        losses = _soft_losses(logits, chosen.astype(logits.dtype), label_smoothing, weight)
+    else:
+        x = shifted(name, logits, -1)
+        losses = unary(ops.LOG, unary(ops.EXP, x).sum(-1)) - where(chosen, x, 0).sum(-1)
+    if counts is not None:
+        losses = where(counts, losses, 0)
+        shares = counts.astype(logits.dtype) if shares is None else where(counts, shares, 0)
+    return _reduced(name, losses, reduction, shares)
+
+
+def _soft_losses(logits: Array, p: Array, smoothing: float, weight: Array | None) -> Array:
+    if smoothing:
+        p = p * (1 - smoothing) + smoothing / p.shape[-1]
+    return _weighted(p if weight is None else p * weight, -log_softmax(logits)).sum(-1)
+
+
+def binary_cross_entropy_with_logits(
+    logits: Array,
+    targets: Array,
+    *,
+    reduction: str = "mean",
+    weight: Array | None = None,
+    pos_weight: Array | float | None = None,
+) -> Array:
+    """-t log(sigmoid(x)) - (1 - t) log(1 - sigmoid(x)), for targets t of the logits' shape.
+
+    `pos_weight` scales the first term and `weight` both; they broadcast to the logits.
+    """
+    name = "binary_cross_entropy_with_logits"
+    x, t = _pair(name, logits, targets)
+    for factor in (weight, pos_weight):
+        if isinstance(factor, Array):
+            _checks.alike(name, x, factor)
+            if broadcast_shapes(name, x.shape, factor.shape) != x.shape:
+                raise ValueError(f"{name}: weights {factor.shape} do not fit logits {x.shape}")
+    positive = t if pos_weight is None else t * pos_weight
+    losses = _weighted(positive, softplus(-x)) + _weighted(1 - t, softplus(x))
+    return _reduced(name, losses if weight is None else losses * weight, reduction)
+
+
+def mse_loss(outputs: Array, targets: Array, *, reduction: str = "mean") -> Array:
+    """The squared error (outputs - targets)²."""
+    x, y = _pair("mse_loss", outputs, targets)
+    return _reduced("mse_loss", (x - y) ** 2, reduction)
+
+
+def l1_loss(outputs: Array, targets: Array, *, reduction: str = "mean") -> Array:
+    """The absolute error |outputs - targets|."""
+    x, y = _pair("l1_loss", outputs, targets)
+    return _reduced("l1_loss", abs(x - y), reduction)
+
+
+def huber_loss(
+    outputs: Array, targets: Array, *, reduction: str = "mean", delta: float = 1.0
+) -> Array:
+    """e² / 2 for errors e up to `delta`, and delta * (|e| - delta / 2) beyond."""
+    x, y = _pair("huber_loss", outputs, targets)
+    if not delta > 0:
+        raise ValueError(f"huber_loss: delta must be positive, not {delta}")
+    error = x - y
+    size = abs(error)
+    losses = where(size <= delta, 0.5 * error**2, (size - 0.5 * delta) * delta)
+    return _reduced("huber_loss", losses, reduction)

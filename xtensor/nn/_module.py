@@ -1,0 +1,178 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from xtensor._core import dtypes, elementwise, state, trees
+from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.dtypes import DType
+from xtensor._core.trees import Parameter, Stateful
+
+
+class Module(Stateful):
+    """A layer or model. A subclass calls `super().__init__()` and defines `__call__`.
+
+    Its children are the Modules, Parameters and other arrays in its attributes, also inside
+    lists, tuples and dicts. Arrays that are not Parameters are saved and moved, but not learned.
+    """
+
+    training = True
+
+    def __init__(self) -> None:
+        self.training = True
+
+    if TYPE_CHECKING:
+        __call__: Callable[..., Any]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Array):
+            value._storage.is_state = True
+        super().__setattr__(name, value)
+
+    def parameters(self, *, trainable: bool | None = None) -> dict[str, Parameter]:
+        """The Parameters by dotted path: all, or only the trainable or the frozen ones.
+
+        A tied one is listed once, under its first path.
+        """
+        return {
+            path: x
+            for path, x in trees.arrays(self).items()
+            if isinstance(x, Parameter) and trainable in (None, x.trainable)
+        }
+
+    def state(self) -> dict[str, Array]:
+        """Every array by dotted path: Parameters, running statistics and random counters.
+
+        These are the model's own arrays, which change as it trains.
+        """
+        return trees.arrays(self)
+
+    def load_state(self, values: Mapping[str, Any], *, strict: bool = True) -> Self:
+        """Copy a `state()` into the model's arrays, which keep their device and dtype.
+
+        Missing, extra and misshapen entries are one ValueError, and nothing is changed then.
+        With `strict=False`, missing and extra entries are passed over.
+        """
+        state.load(type(self).__name__, self.state(), values, strict=strict)
+        return self
+
+    def modules(self) -> dict[str, Module]:
+        """The model itself, under "", and every Module inside it by dotted path."""
+        return {path: node for path, node in trees.walk(self) if isinstance(node, Module)}
+
+    def to_device(self, device: Device | str) -> Self:
+        """Move every array to `device`, and return the model."""
+        target = Device(device)
+        state.convert(self, lambda x: x.to_device(target))
+        return self
+
+    def astype(self, dtype: DType) -> Self:
+        """Convert the floating arrays to the precision of `dtype`, and return the model."""
+        real = dtypes.as_dtype(dtype)
+        if real.kind != "f":
+            raise TypeError(f"astype: a model is float32 or float64, not {real}")
+        by_kind = {"f": real, "c": dtypes.COMPLEX_OF[real]}
+        state.convert(self, lambda x: elementwise.cast(x, by_kind.get(x.dtype.kind, x.dtype)))
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout and batch statistics on in every layer, and return the model."""
+        for module in self.modules().values():
+            module.training = bool(mode)
+        return self
+
+    def eval(self) -> Self:
+        """Switch dropout off and running statistics on in every layer, and return the model."""
+        return self.train(False)
+
+    def freeze(self) -> Self:
+        """Keep gradients and updates from every Parameter inside, and return the model."""
+        for x in self.parameters().values():
+            x.trainable = False
+        return self
+
+    def unfreeze(self) -> Self:
+        """Let every Parameter inside learn, and return the model."""
+        for x in self.parameters().values():
+            x.trainable = True
+        return self
+
+    def __repr__(self) -> str:
+        rows = []
+        ancestors: list[str] = []
+        for path, module in self.modules().items():
+            while len(ancestors) > 1 and not path.startswith(ancestors[-1]):
+                ancestors.pop()
+            label = f"{'  ' * len(ancestors)}{path.removeprefix(ancestors[-1])}: " if path else ""
+            rows.append((f"{label}{type(module).__name__}({_options(module)})", _count(module)))
+            ancestors.append(f"{path}." if path else "")
+        return "\n".join(f"{text}  # {count}" if count else text for text, count in rows)
+
+
+def _options(module: Module) -> str:
+    """The attributes that are plain settings, as they would be passed."""
+
+    def is_plain(value: Any) -> bool:
+        if isinstance(value, tuple):
+            return all(map(is_plain, value))
+        return isinstance(value, (int, float, str))
+
+    return ", ".join(
+        f"{name}={value!r}"
+        for name, value in vars(module).items()
+        if is_plain(value) and name != "training" and not name.startswith("_")
+    )
+
+
+def _count(module: Module) -> str:
+    total = sum(x.size for x in module.parameters().values())
+    frozen = sum(x.size for x in module.parameters(trainable=False).values())
+    if not total:
+        return ""
+    return f"{total:,} parameter{'s' * (total > 1)}{f', {frozen:,} frozen' * bool(frozen)}"
+
+
+class Sequential(Module):
+    """Layers, or plain functions, applied one after another. Their paths are "0", "1" and so on."""
+
+    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        super().__init__()
+        for layer in layers:
+            self.append(layer)
+
+    def __call__(self, x: Any) -> Any:
+        for layer in self:
+            x = layer(x)
+        return x
+
+    def append(self, layer: Callable[[Any], Any]) -> Self:
+        """Add a layer at the end, and return the model."""
+        setattr(self, str(len(self)), _as_layer(layer))
+        return self
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([layer for name, layer in vars(self).items() if name.isdigit()])
+
+    def __len__(self) -> int:
+        return sum(map(str.isdigit, vars(self)))
+
+    def __getitem__(self, key: int | slice) -> Any:
+        layers = list(self)
+        return Sequential(*layers[key]) if isinstance(key, slice) else layers[key]
+
+    def __setitem__(self, position: int, layer: Callable[[Any], Any]) -> None:
+        setattr(self, str(range(len(self))[position]), _as_layer(layer))
+
+
+def _as_layer(layer: Any) -> Any:
+    if isinstance(layer, type):
+        raise TypeError(f"Sequential takes layers, not classes; write {layer.__name__}()")
+    if not callable(layer):
+        raise TypeError(
+            f"Sequential takes layers or functions as separate arguments, not a "
+            f"{type(layer).__name__}; unpack a list with Sequential(*layers)"
+        )
+    return layer

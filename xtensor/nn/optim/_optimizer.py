@@ -1,0 +1,247 @@
+"""What all optimizers share: matching gradients to weights, the learning rate, and state."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from xtensor._core import dispatch, dtypes, elementwise, state, trees
+from xtensor._core.array import Array
+from xtensor._core.device import Device, narrowed
+from xtensor._core.dtypes import DType
+from xtensor._core.trees import Parameter, Stateful
+from xtensor._namespace.data_types import astype
+
+Schedule = Callable[[Array], Any]
+Rate = float | Array | Schedule
+
+
+class Optimizer(Stateful):
+    """Updates the Parameters of the Modules in a tree, and the floating arrays outside them.
+
+    It knows them by path and holds no reference to them, so it can be saved, moved and compiled
+    on its own. Everything that changes from step to step is in device arrays.
+    """
+
+    def __init__(
+        self, tree: Any, lr: Rate, weight_decay: float, maximize: bool, slots: dict[str, float]
+    ) -> None:
+        """`slots` names the arrays to keep for each weight, with their initial values."""
+        weights = _weights(tree)
+        if not weights:
+            raise ValueError(
+                f"{type(self).__name__}: there is nothing to learn in this {type(tree).__name__}; "
+                "pass a Module with Parameters, or a dict or list of floating arrays"
+            )
+        self.weight_decay = self._at_least_zero("weight_decay", weight_decay)
+        self.maximize = maximize
+        self._shapes = tuple((path, x.shape) for path, x in weights.items())
+        device = next(iter(weights.values())).device
+        self._step = _new_state((), 0, dtypes.int64, device)
+        # Each weight's own number of updates, which falls behind while it is frozen.
+        self._updates = _new_state((len(weights),), 0, dtypes.int64, device)
+        self._lr = _new_state((), 0.0, narrowed(dtypes.float64, device), device)
+        self._slots = {
+            path: {
+                name: _new_state(x.shape, value, x.dtype, x.device) for name, value in slots.items()
+            }
+            for path, x in zip(weights, map(_as_real, weights.values()), strict=True)
+        }
+        self._schedule: Schedule | None = None
+        self.lr = lr
+
+    def _at_least_zero(self, what: str, value: float, below: float | None = None) -> float:
+        if not value >= 0 or (below is not None and value >= below):
+            limit = "" if below is None else f" and less than {below}"
+            raise ValueError(
+                f"{type(self).__name__}: {what} must be at least 0{limit}, not {value}"
+            )
+        return float(value)
+
+    @property
+    def lr(self) -> Any:
+        """The rate of the next step: a float, or a 0-d array inside a compiled function.
+
+        Set it to a number, or to a schedule: a function of the number of steps taken so far.
+        """
+        rate = self._rate()
+        return rate.copy() if dispatch.current_tracer() else float(rate)
+
+    @lr.setter
+    def lr(self, value: Rate) -> None:
+        if callable(value):
+            self._schedule = value
+            return
+        if isinstance(value, (int, float)):
+            self._at_least_zero("lr", value)
+        self._lr[...] = value.to_device(self._lr.device) if isinstance(value, Array) else value
+        self._schedule = None
+
+    def _rate(self) -> Array:
+        if self._schedule is None:
+            return self._lr
+        value = self._schedule(self._step.copy())
+        if not isinstance(value, Array):
+            return elementwise.fill((), value, self._lr.dtype, self._lr.device)
+        if value.shape:
+            raise ValueError(f"a schedule must give one learning rate, not shape {value.shape}")
+        return value
+
+    def step(self, tree: Any, grads: Any) -> None:
+        """Update the weights of `tree` in place, given the gradient that `xt.grad` made for it.
+
+        Frozen Parameters, and weights whose gradient is None, stay as they are.
+        """
+        work = self._matched(tree, grads)
+        if work:
+            self._follow(work)
+        rate = self._rate()
+        self._step += 1
+        if len(work) == len(self._shapes):
+            self._updates += 1
+        else:
+            for position, *_ in work:
+                self._updates[position] += 1
+
+        @functools.cache
+        def factors(dtype: DType, device: Device) -> tuple[Array, ...]:
+            given = (astype(x, dtype, copy=False, device=device) for x in (rate, self._updates))
+            return self._factors(*given)
+
+        for position, path, x, g in work:
+            own = (each[position] if each.ndim else each for each in factors(x.dtype, x.device))
+            self._update(x, -g if self.maximize else g, *own, **self._slots[path])
+
+    def _factors(self, lr: Array, updates: Array) -> tuple[Array, ...]:
+        """The numbers that `_update` needs, computed once for all the weights.
+
+        `updates` counts each weight's updates, this one included. A factor is 0-d or like it.
+        """
+        return (lr,)
+
+    # (weight, gradient, *factors, **slots): updates the weight and its slots in place.
+    _update: Callable[..., None]
+
+    def _decayed(self, x: Array, g: Array) -> Array:
+        """The gradient with that of the L2 penalty."""
+        return g + x * self.weight_decay if self.weight_decay else g
+
+    def _matched(self, tree: Any, grads: Any) -> list[tuple[int, str, Array, Array]]:
+        """(position, path, weight, gradient) for each update, all checked before any is made."""
+        name, weights, shapes = f"{type(self).__name__}.step", _weights(tree), dict(self._shapes)
+        if {path: x.shape for path, x in weights.items()} != shapes:
+            differing = {(path, x.shape) for path, x in weights.items()} ^ set(self._shapes)
+            raise ValueError(
+                f"{name}: the optimizer was made for other weights; these differ: "
+                f"{_listed(path for path, _ in differing)}. Pass the same model, or make a new "
+                "optimizer"
+            )
+        given = {path: g for path, g in trees.walk(grads) if not isinstance(g, trees.BRANCHES)}
+        wanted = [path for path, x in weights.items() if getattr(x, "trainable", True)]
+        missing = [path for path in wanted if path not in given]
+        extra = [path for path in given if path not in weights and given[path] is not None]
+        if extra:  # the other paths of tied weights, and leaves that are not learned
+            extra = [path for path in extra if not _exists(tree, path)]
+        if missing or extra:
+            raise ValueError(
+                f"{name}: the gradients do not match the weights (missing: {_listed(missing)}; "
+                f"extra: {_listed(extra)}); pass what xt.grad gives for the same model"
+            )
+        positions = {path: position for position, path in enumerate(shapes)}
+        work = []
+        for path in wanted:
+            x, g = weights[path], given[path]
+            if g is not None:
+                _check_gradient(f"{name}: the gradient of {path!r}", x, g)
+                dispatch.prepare_write(x)
+                work.append((positions[path], path, _as_real(x), _as_real(g)))
+        return work
+
+    def _follow(self, work: list[tuple[int, str, Array, Array]]) -> None:
+        """Take the state to where the model has gone, after its `to_device` or `astype`."""
+        for _, path, x, _ in work:
+            slots = self._slots[path]
+            for name, slot in slots.items():
+                if slot.dtype is not x.dtype or slot.device is not x.device:
+                    slots[name] = _as_state(astype(slot, x.dtype, device=x.device))
+        if all(x.device is not self._step.device for _, _, x, _ in work):
+            device = work[0][2].device
+            self._step = _as_state(self._step.to_device(device))
+            self._updates = _as_state(self._updates.to_device(device))
+            self._lr = _as_state(astype(self._lr, narrowed(dtypes.float64, device), device=device))
+
+    def state(self) -> dict[str, Array]:
+        """The optimizer's own arrays: "step", "lr", and "<weight's path>.<name>" for the rest."""
+        found = {"step": self._step, "lr": self._lr}
+        for position, (path, slots) in enumerate(self._slots.items()):
+            own = {"updates": self._updates[position], **slots}
+            found.update({f"{path}.{name}" if path else name: x for name, x in own.items()})
+        return found
+
+    def load_state(self, values: Mapping[str, Any]) -> Self:
+        """Continue from a saved `state()`. Options and a schedule are not part of it."""
+        state.load(type(self).__name__, self.state(), values)
+        return self
+
+    def to_device(self, device: Device | str) -> Self:
+        """Move the state now, and return the optimizer. `step` does so when the model has moved."""
+        target = Device(device)
+        state.convert(self, lambda x: astype(x, narrowed(x.dtype, target), device=target))
+        return self
+
+    def __repr__(self) -> str:
+        options = (f", {name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
+        return f"{type(self).__name__}(lr={self._schedule or self.lr!r}{''.join(options)})"
+
+
+def _weights(tree: Any) -> dict[str, Array]:
+    """Every Parameter, and the floating arrays that no Module holds, by their first path."""
+    plain = {id(leaf) for leaf in trees.leaves(tree)}
+    return {
+        path: x
+        for path, x in trees.arrays(tree).items()
+        if isinstance(x, Parameter) or (id(x) in plain and dtypes.is_floating(x.dtype))
+    }
+
+
+def _exists(node: Any, path: str) -> bool:
+    """Whether a dotted path leads anywhere, also through a Module that the tree holds twice."""
+    if not path:
+        return True
+    return isinstance(node, trees.BRANCHES) and any(
+        _exists(child, path[len(str(key)) + 1 :])
+        for key, child in trees.children(node)
+        if f"{path}.".startswith(f"{key}.")
+    )
+
+
+def _listed(paths: Any) -> str:
+    return ", ".join(map(repr, sorted(set(paths)))) or "none"
+
+
+def _check_gradient(what: str, x: Array, g: Any) -> None:
+    if not isinstance(g, Array):
+        raise TypeError(f"{what} is a {type(g).__name__}, not an array; convert with xt.asarray")
+    if g.shape != x.shape:
+        raise ValueError(f"{what} has shape {g.shape}, and the weight {x.shape}")
+    if g.dtype is not x.dtype:
+        raise TypeError(f"{what} is {g.dtype}, and the weight {x.dtype}; convert with xt.astype")
+    dispatch.common_device(what, x, g)
+
+
+def _as_real(x: Array) -> Array:
+    """A view of a complex array with a last axis for the two parts, which learn separately."""
+    if x.dtype.kind != "c":
+        return x
+    real = x.real
+    return real._view((*real._shape, 2), (*real._strides, 1))
+
+
+def _as_state(x: Array) -> Array:
+    x._storage.is_state = True
+    return x
+
+
+def _new_state(shape: tuple[int, ...], value: float, dtype: DType, device: Device) -> Array:
+    return _as_state(elementwise.fill(shape, value, dtype, device))
