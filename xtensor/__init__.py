@@ -2,7 +2,13 @@
 
 from math import e as e, inf as inf, nan as nan, pi as pi
 
-from xtensor import fft as fft, linalg as linalg, random as random, special as special
+from xtensor import (
+    autograd as autograd,
+    fft as fft,
+    linalg as linalg,
+    random as random,
+    special as special,
+)
 from xtensor._core.array import Array as Array
 from xtensor._core.device import (
     Device as Device,
@@ -32,6 +38,7 @@ from xtensor._core.errors import (
     TraceError as TraceError,
 )
 from xtensor._core.exchange import to_numpy as to_numpy
+from xtensor._core.spec import ArraySpec as ArraySpec
 from xtensor._extras import *  # noqa: F403
 from xtensor._namespace.conversion import asarray as asarray, from_dlpack as from_dlpack
 from xtensor._namespace.creation import (
@@ -180,6 +187,17 @@ from xtensor._namespace.statistics import (
     var as var,
 )
 from xtensor._namespace.utility import all as all, any as any, diff as diff
+from xtensor.autograd import (
+    custom_op as custom_op,
+    custom_vjp as custom_vjp,
+    grad as grad,
+    hessian as hessian,
+    jacobian as jacobian,
+    jvp as jvp,
+    stop_gradient as stop_gradient,
+    value_and_grad as value_and_grad,
+    vjp as vjp,
+)
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

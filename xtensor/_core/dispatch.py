@@ -29,6 +29,12 @@ class Interceptor:
     def __init__(self) -> None:
         self.outer = interceptor.get()
 
+    def find(self, kind: type[R]) -> R | None:
+        """The innermost interceptor of a class, this one included."""
+        if isinstance(self, kind):
+            return self
+        return self.outer.find(kind) if self.outer else None
+
     @property
     def tracer(self) -> Interceptor | None:
         """The interceptor that records primitives in place of running them, if there is one."""
@@ -162,8 +168,11 @@ def prepare_write(target: Array) -> None:
     if target._readonly:
         raise ValueError(f"cannot write to {target._readonly}; write to a copy: x.copy()")
     root = target._storage.root
-    if root.locks:
-        raise GradientError(root.locks[0])
+    if root.locks and any(may_overlap(target, locked) for locked in tuple(root.locks)):
+        raise GradientError(
+            "cannot write to an argument or Parameter while it is being differentiated; write to "
+            "a copy, x = x.copy(), or make the change outside the differentiated function"
+        )
     if root.dependents:
         root.detach_dependents()
 

@@ -60,6 +60,24 @@ class Reduction(Primitive):
         return backend.reduce(self, *operands, **params)
 
 
+class _Concat(Primitive):
+    """Writes into a new array, as one step: its gradient is then a set of views."""
+
+    def __init__(self) -> None:
+        super().__init__("concat", self._infer)
+
+    def _infer(self, *parts: Any, axis: int) -> Spec:
+        return with_size(parts[0]._shape, axis, sum(x._shape[axis] for x in parts)), parts[0]._dtype
+
+    def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        shape, dtype = self._infer(*operands, **params)
+        out, axis, start = backend.empty(shape=shape, dtype=dtype), params["axis"], 0
+        for x in operands:
+            backend.write(out._view(x._shape, out._strides, start * out._strides[axis]), x)
+            start += x._shape[axis]
+        return out
+
+
 class Convolution(NamedTuple):
     """The geometry of a 2-D cross-correlation of NHWC images with HWIO filters."""
 
@@ -93,6 +111,7 @@ IOTA = Primitive("iota", lambda *, size: ((size,), dtypes.int64))
 TRANSFER = Primitive("transfer", like_operand)
 WRITE = Primitive("write", None)
 PUT = Primitive("put", None)
+CONCAT = _Concat()
 
 SUM, PROD, MAX, MIN = map(Reduction, ("sum", "prod", "max", "min"))
 ARGMAX, ARGMIN = map(Reduction, ("argmax", "argmin"))

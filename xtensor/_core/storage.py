@@ -36,16 +36,17 @@ class Storage:
     The class attributes are defaults: most storages never set them.
     """
 
-    # For each tape that follows this memory, the slot that stands for its present contents.
-    slots: dict[Recorder, int] | None = None
+    # For each tape that follows this memory, the slot in which its gradient is collected.
+    # The dict is replaced, never changed: aliases and other threads may hold it.
+    slots: dict[Any, Any] | None = None
     # For an alias, which is the same memory under another identity, the storage that owns it.
     owner: Storage | None = None
     # Another library can write to this memory at any time.
     is_shared = False
     # The memory holds a model's or optimizer's state.
     is_state = False
-    # Why writes are refused at present, if they are.
-    locks: list[str] | None = None
+    # The views of this memory that are being differentiated, and so must not change.
+    locks: list[Array] | None = None
     dependents: list[weakref.ref[Dependent]] | None = None
     _prune_at = 64
 
@@ -69,12 +70,12 @@ class Storage:
         other.owner = self.root
         return other
 
-    def open_tapes(self) -> list[Recorder]:
+    def open_tapes(self) -> list[Any]:
         """The tapes that are following this memory. Closed ones are forgotten."""
         slots = self.slots
         if slots is None:
             return []
-        tapes = [tape for tape in tuple(slots) if tape.is_open]
+        tapes = [tape for tape in slots if tape.is_open]
         if not tapes:
             self.slots = None
         elif len(tapes) < len(slots):

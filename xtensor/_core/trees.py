@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -141,6 +142,8 @@ class StandIn:
 
     def copy(self, node: Any) -> Any:
         """The stand-in for `node`."""
+        if isinstance(node, types.MethodType) and isinstance(node.__self__, Stateful):
+            return types.MethodType(node.__func__, self.copy(node.__self__))
         if not isinstance(node, (Array, *BRANCHES)):
             return node
         if id(node) in self._copies:

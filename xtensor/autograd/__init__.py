@@ -1,1 +1,29 @@
-"""Gradients."""
+"""Derivatives of functions that are written with xtensor's arrays, in-place writes included."""
+
+from xtensor.autograd import rules as rules
+from xtensor.autograd._anomalies import detect_anomaly
+from xtensor.autograd._check import check_grad
+from xtensor.autograd._custom import custom_op, custom_vjp
+from xtensor.autograd._transforms import (
+    grad,
+    hessian,
+    jacobian,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
+
+__all__ = [
+    "check_grad",
+    "custom_op",
+    "custom_vjp",
+    "detect_anomaly",
+    "grad",
+    "hessian",
+    "jacobian",
+    "jvp",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+]

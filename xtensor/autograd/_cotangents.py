@@ -1,0 +1,162 @@
+"""Where the backward pass collects gradients: one array for each storage that a tape follows.
+
+The array mirrors the storage's memory, so the gradient of any view is the same view of it. Going
+back over a write clears the part that was written, which leaves the gradient of the older contents.
+"""
+
+import math
+
+from xtensor._core import dispatch, dtypes, elementwise, views
+from xtensor._core.array import Array
+from xtensor._core.dtypes import DType
+from xtensor._core.layout import Shape, contiguous_strides, overlaps_itself, with_size
+from xtensor._core.primitives import SUM
+from xtensor._core.storage import Storage
+
+
+class Slot:
+    """Stands for a storage on one tape, without keeping its memory."""
+
+    __slots__ = ("device", "dtype", "size")
+
+    def __init__(self, storage: Storage) -> None:
+        self.size, self.dtype, self.device = storage.size, storage.dtype, storage.device
+
+
+class Place:
+    """A view of a slot."""
+
+    __slots__ = ("dtype", "offset", "shape", "slot", "strides")
+
+    def __init__(self, slot: Slot, dtype: DType, shape: Shape, strides: Shape, offset: int) -> None:
+        self.slot, self.dtype = slot, dtype
+        self.shape, self.strides, self.offset = shape, strides, offset
+
+    def is_whole(self) -> bool:
+        """Whether it is all of the slot, in order."""
+        return (
+            self.dtype is self.slot.dtype
+            and math.prod(self.shape) == self.slot.size
+            and self.strides == contiguous_strides(self.shape)
+        )
+
+    def over(self, mirror: Array) -> Array:
+        """This view of an array that is a whole storage like the slot's."""
+        return Array(mirror._storage, self.dtype, self.shape, self.strides, self.offset)
+
+    def narrowed(self, axis: int, start: int) -> "Place":
+        """One slice along `axis`, which stays with size 1."""
+        shape, offset = with_size(self.shape, axis, 1), self.offset + start * self.strides[axis]
+        return Place(self.slot, self.dtype, shape, self.strides, offset)
+
+
+class Cotangents:
+    """The gradients of one backward pass.
+
+    Each has its storage's elements in C order, in any shape. One that is owned is a whole
+    storage that nothing else refers to, and may be changed in place.
+    """
+
+    touched: list[Array] | None = None  # if set, it collects whatever is added
+
+    def __init__(self) -> None:
+        self.totals: dict[Slot, Array] = {}
+        self._owned: set[Slot] = set()
+
+    def pop(self, slot: Slot, shape: Shape) -> Array | None:
+        """Remove a slot's gradient, and give it in `shape`; None stands for zeros."""
+        total = self.totals.pop(slot, None)
+        self._owned.discard(slot)
+        return total if total is None or total._shape == shape else views.reshape(total, shape)
+
+    def own(self, slot: Slot) -> Array:
+        """A slot's gradient as an array that may be changed in place."""
+        if slot not in self._owned:
+            if slot in self.totals:
+                self.totals[slot] = elementwise.copy(self.totals[slot])
+            else:
+                self.totals[slot] = elementwise.fill((slot.size,), 0, slot.dtype, slot.device)
+            self._owned.add(slot)
+        return self.totals[slot]
+
+    def add(self, place: Place, g: Array, *, is_new: bool = False) -> None:
+        """Add the gradient of a view. `is_new` says that nothing else refers to its memory."""
+        if g._shape != place.shape or g._dtype is not place.dtype:
+            g = _fitted(g, place)
+        if self.touched is not None:
+            self.touched.append(g)
+        if place.is_whole():
+            self._add_whole(place.slot, g, is_new)
+        elif 0 not in place.shape:
+            self._add_view(place, g, is_new)
+
+    def _add_whole(self, slot: Slot, g: Array, is_new: bool) -> None:
+        total = self.totals.get(slot)
+        if total is not None:
+            if total._shape != g._shape:
+                total = views.reshape(total, g._shape)
+            g, is_new = total + g, True
+        self.totals[slot] = g
+        if is_new and (total is not None or views.is_whole(g)):
+            self._owned.add(slot)
+
+    def _add_view(self, place: Place, g: Array, is_new: bool) -> None:
+        slot, axes = place.slot, range(len(place.shape))
+        repeated = tuple(a for a in axes if place.strides[a] == 0 and place.shape[a] > 1)
+        if repeated:
+            g, is_new = dispatch.apply(SUM, g, axes=repeated, keepdims=True), True
+            place = Place(slot, place.dtype, g._shape, place.strides, place.offset)
+        if overlaps_itself(place.shape, place.strides):
+            axis = _axis_to_split(place)
+            for start in range(place.shape[axis]):
+                self._add_view(place.narrowed(axis, start), views.narrow(g, axis, start, 1), False)
+        elif place.dtype is slot.dtype and g.size == slot.size:  # all of it, in another order
+            for axis in axes:
+                if place.strides[axis] < 0:
+                    g = views.flip(g, axis)
+            order = sorted(axes, key=lambda axis: -abs(place.strides[axis]))
+            self._add_whole(slot, views.permute(g, tuple(order)), is_new)
+        else:
+            is_first = slot not in self.totals
+            view = place.over(self.own(slot))
+            if is_first:
+                elementwise.write(view, g)
+            else:
+                view += g
+
+
+def _fitted(g: Array, place: Place) -> Array:
+    """Undo the broadcasting and promotion that an operand went through."""
+    if g._dtype.kind == "c" and place.dtype.kind != "c":
+        g = g.real
+    extra = max(g.ndim - len(place.shape), 0)
+    wanted = ((1,) * extra + place.shape)[-g.ndim :] if g.ndim else ()
+    axes = tuple(a for a, size in enumerate(wanted) if size == 1 and g._shape[a] != 1)
+    if axes:
+        g = dispatch.apply(SUM, g, axes=axes, keepdims=True)
+    if extra:
+        g = views.reshape(g, g._shape[extra:])
+    g = elementwise.cast(g, place.dtype)
+    return g if g._shape == place.shape else views.broadcast(g, place.shape)
+
+
+def _axis_to_split(place: Place) -> int:
+    """The shortest axis of a self-overlapping view whose slices overlap themselves less."""
+
+    def clashes(shape: Shape) -> int:
+        count = reach = 0
+        for stride, size in sorted(zip(map(abs, place.strides), shape, strict=True)):
+            count += size > 1 and stride <= reach
+            reach += (size - 1) * stride
+        return count
+
+    def rank(axis: int) -> tuple[bool, int]:
+        helps = clashes(with_size(place.shape, axis, 1)) < clashes(place.shape)
+        return not helps, place.shape[axis]
+
+    return min((axis for axis, size in enumerate(place.shape) if size > 1), key=rank)
+
+
+def can_carry_gradient(x: Array) -> bool:
+    """Whether the elements of `x` are the floating-point numbers that its storage holds."""
+    return x._dtype.kind in "fc" and dtypes.real_of(x._dtype) is dtypes.real_of(x._storage.dtype)

@@ -1,0 +1,216 @@
+"""Functions and operations with derivatives that the user supplies."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from xtensor._core import dispatch, elementwise, host, trees, views
+from xtensor._core.array import Array
+from xtensor._core.backend import Backend
+from xtensor._core.elementwise_ops import CAST
+from xtensor._core.errors import GradientError
+from xtensor._core.primitives import Primitive, Spec
+from xtensor._core.spec import ArraySpec
+from xtensor._core.storage import Storage
+from xtensor.autograd._cotangents import Cotangents
+from xtensor.autograd._recording import Locks, differentiable
+from xtensor.autograd._saved import Saved, save
+from xtensor.autograd._tape import Tape
+from xtensor.autograd._transforms import fitting, paired
+
+Function = Callable[..., Any]
+
+
+class custom_vjp:
+    """A function with a derivative of your own, which `defvjp` sets.
+
+    After `f = xt.custom_vjp(f)`, for example:
+    `f.defvjp(lambda x: (f(x), x), lambda x, g: (g * slope(x),))`.
+    """
+
+    def __init__(self, f: Function) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self._function = f
+        self._name = getattr(f, "__name__", "custom_vjp")
+        self._rules: tuple[Function, Function] | None = None
+
+    def defvjp(self, forward: Function, backward: Function) -> None:
+        """`forward(*args)` gives `(output, residuals)`, and `backward(residuals, g)` a tuple.
+
+        The tuple has a gradient, or None for zeros, for each positional argument. Keyword
+        arguments go to `forward` and are not differentiated.
+        """
+        self._rules = forward, backward
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """Call the function; under `grad`, by way of the rules."""
+        arrays = trees.arrays(args).values()
+        tapes = [tape for x in arrays for tape in x._storage.open_tapes()]
+        if not tapes:
+            return self._checked(self._function(*args, **options), None)
+        if self._rules is None:
+            raise GradientError(f"{self._name} has no derivative; give it one with defvjp")
+        tape = max(tapes, key=lambda each: each.serial)
+        places = trees.map_leaves(tape.place, differentiable(args))
+        output, residuals = self._forward(tape, self._rules[0], args, options)
+        # Copies, since the output may be a view of an argument or a residual.
+        output = trees.map_leaves(lambda y: y.copy() if isinstance(y, Array) else y, output)
+        self._record(tape, places, output, trees.map_leaves(save, residuals))
+        return output
+
+    def _checked(self, output: Any, tape: Tape | None) -> Any:
+        for y in trees.arrays(output).values():
+            if any(tape in (None, each) for each in y._storage.open_tapes()):
+                raise GradientError(
+                    f"{self._name} uses a differentiated array that is not one of its positional "
+                    "arguments, so its rules cannot give that gradient; pass the array in"
+                )
+        return output
+
+    def _forward(
+        self, tape: Tape, forward: Function, args: tuple[Any, ...], options: dict[str, Any]
+    ) -> tuple[Any, Any]:
+        """Run the forward rule hidden from `tape`; outer tapes still see it."""
+        locks = Locks()
+        aliases: dict[Storage, Storage] = {}
+
+        def hidden(x: Array) -> Array:
+            if tape not in (x._storage.slots or ()):
+                return x
+            locks.lock(x)
+            alias = aliases.setdefault(x._storage, x._storage.alias())
+            alias.slots = {t: slot for t, slot in (x._storage.slots or {}).items() if t is not tape}
+            return x._over(alias)
+
+        with locks:
+            result = forward(*trees.StandIn(hidden).copy(args), **options)
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
+            raise GradientError(f"the forward rule of {self._name} must return (output, residuals)")
+        self._checked(result[0], tape)
+        return result[0], result[1]
+
+    def _record(self, tape: Tape, places: Any, output: Any, residuals: Any) -> None:
+        assert self._rules is not None
+        backward, name = self._rules[1], f"the backward rule of {self._name}"
+
+        def follow(y: Any) -> Any:
+            if not isinstance(y, Array) or y._dtype.kind not in "fc":
+                return None
+            tape.follow(y._storage)
+            return tape.place(y)
+
+        results = trees.map_leaves(follow, output)
+
+        def step(cotangents: Cotangents) -> None:
+            if not any(
+                place and place.slot in cotangents.totals for place in trees.leaves(results)
+            ):
+                return
+
+            def take(place: Any) -> Array | None:
+                if place is None:
+                    return None
+                cotangents.own(place.slot)
+                return cotangents.pop(place.slot, place.shape)
+
+            kept = trees.map_leaves(lambda x: x.array if isinstance(x, Saved) else x, residuals)
+            shares = backward(kept, trees.map_leaves(take, results))
+            if not isinstance(shares, (tuple, list)) or len(shares) != len(places):
+                raise GradientError(
+                    f"{name} must return a tuple of {len(places)}, one gradient for each argument"
+                )
+            for own, share in zip(places, shares, strict=True):
+                if share is None or not any(trees.leaves(own)):
+                    continue
+                for place, g in paired(name, "gradient", own, share):
+                    if place is not None and g is not None:
+                        g = fitting(
+                            name, "gradient", g, place.shape, place.dtype, place.slot.device
+                        )
+                        # The rule may keep its result, and change it later.
+                        cotangents.add(place, elementwise.copy(g), is_new=True)
+
+        tape.add(self._name, step)
+
+
+class _UserPrimitive(Primitive):
+    raises = True  # nothing is known about the user's code
+
+    def __init__(self, name: str, shape: Function, forward: dict[str, Function]) -> None:
+        super().__init__(name, self._infer, register=False)
+        self._shape, self._forward = shape, forward
+
+    def _infer(self, *operands: Array, **options: Any) -> Spec | list[Spec]:
+        specs = self._shape(*(ArraySpec(x._shape, x._dtype) for x in operands), **options)
+        if not all(isinstance(spec, ArraySpec) for spec in trees.leaves(specs)):
+            raise TypeError(
+                f"{self.name}: the shape rule must give an xt.ArraySpec, or a tuple of them"
+            )
+        if isinstance(specs, ArraySpec):
+            return specs.shape, specs.dtype
+        return [(spec.shape, spec.dtype) for spec in specs]
+
+    def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        kind = backend.device.kind
+        if kind not in self._forward:
+            raise TypeError(
+                f"{self.name} has no forward function for {kind}, only for "
+                f"{', '.join(self._forward)}; add one, or move the arrays with to_device"
+            )
+        specs = self._infer(*operands, **params)
+        several = specs if isinstance(specs, list) else [specs]
+        outs = tuple(backend.empty(shape=shape, dtype=dtype) for shape, dtype in several)
+        inputs = [
+            x
+            if views.is_whole(x) and not x._offset
+            else backend.map(CAST, (x,), x._shape, x._dtype)
+            for x in operands
+        ]
+        native: Any = backend
+        to_native = host.view if kind == "cpu" else native.to_native
+        out = tuple(map(to_native, outs)) if isinstance(specs, list) else to_native(outs[0])
+        with native.with_cupy() if kind == "cuda" else contextlib.nullcontext():
+            returned = self._forward[kind](*map(to_native, inputs), out=out, **params)
+        if returned is not out and hasattr(returned, "dtype"):
+            raise TypeError(
+                f"{self.name}: the forward function must fill `out`, not return an array"
+            )
+        return outs if isinstance(specs, list) else outs[0]
+
+
+def custom_op(
+    name: str,
+    *,
+    shape: Function,
+    cpu: Function | None = None,
+    cuda: Function | None = None,
+    opencl: Function | None = None,
+    gradient: Function | None = None,
+) -> Function:
+    """An operation of your own, called as `op(*arrays, **options)`, eagerly or under `compile`.
+
+    `shape(*specs, **options)` gives the result's `ArraySpec`, or a tuple of them. A device's
+    function is called as `forward(*inputs, out=out, **options)` with C-contiguous NumPy, CuPy or
+    PyOpenCL arrays, and fills `out`; on OpenCL it queues its work on `out.queue`.
+    `gradient(g, out, *arrays, **options)` gives a tuple with a gradient or None for each array.
+    """
+    given = {"cpu": cpu, "cuda": cuda, "opencl": opencl}
+    primitive = _UserPrimitive(name, shape, {kind: f for kind, f in given.items() if f})
+
+    def compute(*arrays: Array, **options: Any) -> Any:
+        if not arrays or not all(isinstance(x, Array) for x in arrays):
+            raise TypeError(f"{name} takes xtensor arrays by position, and other values by keyword")
+        return dispatch.run(primitive, dispatch.common_device(name, *arrays), arrays, options)
+
+    compute.__name__ = name
+    if gradient is None:
+        return compute
+
+    def forward(*arrays: Array, **options: Any) -> tuple[Any, Any]:
+        out = op(*arrays, **options)
+        return out, (out, arrays, options)
+
+    op = custom_vjp(compute)
+    op.defvjp(forward, lambda kept, g: gradient(g, kept[0], *kept[1], **kept[2]))
+    return op

@@ -1,0 +1,55 @@
+"""Values kept for the backward pass, which later writes must not change."""
+
+from typing import Any
+
+from xtensor._core import elementwise, views
+from xtensor._core.array import Array
+from xtensor._core.dispatch import current_tracer
+
+
+class Saved:
+    """Shares an array's memory until something is about to write there, and then copies it."""
+
+    __slots__ = ("__weakref__", "array", "tracer")
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.tracer = array, current_tracer()
+
+    def detach(self) -> bool:
+        if current_tracer() is not self.tracer:
+            return False  # a write that is only traced changes nothing yet
+        x = self.array
+        distinct = tuple(
+            n if step else min(n, 1) for n, step in zip(x._shape, x._strides, strict=True)
+        )
+        copy = elementwise.copy(x._view(distinct, x._strides))
+        self.array = copy if distinct == x._shape else views.broadcast(copy, x._shape)
+        return True
+
+
+def save(value: Any) -> Any:
+    """A `Saved` for an array, a tuple of them for several, and anything else as it is."""
+    if not isinstance(value, Array):
+        return tuple(map(save, value)) if type(value) in (tuple, list) else value
+    root = value._storage.owner or value._storage
+    if root.dependents:
+        latest = root.dependents[-1]()
+        if (
+            isinstance(latest, Saved)
+            and latest.array is value
+            and latest.tracer is current_tracer()
+        ):
+            return latest
+    saved = Saved(value)
+    if root.is_shared and saved.tracer is None:
+        saved.detach()  # another library's writes give no warning
+    else:
+        root.add_dependent(saved)
+    return saved
+
+
+def restore(value: Any) -> Any:
+    """The reverse of `save`."""
+    if type(value) is Saved:
+        return value.array
+    return tuple(map(restore, value)) if type(value) is tuple else value

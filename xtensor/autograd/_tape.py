@@ -1,0 +1,88 @@
+"""The record of one differentiated call, and the walk back over it."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from xtensor._core import dispatch
+from xtensor._core.array import Array
+from xtensor._core.errors import GradientError
+from xtensor._core.origin import user_line
+from xtensor._core.primitives import Primitive
+from xtensor._core.storage import Storage
+from xtensor.autograd._anomalies import Detector
+from xtensor.autograd._cotangents import Cotangents, Place, Slot, can_carry_gradient
+
+# Takes the gradients of one operation's results, and adds those of its operands.
+Step = Callable[[Cotangents], None]
+# Given (tape, operands, params, result): the step for one operation, or None if it needs none.
+Rule = Callable[["Tape", tuple[Any, ...], dict[str, Any], Any], Step | None]
+RULES: dict[Primitive, Rule] = {}
+_serials = itertools.count()
+
+
+class Tape:
+    """Follows the storages that depend on the differentiated arguments."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+        self.serial = next(_serials)  # of two open tapes, the inner one has the higher
+        self.steps: list[Step] = []
+        hook = dispatch.interceptor.get()
+        self._detector = hook.find(Detector) if hook else None
+
+    def follow(self, storage: Storage) -> Slot:
+        """Start to follow a storage."""
+        slot = Slot(storage)
+        storage.slots = {**storage.slots, self: slot} if storage.slots else {self: slot}
+        return slot
+
+    def place(self, x: Any) -> Place | None:
+        """Where the gradient of `x` goes; None if it needs none."""
+        if not isinstance(x, Array):
+            return None
+        storage = x._storage
+        slots = storage.slots
+        if slots is None or self not in slots:
+            return None
+        if x._dtype is not storage.dtype and not can_carry_gradient(x):
+            raise GradientError(
+                f"the bits of a differentiated {storage.dtype} array have no gradient as "
+                f"{x._dtype}; take the view of xt.stop_gradient(x) instead"
+            )
+        return Place(slots[self], x._dtype, x._shape, x._strides, x._offset)
+
+    def record(
+        self, primitive: Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Any
+    ) -> None:
+        if isinstance(result, Array) and result._dtype.kind not in "fc":
+            return
+        if primitive not in RULES:
+            raise GradientError(
+                f"{primitive.name} has no derivative; give it a gradient, or call it on "
+                "xt.stop_gradient(x)"
+            )
+        step = RULES[primitive](self, operands, params, result)
+        if step is not None:
+            self.add(primitive.name, step)
+
+    def add(self, name: str, step: Step) -> None:
+        """Append the step for the operation `name`."""
+        if self._detector is not None:
+            step = self._detector.watched(step, name, user_line())
+        self.steps.append(step)
+
+    def close(self) -> list[Step]:
+        """Stop recording, and hand over the steps, to which no storage then refers."""
+        steps, self.steps, self.is_open = self.steps, [], False
+        return steps
+
+
+def walk_back(steps: list[Step], seeds: Iterable[tuple[Place, Array]]) -> Cotangents:
+    """Run the steps from last to first. Each is removed, which frees the values it saved."""
+    cotangents = Cotangents()
+    for place, g in seeds:
+        cotangents.add(place, g)
+    while steps:
+        steps.pop()(cotangents)
+    return cotangents

@@ -1,0 +1,264 @@
+"""Functions that give derivatives of functions."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from xtensor._core import elementwise, trees, views
+from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.dtypes import DType
+from xtensor._core.errors import GradientError
+from xtensor._core.layout import Shape, as_integers
+from xtensor._namespace.conversion import asarray
+from xtensor._namespace.creation import zeros, zeros_like
+from xtensor._namespace.manipulation import stack
+from xtensor.autograd._cotangents import Place
+from xtensor.autograd._recording import Recording, as_floating
+from xtensor.autograd._tape import walk_back
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+
+def _positions(name: str, argnums: Argnums, count: int) -> tuple[int, ...]:
+    numbers = as_integers(name, "argnums", argnums)
+    if any(not -count <= number < count for number in numbers):
+        raise TypeError(
+            f"{name}: argnums is {argnums}, but the call has {count} positional arguments; "
+            "pass the differentiated ones by position"
+        )
+    positions = tuple(number % count for number in numbers)
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"{name}: argnums {argnums} names an argument twice")
+    return positions
+
+
+def _record(
+    name: str, function: Function, args: tuple[Any, ...], argnums: Argnums, has_aux: bool
+) -> tuple[Recording, Any, Any, Any]:
+    """Call `function`, and give the recording, the output, its places and the auxiliary data."""
+    recording = Recording(name)
+    result, places = recording.run(function, args, _positions(name, argnums, len(args)))
+    if not has_aux:
+        return recording, result, places, None
+    if not isinstance(result, (tuple, list)) or len(result) != 2:
+        raise GradientError(f"{name}: with has_aux=True the function must return (output, aux)")
+    return recording, result[0], places[0], result[1]
+
+
+def _one_or_all(values: tuple[Any, ...], argnums: Argnums) -> Any:
+    return values if isinstance(argnums, (tuple, list)) else values[0]
+
+
+def _check_scalar(name: str, value: Any) -> None:
+    if not isinstance(value, Array):
+        remedy = (
+            "has_aux=True" if isinstance(value, tuple) else "an array, without float() or .item()"
+        )
+        raise GradientError(
+            f"{name}: the function must return an array, not {type(value).__name__}; use {remedy}"
+        )
+    if value._shape:
+        raise GradientError(
+            f"{name}: the function must return a scalar, not shape {value._shape}; "
+            "sum the output, or use xt.vjp or xt.jacobian"
+        )
+    if value._dtype.kind != "f":
+        raise GradientError(
+            f"{name}: the function must return a real floating scalar, not {value._dtype}; "
+            "take xt.real or xt.abs of a complex one, or use xt.vjp"
+        )
+
+
+def _value_and_grad(name: str, function: Function, argnums: Argnums, has_aux: bool) -> Function:
+    @functools.wraps(function, updated=())
+    def differentiated(*args: Any, **options: Any) -> tuple[Any, Any]:
+        call = functools.partial(function, **options)
+        recording, value, place, aux = _record(name, call, args, argnums, has_aux)
+        _check_scalar(name, value)
+        seeds = [(place, elementwise.fill((), 1, value._dtype, value.device))] if place else []
+        gradients = recording.gradients(walk_back(recording.steps, seeds))
+        return (value, aux) if has_aux else value, _one_or_all(gradients, argnums)
+
+    return differentiated
+
+
+def value_and_grad(f: Function, argnums: Argnums = 0, *, has_aux: bool = False) -> Function:
+    """Like `grad`, but gives `(value, gradient)`, or `((value, aux), gradient)`."""
+    return _value_and_grad("value_and_grad", f, argnums, has_aux)
+
+
+def grad(f: Function, argnums: Argnums = 0, *, has_aux: bool = False) -> Function:
+    """The function that gives the gradient of `f`, which returns a real 0-d array.
+
+    The gradient is for the argument number `argnums`, or a tuple for several. It is a tree like
+    that argument, with a dict like `parameters()` in place of each Module. With `has_aux`, `f`
+    returns `(value, aux)` and the result is `(gradient, aux)`.
+    """
+    both = _value_and_grad("grad", f, argnums, has_aux)
+
+    @functools.wraps(f, updated=())
+    def gradient(*args: Any, **options: Any) -> Any:
+        value, gradients = both(*args, **options)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return gradient
+
+
+def paired(name: str, what: str, tree: Any, other: Any) -> Iterator[tuple[Any, Any]]:
+    """The leaves of `tree`, each with the leaf at the same path in `other`."""
+    if not isinstance(tree, (dict, list, tuple)):
+        yield tree, other
+        return
+    children = dict(trees.children(tree))
+    others = dict(trees.children(other)) if isinstance(other, (dict, list, tuple)) else None
+    if others is None or others.keys() != children.keys():
+        found = type(other).__name__ if others is None else list(others)
+        raise ValueError(f"{name}: the {what} must have the entries {list(children)}, not {found}")
+    for key, child in children.items():
+        yield from paired(name, what, child, others[key])
+
+
+def fitting(name: str, what: str, value: Any, shape: Shape, dtype: DType, device: Device) -> Array:
+    """A tangent or cotangent, checked against the array that it belongs to."""
+    g = value if isinstance(value, Array) else asarray(value, dtype=dtype, device=device)
+    if g._shape != shape or g.device is not device:
+        raise ValueError(
+            f"{name}: a {what} has shape {g._shape} on {g.device}, but its array has "
+            f"shape {shape} on {device}"
+        )
+    if g._dtype.kind == "c" and dtype.kind != "c":
+        raise TypeError(f"{name}: a {what} is {g._dtype}, but its array is {dtype}")
+    return elementwise.cast(g, dtype)
+
+
+def _pullback(name: str, what: str, recording: Recording, output: Any, places: Any) -> Function:
+    for leaf in trees.leaves(output):
+        if leaf is not None and not isinstance(leaf, Array):
+            raise GradientError(
+                f"{name}: the function must return arrays, in dicts, lists or tuples, not "
+                f"{type(leaf).__name__}; return other data with has_aux=True"
+            )
+    outputs = trees.map_leaves(lambda leaf: leaf, output)  # the caller may change the containers
+
+    def pullback(cotangent: Any) -> tuple[Any, ...]:
+        pairs = zip(trees.leaves(places), paired(name, what, outputs, cotangent), strict=True)
+        seeds: list[tuple[Place, Array]] = []
+        for place, (leaf, g) in pairs:
+            if g is not None and leaf is not None and leaf._dtype.kind in "fc":
+                g = fitting(name, what, g, leaf._shape, leaf._dtype, leaf.device)
+                seeds += [(place, g)] if place else []
+        return recording.gradients(walk_back(list(recording.steps), seeds))
+
+    return pullback
+
+
+def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`f(*primals)` and its pullback, followed by the auxiliary data if `has_aux`.
+
+    The pullback takes a cotangent shaped like the output, and gives a tuple with one gradient for
+    each primal. It can be called any number of times.
+    """
+    recording, output, places, aux = _record("vjp", f, primals, tuple(range(len(primals))), has_aux)
+    pullback = _pullback("vjp", "cotangent", recording, output, places)
+    return (output, pullback, aux) if has_aux else (output, pullback)
+
+
+def jvp(
+    f: Function, primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`f(*primals)` and its derivative along `tangents`, followed by the auxiliary data if asked.
+
+    `primals` and `tangents` are tuples with one entry for each argument.
+    """
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise TypeError("jvp: primals and tangents must be tuples; write jvp(f, (x,), (v,))")
+    every = tuple(range(len(primals)))
+    recording, output, places, aux = _record("jvp", f, tuple(primals), every, has_aux)
+    pullback = _pullback("jvp", "cotangent", recording, output, places)
+    # The pullback is linear, so its own pullback, at any point, is the map that we want.
+    origin = trees.map_leaves(
+        lambda x: zeros_like(x) if x is not None and x._dtype.kind in "fc" else None, output
+    )
+    recording, gradients, places, _ = _record("jvp", pullback, (origin,), 0, False)
+    (tangent,) = _pullback("jvp", "tangent", recording, gradients, places)(tangents)
+    return (output, tangent, aux) if has_aux else (output, tangent)
+
+
+def jacobian(f: Function, argnums: Argnums = 0, *, has_aux: bool = False) -> Function:
+    """The function that gives all first derivatives of `f`, by one backward pass for each output.
+
+    For an output `y` and an argument `x` the result has shape `y.shape + x.shape`. For trees it
+    is the output's tree with the argument's tree at each leaf.
+    """
+
+    @functools.wraps(f, updated=())
+    def derivatives(*args: Any, **options: Any) -> Any:
+        call = functools.partial(f, **options)
+        recording, output, places, aux = _record("jacobian", call, args, argnums, has_aux)
+        next_place = iter(trees.leaves(places))
+
+        def block(y: Any) -> Any:
+            place = next(next_place)
+            if y is None:
+                return None
+            return _one_or_all(
+                _jacobian_block(recording, as_floating("jacobian", y), place), argnums
+            )
+
+        result = trees.map_leaves(block, output)
+        return (result, aux) if has_aux else result
+
+    return derivatives
+
+
+def _jacobian_block(recording: Recording, y: Array, place: Place | None) -> Any:
+    inputs = trees.leaves(recording.inputs)
+    if y._dtype.kind == "c" and any(x and x.dtype.kind == "c" for x in inputs):
+        raise GradientError(
+            "jacobian: a complex function of complex numbers has no single Jacobian; "
+            "differentiate its real and imaginary parts, or use xt.jvp"
+        )
+
+    def rows(unit: complex) -> list[list[Any]]:
+        found = []
+        for position in range(y.size):
+            seed = zeros(y.size, dtype=y._dtype, device=y.device)
+            seed[position] = unit
+            seeds = [(place, views.reshape(seed, y._shape))] if place else []
+            found.append(trees.leaves(recording.gradients(walk_back(list(recording.steps), seeds))))
+        return found
+
+    real, imaginary = rows(1), rows(1j) if y._dtype.kind == "c" else None
+    numbers = iter(range(len(inputs)))
+
+    def matrix(x: Place | None) -> Array | None:
+        number = next(numbers)
+        if x is None:
+            return None
+        if not y.size:
+            return zeros(y._shape + x.shape, dtype=x.dtype, device=x.slot.device)
+        result = stack([row[number] for row in real])
+        if imaginary:
+            result = result + 1j * stack([row[number] for row in imaginary])
+        return views.reshape(result, y._shape + x.shape)
+
+    return trees.map_leaves(matrix, tuple(recording.inputs))
+
+
+def hessian(f: Function, argnums: Argnums = 0, *, has_aux: bool = False) -> Function:
+    """The function that gives all second derivatives of `f`, with shape `x.shape + x.shape`.
+
+    An output that is not a scalar puts its own shape in front.
+    """
+    return jacobian(jacobian(f, argnums, has_aux=has_aux), argnums, has_aux=has_aux)
+
+
+def stop_gradient(x: Any, /) -> Any:
+    """A copy of an array, or of a tree of arrays, that every derivative treats as a constant."""
+
+    def constant(leaf: Array) -> Array:
+        return elementwise.copy(leaf._over(leaf._storage.alias()))
+
+    return constant(x) if isinstance(x, Array) else trees.StandIn(constant).copy(x)

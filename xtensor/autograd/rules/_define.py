@@ -1,0 +1,138 @@
+"""How a derivative is written down.
+
+A formula is a function whose parameter names say what it needs, and only that is kept for it:
+
+- `g`, which comes first: the gradient of the result. For several results it is a tuple, with None
+  for zeros.
+- `x`, `y`, `z`: the first three operands, which for an elementwise op may be Python scalars.
+- `out`: the result, or the tuple of results. `shapes`: the operands' shapes.
+- any parameter of the primitive, such as `axis`.
+
+It gives an operand's gradient, or None for zeros. Broadcasting and promotion are undone
+afterwards. Formulas use ordinary ops, so they can be differentiated in turn; they must be linear
+in `g` also as seen by a tape, so never branch on `g` or compare it.
+"""
+
+import cmath
+from collections.abc import Callable
+from typing import Any
+
+from xtensor._core import elementwise, elementwise_ops as ops
+from xtensor._core.array import Array
+from xtensor._core.primitives import Primitive
+from xtensor.autograd._cotangents import Cotangents, Place
+from xtensor.autograd._saved import restore, save
+from xtensor.autograd._tape import RULES, Step, Tape
+
+Formula = Callable[..., Any]
+_POSITIONS = {"x": 0, "y": 1, "z": 2}
+
+
+def _needs(formula: Formula) -> tuple[str, ...]:
+    code = formula.__code__
+    return code.co_varnames[1 : code.co_argcount]
+
+
+def _kept(name: str, operands: tuple[Any, ...], params: dict[str, Any], result: Any) -> Any:
+    if name in _POSITIONS:
+        return save(operands[_POSITIONS[name]])
+    if name == "out":
+        return save(result)
+    if name == "shapes":
+        return [getattr(x, "_shape", ()) for x in operands]
+    return params[name]
+
+
+def follow_results(tape: Tape, result: Any) -> Callable[[Cotangents], Any]:
+    """Follow the results of an operation. The function that it gives takes out their gradients."""
+    if isinstance(result, Array):
+        slot, shape = tape.follow(result._storage), result._shape
+        return lambda cotangents: cotangents.pop(slot, shape)
+    takers = [follow_results(tape, x) if x._dtype.kind in "fc" else None for x in result]
+
+    def take(cotangents: Cotangents) -> tuple[Array | None, ...] | None:
+        gs = tuple(taker and taker(cotangents) for taker in takers)
+        return None if all(g is None for g in gs) else gs
+
+    return take
+
+
+def derivative(primitive: Primitive, *formulas: Formula | None) -> None:
+    """Give a primitive one formula for each operand, with None for one that gets no gradient."""
+    table = [(n, formula, _needs(formula)) for n, formula in enumerate(formulas) if formula]
+
+    def rule(
+        tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], result: Any
+    ) -> Step | None:
+        edges: list[tuple[Place, Formula, list[Any]]] = []
+        for position, formula, names in table:
+            place = tape.place(operands[position])
+            if place is not None:
+                edges.append((place, formula, [_kept(n, operands, params, result) for n in names]))
+        if not edges:
+            return None
+        take = follow_results(tape, result)
+
+        def step(cotangents: Cotangents) -> None:
+            g = take(cotangents)
+            if g is None:
+                return
+            for place, formula, kept in edges:
+                share = formula(g, *map(restore, kept))
+                if share is not None:
+                    is_new = isinstance(g, Array) and share._storage is not g._storage
+                    cotangents.add(place, share, is_new=is_new)
+
+        return step
+
+    RULES[primitive] = rule
+
+
+def joint_derivative(primitive: Primitive, formula: Formula) -> None:
+    """Give a primitive one formula for all its operands, which gives a sequence of gradients.
+
+    It may also name `wanted`, a bool for each operand, and give None for those not wanted.
+    """
+    names = _needs(formula)
+
+    def rule(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], result: Any) -> Step:
+        places = [tape.place(x) for x in operands]
+        params = {**params, "wanted": [place is not None for place in places]}
+        kept = [_kept(name, operands, params, result) for name in names]
+        take = follow_results(tape, result)
+
+        def step(cotangents: Cotangents) -> None:
+            if (g := take(cotangents)) is not None:
+                for place, share in zip(places, formula(g, *map(restore, kept)), strict=True):
+                    if place is not None and share is not None:
+                        cotangents.add(place, share)
+
+        return step
+
+    RULES[primitive] = rule
+
+
+def no_derivative(*primitives: Primitive) -> None:
+    """Mark primitives whose results are constant wherever they are differentiable."""
+    for primitive in primitives:
+        derivative(primitive)
+
+
+def conj(x: Any) -> Any:
+    """The conjugate of an array or scalar, at no cost for a real one."""
+    if isinstance(x, Array):
+        return x.conj() if x._dtype.kind == "c" else x
+    return x.conjugate()
+
+
+def chain(g: Array, slope: Any) -> Array:
+    """The chain rule for an analytic function: `g * conj(slope)`, and zero wherever `g` is."""
+    is_plain = not isinstance(slope, Array) and cmath.isfinite(slope)
+    return elementwise.binary(ops.MULTIPLY if is_plain else ops.CHAIN, g, conj(slope))
+
+
+def as_array(value: Any, like: Array) -> Array:
+    """An operand that may be a Python scalar, as an array."""
+    if isinstance(value, Array):
+        return value
+    return elementwise.fill((), value, like._dtype, like.device)

@@ -1,0 +1,149 @@
+"""Derivatives of gathers, writes and other ways to move elements.
+
+A read or write of a few elements costs only that few here too: the gradient of the whole array
+is changed in place.
+"""
+
+import itertools
+from typing import Any
+
+from xtensor._core import dispatch, dtypes, elementwise, exchange, primitives, views
+from xtensor._core.array import Array
+from xtensor._core.errors import GradientError
+from xtensor._core.layout import Shape, overlaps_itself
+from xtensor._core.primitives import INDEX_ADD, PUT, TAKE
+from xtensor.autograd._cotangents import Cotangents, Place, can_carry_gradient
+from xtensor.autograd._saved import restore, save
+from xtensor.autograd._tape import RULES, Step, Tape
+from xtensor.autograd.rules._define import (
+    derivative,
+    follow_results,
+    joint_derivative,
+    no_derivative,
+)
+
+# Below this share of an axis, picks are added one by one and not through a dense array.
+_SPARSE = 1 / 64
+
+
+def _put(target: Array, values: Array, index: Array, axis: int) -> None:
+    dispatch.prepare_write(target)
+    dispatch.apply(PUT, target, values, index, axis=axis)
+
+
+def _last_picks(index: Array, size: int) -> tuple[Array, Array]:
+    """The number of each pick, and that of the last pick with the same index."""
+    numbers = dispatch.run(primitives.IOTA, index.device, (), {"size": index.size})
+    spec = {"shape": (size,), "dtype": dtypes.int64}
+    last = dispatch.run(primitives.EMPTY, index.device, (), spec)
+    _put(last, numbers, index, 0)
+    return numbers, dispatch.apply(TAKE, last, index, axis=0)
+
+
+def _take(
+    tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], result: Any
+) -> Step | None:
+    source, axis = tape.place(operands[0]), params["axis"]
+    if source is None:
+        return None
+    saved, take, size = save(operands[1]), follow_results(tape, result), source.shape[axis]
+    is_sparse = operands[1].size < _SPARSE * size
+    is_sparse &= not overlaps_itself(source.shape, source.strides)
+
+    def step(cotangents: Cotangents) -> None:
+        if (g := take(cotangents)) is None:
+            return
+        index = restore(saved)
+        if is_sparse and source.slot in cotangents.totals:
+            view, (_, last) = source.over(cotangents.own(source.slot)), _last_picks(index, size)
+            sums = dispatch.apply(INDEX_ADD, g, last, axis=axis, size=index.size)
+            sums = dispatch.apply(TAKE, sums, last, axis=axis)
+            _put(view, dispatch.apply(TAKE, view, index, axis=axis) + sums, index, axis)
+        else:
+            dense = dispatch.apply(INDEX_ADD, g, index, axis=axis, size=size)
+            cotangents.add(source, dense, is_new=True)
+
+    return step
+
+
+def _written(tape: Tape, target: Array, source: Any) -> tuple[Place | None, Place | None, bool]:
+    """The places of a write, and whether the target's old contents need a gradient."""
+    origin, was_followed = tape.place(source), tape.place(target) is not None
+    if origin is not None and not was_followed:
+        if not can_carry_gradient(target):
+            raise GradientError(
+                f"a {target._dtype} view of {target._storage.dtype} memory cannot carry a "
+                "gradient; write to an array that was made with that dtype"
+            )
+        tape.follow(target._storage)
+    return tape.place(target), origin, was_followed
+
+
+def _write(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], _: Any) -> Step | None:
+    target, source, was_followed = _written(tape, *operands)
+    if target is None:
+        return None
+
+    def step(cotangents: Cotangents) -> None:
+        if target.slot not in cotangents.totals:
+            return
+        if target.is_whole():
+            g = cotangents.pop(target.slot, target.shape)
+        else:
+            view = target.over(cotangents.own(target.slot))
+            g = None if source is None else elementwise.copy(view)
+            if was_followed:
+                elementwise.write(view, 0)
+            else:
+                cotangents.pop(target.slot, (target.slot.size,))
+        if source is not None and g is not None:
+            cotangents.add(source, g, is_new=not target.is_whole())
+
+    return step
+
+
+def _scatter(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], _: Any) -> Step | None:
+    target, source, _ = _written(tape, *operands[:2])
+    if target is None:
+        return None
+    saved, axis, shape = save(operands[2]), params["axis"], operands[1]._shape
+
+    def step(cotangents: Cotangents) -> None:
+        if target.slot not in cotangents.totals:
+            return
+        view, index = target.over(cotangents.own(target.slot)), restore(saved)
+        g = None if source is None else dispatch.apply(TAKE, view, index, axis=axis)
+        _put(
+            view,
+            views.broadcast(elementwise.fill((), 0, view._dtype, view.device), shape),
+            index,
+            axis,
+        )
+        if source is not None and g is not None:
+            numbers, last = _last_picks(index, target.shape[axis])
+            stays = views.reshape(numbers == last, (index.size,) + (1,) * (len(shape) - axis - 1))
+            cotangents.add(source, elementwise.where(stays, g, 0.0), is_new=True)
+
+    return step
+
+
+def _transfer(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], result: Any) -> Step:
+    source, take = tape.place(operands[0]), follow_results(tape, result)
+
+    def step(cotangents: Cotangents) -> None:
+        if (g := take(cotangents)) is not None and source is not None:
+            cotangents.add(source, exchange.to_device(g, source.slot.device), is_new=True)
+
+    return step
+
+
+def _concat(g: Array, shapes: list[Shape], axis: int) -> list[Array]:
+    sizes = [shape[axis] for shape in shapes]
+    starts = itertools.accumulate(sizes, initial=0)
+    return [views.narrow(g, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+RULES.update({TAKE: _take, primitives.WRITE: _write, PUT: _scatter, primitives.TRANSFER: _transfer})
+derivative(INDEX_ADD, lambda g, y, axis: dispatch.apply(TAKE, g, y, axis=axis))
+joint_derivative(primitives.CONCAT, _concat)
+no_derivative(primitives.EMPTY, primitives.UPLOAD, primitives.IOTA, primitives.NONZERO)

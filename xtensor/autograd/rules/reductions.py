@@ -1,0 +1,78 @@
+"""Derivatives of reductions, running totals and sorting."""
+
+import math
+
+from xtensor._core import dispatch, elementwise, primitives, views
+from xtensor._core.array import Array
+from xtensor._core.layout import Shape, reduced_shape, with_size
+from xtensor._namespace.indexing import take_along_axis
+from xtensor.autograd.rules._define import chain, derivative, no_derivative
+
+
+def _with_axes(total: Array, shape: Shape, axes: Shape) -> Array:
+    """A reduction's result, or its gradient, with the reduced axes as ones."""
+    return views.reshape(total, reduced_shape(shape, axes, True))
+
+
+def _extreme(g: Array, x: Array, out: Array, axes: Shape) -> Array:
+    wins = (x == _with_axes(out, x._shape, axes)) | (x != x)
+    ties = dispatch.apply(
+        primitives.SUM, elementwise.cast(wins, g._dtype), axes=axes, keepdims=True
+    )
+    return elementwise.where(wins, _with_axes(g, x._shape, axes) / ties, 0.0)
+
+
+def _shifted(x: Array, axis: int, by: int, fill: float) -> Array:
+    """`x` moved `by` places towards the end of `axis`, or towards its start if negative."""
+    size, gap = x._shape[axis], min(abs(by), x._shape[axis])
+    border = elementwise.fill(with_size(x._shape, axis, gap), fill, x._dtype, x.device)
+    rest = views.narrow(x, axis, 0 if by > 0 else gap, size - gap)
+    return dispatch.apply(
+        primitives.CONCAT, *((border, rest) if by > 0 else (rest, border)), axis=axis
+    )
+
+
+def _products_before(x: Array, axis: int) -> Array:
+    return dispatch.apply(primitives.CUMULATIVE_PROD, _shifted(x, axis, 1, 1.0), axis=axis)
+
+
+def _prod(g: Array, x: Array, axes: Shape) -> Array:
+    """The product of all the others, without a division, which would fail at zeros."""
+    kept = tuple(axis for axis in range(x.ndim) if axis not in axes)
+    moved = views.permute(x, kept + axes)
+    sizes = moved._shape[: len(kept)], moved._shape[len(kept) :]
+    rows = views.reshape(moved, tuple(map(math.prod, sizes)))
+    others = _products_before(rows, 1) * views.flip(_products_before(views.flip(rows, 1), 1), 1)
+    back = tuple(map((kept + axes).index, range(x.ndim)))
+    others = views.permute(views.reshape(others, moved._shape), back)
+    return chain(_with_axes(g, x._shape, axes), others)
+
+
+def _cumulative_sum(g: Array, axis: int) -> Array:
+    totals = dispatch.apply(primitives.CUMULATIVE_SUM, views.flip(g, axis), axis=axis)
+    return views.flip(totals, axis)
+
+
+def _cumulative_prod(g: Array, x: Array, out: Array, axis: int) -> Array:
+    """Solves `total[k] = g[k] + x[k + 1] * total[k + 1]` by doubling, without a division."""
+    total, factor, reach = g, _shifted(x, axis, -1, 1.0), 1
+    while reach < x._shape[axis]:
+        total = total + chain(_shifted(total, axis, -reach, 0.0), factor)
+        factor = factor * _shifted(factor, axis, -reach, 1.0)
+        reach *= 2
+    return chain(total, _shifted(out, axis, 1, 1.0))
+
+
+def _sort(g: Array, x: Array, descending: bool) -> Array:
+    order = dispatch.apply(primitives.ARGSORT, x, descending=descending)
+    return take_along_axis(g, dispatch.apply(primitives.ARGSORT, order, descending=False))
+
+
+derivative(primitives.SUM, lambda g, shapes, axes: _with_axes(g, shapes[0], axes))
+derivative(primitives.PROD, _prod)
+derivative(primitives.MAX, _extreme)
+derivative(primitives.MIN, _extreme)
+derivative(primitives.CUMULATIVE_SUM, _cumulative_sum)
+derivative(primitives.CUMULATIVE_PROD, _cumulative_prod)
+derivative(primitives.SORT, _sort)
+no_derivative(primitives.ARGMAX, primitives.ARGMIN, primitives.ARGSORT, primitives.SEARCHSORTED)
