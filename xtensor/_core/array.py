@@ -52,6 +52,8 @@ def _method(name: str) -> Callable[..., Array]:
 
     def method(self: Array, /, axis: Any = None, **options: Any) -> Array:
         options = {key: value for key, value in options.items() if value is not None}
+        if "ddof" in options:  # np.std(x) and np.var(x) call these methods
+            options["correction"] = options.pop("ddof")
         result: Array = getattr(sys.modules["xtensor"], name)(self, axis=axis, **options)
         return result
 
@@ -216,6 +218,12 @@ class Array:
     __eq__: ClassVar[Operator] = _operator(ops.EQUAL)  # type: ignore[assignment]
     __ne__: ClassVar[Operator] = _operator(ops.NOT_EQUAL)  # type: ignore[assignment]
 
+    def __divmod__(self, other: Any, /) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any, /) -> tuple[Array, Array]:
+        return other // self, other % self
+
     def __neg__(self, /) -> Array:
         return elementwise.unary(ops.NEGATIVE, self)
 
@@ -297,6 +305,13 @@ class Array:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         return exchange.cuda_array_interface(self)
 
+    def to_pyopencl(self) -> Any:
+        """A PyOpenCL array over the same memory, on xtensor's queue; a copy if it is read-only.
+
+        PyOpenCL has no `from_dlpack`, through which other libraries take arrays.
+        """
+        return exchange.to_pyopencl(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         dispatch.refuse_if_tracked("pickle", self)
         return exchange.unpickle, (np.array(dispatch.read(self)), str(self.device))
@@ -311,8 +326,15 @@ class Array:
         details = f"dtype={self._dtype}, device='{self.device}'"
         if dispatch.current_tracer() is not None:
             return f"Array(traced, shape={self._shape}, {details})"
-        values = np.array2string(dispatch.read(self), separator=", ", prefix="Array(")
-        shape = "" if self.size else f"shape={self._shape}, "
+        shown, options = self, np.get_printoptions()
+        is_long, edge = self.size > options["threshold"], options["edgeitems"]
+        for axis, size in enumerate(self._shape):
+            if is_long and size > 2 * edge + 1:  # fetch only the corners that get printed
+                shown = shown[(slice(None),) * axis + ([*range(edge + 1), *range(-edge, 0)],)]
+        values = np.array2string(
+            dispatch.read(shown), separator=", ", prefix="Array(", threshold=0 if is_long else None
+        )
+        shape = f"shape={self._shape}, " if is_long or not self.size else ""
         return f"Array({values}, {shape}{details}{', tracked' if is_tracked(self) else ''})"
 
     def __format__(self, spec: str) -> str:
@@ -336,6 +358,15 @@ class Array:
     def ravel(self) -> Array:
         """The elements in one dimension: a view if the layout allows."""
         return views.flatten(self)
+
+    def flatten(self) -> Array:
+        """A copy of the elements in one dimension."""
+        return views.flatten(self.copy())
+
+    def squeeze(self, axis: int | tuple[int, ...] | None = None) -> Array:
+        """The same as `xt.squeeze(x, axis)`."""
+        result: Array = self.__array_namespace__().squeeze(self, axis)
+        return result
 
     def conj(self) -> Array:
         """The complex conjugate."""

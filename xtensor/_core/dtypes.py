@@ -97,6 +97,16 @@ def promote(a: DType, b: DType) -> DType:
     return _PROMOTED[a, b]
 
 
+def promote_all(dtypes: list[DType]) -> DType:
+    """The dtype in which arrays of all `dtypes` are combined, whatever their order."""
+    if len(dtypes) > 2:  # int16 and uint16 each fit float32, but their common dtype does not
+        dtypes = sorted(dtypes, key=is_floating, reverse=True)
+    result = dtypes[0]
+    for dtype in dtypes[1:]:
+        result = _PROMOTED[result, dtype]
+    return result
+
+
 def promote_with_scalar(dtype: DType, kind: str) -> DType:
     """The dtype in which an array meets a Python scalar of `kind`, which has no precision."""
     if _RANK[kind] <= _RANK[dtype.kind]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -33,30 +34,49 @@ def unary(op: Elementwise, x: Any) -> Array:
 
 def binary(op: Elementwise, a: Any, b: Any) -> Array:
     """`op(a, b)`, with a short way for operands that need no conversion."""
-    if not (isinstance(a, Array) and (dtype := op.results.get(a._dtype))):
+    if not isinstance(a, Array):
+        return _with_scalar(op, b, a, first=True) if isinstance(b, Array) else call(op, a, b)
+    if not isinstance(b, Array):
+        return _with_scalar(op, a, b, first=False)
+    storage, shape, dtype = a._storage, a._shape, op.results.get(a._dtype)
+    if dtype is None or b._dtype is not a._dtype or b._storage.device is not storage.device:
         return call(op, a, b)
-    storage, shape = a._storage, a._shape
-    if isinstance(b, Array):
-        if b._dtype is not a._dtype or b._storage.device is not storage.device:
-            return call(op, a, b)
-        if b._shape != shape:
-            shape = broadcast_shapes(op.name, shape, b._shape)
-        elif (
-            op.is_ufunc
-            and shape
-            and a._host is not None
-            and b._host is not None
-            and storage.slots is b._storage.slots is None
-            and interceptor.get() is None
-        ):
-            # Small host arrays spend most of their time in dispatch, so this case skips it.
-            data = quiet.copy().run(op.numpy, a._host, b._host, order="C")
-            storage = Storage(data, data.size, dtype, storage.device)
-            return Array(storage, dtype, shape, contiguous_strides(shape), 0, None, data)
-    elif type(b) is not float or a._dtype.kind != "f":
-        return call(op, a, b)
+    if b._shape != shape:
+        shape = broadcast_shapes(op.name, shape, b._shape)
+    elif (
+        op.is_ufunc
+        and shape
+        and a._host is not None
+        and b._host is not None
+        and storage.slots is b._storage.slots is None
+        and interceptor.get() is None
+    ):
+        # Small host arrays spend most of their time in dispatch, so this case skips it.
+        data = quiet.copy().run(op.numpy, a._host, b._host, order="C")
+        storage = Storage(data, data.size, dtype, storage.device)
+        return Array(storage, dtype, shape, contiguous_strides(shape), 0, None, data)
     out: Array = run(op, storage.device, (a, b), {"shape": shape, "dtype": dtype})
     return out
+
+
+def _with_scalar(op: Elementwise, x: Array, other: Any, *, first: bool) -> Array:
+    """`op(other, x)` if `first`, else `op(x, other)`."""
+    scalar, dtype = _plain_scalar(other, x._dtype), op.results.get(x._dtype)
+    if scalar is None or dtype is None:
+        return call(op, other, x) if first else call(op, x, other)
+    operands = (scalar, x) if first else (x, scalar)
+    out: Array = run(op, x._storage.device, operands, {"shape": x._shape, "dtype": dtype})
+    return out
+
+
+def _plain_scalar(value: Any, dtype: DType) -> int | float | None:
+    """A Python int or float as an operand in a real `dtype`; None if it takes more thought."""
+    if dtype.kind == "f":
+        return float(value) if type(value) is float or type(value) is int else None
+    if type(value) is int and dtype.kind in "iu":
+        low, high = dtypes.INTEGER_RANGE[dtype]
+        return value if low <= value <= high else None
+    return None
 
 
 def call(op: Elementwise, *operands: Any) -> Array:
@@ -133,9 +153,7 @@ def unify(name: str, operands: tuple[Any, ...]) -> tuple[list[Any], Device, DTyp
         values[0] = fill((), convert(name, values[0], dtype, device), dtype, device)
         arrays = values[:1]
     device = dispatch.common_device(name, *arrays)
-    dtype = arrays[0]._dtype
-    for x in arrays[1:]:
-        dtype = dtypes.promote(dtype, x._dtype)
+    dtype = dtypes.promote_all([x._dtype for x in arrays])
     for value in values:
         if not isinstance(value, Array):
             dtype = dtypes.promote_with_scalar(dtype, scalar_kind(value))
@@ -150,6 +168,8 @@ def convert(name: str, value: Any, dtype: DType, device: Device) -> Any:
         return value.as_array(dtype, device)
     if type(value) is complex and dtype.kind in "iuf":
         raise TypeError(f"{name}: {dtype} cannot hold the complex number {value}")
+    if type(value) is float and dtype.kind in "iu" and not math.isfinite(value):
+        raise ValueError(f"{name}: {dtype} cannot hold {value}; use a floating dtype")
     value = _PYTHON_TYPES[dtype.kind](value)
     if dtype.kind in "iu":
         low, high = dtypes.INTEGER_RANGE[dtype]
@@ -248,10 +268,11 @@ def write(target: Array, value: Any) -> None:
 
 def update(op: Elementwise, target: Array, value: Any) -> None:
     """`target = op(target, value)` in place."""
-    if op is not ops.POW and _can_compute_in_place(op, target, value):
+    operand = value if isinstance(value, Array) else _plain_scalar(value, target._dtype)
+    if op is not ops.POW and operand is not None and _can_compute_in_place(op, target, operand):
         dispatch.prepare_write(target)
         backend = target._storage.device._backend
-        backend.map(op, (target, value), target._shape, target._dtype, target)
+        backend.map(op, (target, operand), target._shape, target._dtype, target)
     else:
         result = power(target, value) if op is ops.POW else binary(op, target, value)
         write_result(op.name, target, result)
@@ -277,11 +298,9 @@ def _can_compute_in_place(op: Elementwise, target: Array, value: Any) -> bool:
         return False
     if target._storage.slots is not None or interceptor.get() is not None:
         return False
-    if not isinstance(value, Array):
-        return type(value) is float and target._dtype.kind == "f"
-    return (
+    return not isinstance(value, Array) or (
         value._dtype is target._dtype
-        and value._shape == target._shape
+        and value._shape == target._shape[max(target.ndim - value.ndim, 0) :]
         and value._storage.device is target._storage.device
         and value._storage.slots is None
         and not dispatch.may_overlap(target, value)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._core import dispatch, elementwise, host
+from xtensor._core import capsules, dispatch, elementwise, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device
+from xtensor._core.errors import TraceError
 from xtensor._core.primitives import TRANSFER, UPLOAD
 
 
@@ -20,6 +21,10 @@ class DLDeviceType(enum.IntEnum):
     cpu = 1
     cuda = 2
     opencl = 4
+
+
+class CopyError(BufferError, ValueError):
+    """`copy=False` cannot be kept. The standard names both of these types for that."""
 
 
 def to_device(x: Array, device: Device) -> Array:
@@ -81,37 +86,59 @@ def to_dlpack(
     copy: bool | None,
 ) -> Any:
     """The `__dlpack__` protocol."""
-    dispatch.refuse_if_tracked("DLPack export", x)
+    _refuse_export("DLPack export", x)
     device = x.device if dl_device is None else device_from_dlpack(dl_device)
+    if device.kind != "cuda" and stream is not None:
+        raise ValueError(f"DLPack has no streams on {device}; leave stream as None")
+    is_readonly = bool(x._readonly or x._storage.root.locks)
+    has_flags = max_version is not None and max_version[0] >= 1
+    # PyTorch aborts on negative strides, and writes to what is marked read-only.
+    is_unsafe = min(x._strides, default=0) < 0
+    is_unsafe |= is_readonly and not (has_flags and device.kind == "cpu")
+    source = x
     if device is not x.device:
         if copy is False:
-            raise BufferError(f"an array on {x.device} cannot reach {device} without a copy")
+            raise CopyError(f"an array on {x.device} cannot reach {device} without a copy")
         x = to_device(x, device)
-    elif copy:
+    elif copy or (copy is None and is_unsafe):
         x = elementwise.copy(x)
-    elif any(step < 0 for step in x._strides) or (x._readonly and device.kind != "cpu"):
-        # PyTorch aborts on negative strides, and only NumPy's capsules can say "read-only".
-        if copy is False and x._readonly and device.kind != "cpu":
-            raise BufferError("a read-only view cannot be exported without a copy")
-        x = x if copy is False else elementwise.copy(x)
-    if dispatch.current_tracer():
-        dispatch.read(x)  # raises, unless the value is known
+    elif is_readonly and not has_flags:
+        raise CopyError("before version 1, DLPack cannot export a read-only view without a copy")
     if device.kind == "cpu":
-        if x._readonly and max_version is None and copy is None:
-            x = elementwise.copy(x)
-        return host.export(x).__dlpack__(stream=stream, max_version=max_version)
-    host.mark_shared(x._storage)
-    backend: Any = device._backend
-    return backend.to_dlpack(x, stream, max_version)
+        capsule = host.export(x).__dlpack__(max_version=max_version)
+    else:
+        host.mark_shared(x._storage)
+        backend: Any = device._backend
+        capsule = backend.to_dlpack(x, stream, max_version)
+    capsules.add_flags(capsule, readonly=is_readonly and x is source, copied=x is not source)
+    return capsule
 
 
 def cuda_array_interface(x: Array) -> dict[str, Any]:
     """The `__cuda_array_interface__` protocol, which only arrays on cuda have."""
     if x.device.kind != "cuda":
         raise AttributeError(f"an array on {x.device} has no __cuda_array_interface__")
-    dispatch.refuse_if_tracked("__cuda_array_interface__", x)
+    _refuse_export("__cuda_array_interface__", x)
     host.mark_shared(x._storage)
     backend: Any = x.device._backend
-    interface: dict[str, Any] = backend.to_native(x).__cuda_array_interface__
-    interface["data"] = (interface["data"][0], bool(x._readonly))
+    interface: dict[str, Any] = backend.array_interface(x)
     return interface
+
+
+def to_pyopencl(x: Array) -> Any:
+    """A PyOpenCL array over the memory of `x`."""
+    if x.device.kind != "opencl":
+        raise ValueError(f"to_pyopencl: the array is on {x.device}; use x.to_device('opencl')")
+    _refuse_export("to_pyopencl", x)
+    if x._readonly or x._storage.root.locks:
+        x = elementwise.copy(x)
+    host.mark_shared(x._storage)
+    backend: Any = x.device._backend
+    backend.synchronize()
+    return backend.to_native(x)
+
+
+def _refuse_export(name: str, x: Array) -> None:
+    dispatch.refuse_if_tracked(name, x)
+    if dispatch.current_tracer():
+        raise TraceError(f"{name}: a traced array has no memory; return it, and export the result")

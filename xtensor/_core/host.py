@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.device import Device
-from xtensor._core.layout import contiguous_strides, extent
+from xtensor._core.layout import contiguous_strides, extent, repeats_elements
 from xtensor._core.storage import Storage
 
 # The storage for each NumPy allocation that both libraries hold. Two imports of one allocation
@@ -50,7 +50,7 @@ def can_share(data: NDArray[Any]) -> bool:
 def share(data: NDArray[Any]) -> Array:
     """A cpu array over the memory of `data`, or over a copy if its layout rules that out."""
     cpu, dtype = Device("cpu"), dtypes.as_dtype(data.dtype)
-    data = np.asarray(data)
+    data = plain(data)
     if not can_share(data) or not data.size:
         return adopt(np.array(data, dtype._numpy, order="C"), cpu)
     strides = tuple(stride // data.itemsize for stride in data.strides)
@@ -65,9 +65,24 @@ def share(data: NDArray[Any]) -> Array:
         first = data[(*(slice(-1, None) if step < 0 else slice(1) for step in strides), ...)]
         span = np.lib.stride_tricks.as_strided(first, (high - low,), (data.itemsize,))
         storage, distance = Storage(span, span.size, dtype, cpu), -low * data.itemsize
-    mark_shared(storage)
-    readonly = None if data.flags.writeable else "a view of a read-only NumPy array"
-    return Array(storage, dtype, data.shape, strides, distance // data.itemsize, readonly)
+    x = Array(storage, dtype, data.shape, strides, distance // data.itemsize)
+    return imported(x, None if data.flags.writeable else "a view of a read-only NumPy array")
+
+
+def imported(x: Array, readonly: str | None = None) -> Array:
+    """Finish an array over another library's memory, on any device."""
+    mark_shared(x._storage)
+    if readonly is None and repeats_elements(x._shape, x._strides):
+        readonly = "a view whose elements share memory, which is read-only"
+    x._readonly = readonly
+    return x
+
+
+def plain(data: Any) -> NDArray[Any]:
+    """`np.asarray`, except that it drops no mask."""
+    if isinstance(data, np.ndarray) and type(data) is not np.ndarray and np.ma.is_masked(data):
+        raise TypeError("xtensor has no masked arrays; use the array's filled() first")
+    return np.asarray(data)
 
 
 def export(x: Array) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from typing import Any, NamedTuple
@@ -10,13 +11,14 @@ import numpy as np
 
 from xtensor._core import dispatch, dtypes, elementwise, views
 from xtensor._core.array import Array
-from xtensor._core.device import Device
 from xtensor._core.elementwise_ops import INDEX_STEP
 from xtensor._core.errors import fault_code
-from xtensor._core.layout import Shape, broadcast_shapes, reshaped_strides
-from xtensor._core.primitives import NONZERO, PUT, TAKE, UPLOAD
+from xtensor._core.layout import Shape, broadcast_shapes, extent, reshaped_strides
+from xtensor._core.primitives import IOTA, NONZERO, PUT, TAKE
 
 _OUT_OF_RANGE = "index {value} is out of bounds for an axis with size {limit}"
+_FEW = 32  # picks are few if the axis is this many times as long
+_SMALL = 1 << 16  # copying fewer elements than this costs less than avoiding it
 
 
 class _Selection(NamedTuple):
@@ -40,18 +42,22 @@ class _Selection(NamedTuple):
 
 def getitem(x: Array, key: Any) -> Array:
     """`x[key]`: a view for integers and slices, a copy once an array takes part."""
+    if (view := _basic_view(x, key)) is not None:
+        return view
     selection = _select(x, key)
     if not selection.indices:
         return selection.view
     flat = _flat_index(selection)
+    shape = selection.shape_with(flat._shape)
+    selection, flat = _without_copy(selection, views.flatten(flat))
     source = views.reshape(selection.view, selection.merged_shape)
-    taken = dispatch.apply(TAKE, source, views.flatten(flat), axis=selection.axis)
-    return views.reshape(taken, selection.shape_with(flat._shape))
+    return views.reshape(dispatch.apply(TAKE, source, flat, axis=selection.axis), shape)
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:
     """`x[key] = value`."""
-    selection = _select(x, key)
+    view = _basic_view(x, key)
+    selection = _select(x, key) if view is None else _Selection(view, 0, [])
     target = selection.view
     if not selection.indices:
         elementwise.write(target, value)
@@ -64,12 +70,61 @@ def setitem(x: Array, key: Any, value: Any) -> None:
     flat = _flat_index(selection)
     shape = selection.shape_with(flat._shape)
     source = views.broadcast(elementwise.fit_to_shape("assignment", source, shape), shape)
-    source = views.reshape(source, selection.shape_with((flat.size,)))
     dispatch.prepare_write(target)
+    selection, flat = _without_copy(selection, views.flatten(flat))
+    target, source = selection.view, views.reshape(source, selection.shape_with(flat._shape))
     merged = views.reshape(target, selection.merged_shape)
-    dispatch.apply(PUT, merged, source, views.flatten(flat), axis=selection.axis)
-    if reshaped_strides(target._shape, target._strides, merged._shape) is None:
+    dispatch.apply(PUT, merged, source, flat, axis=selection.axis)
+    if merged._storage is not target._storage:
         elementwise.write(target, views.reshape(merged, target._shape))
+
+
+def _basic_view(x: Array, key: Any) -> Array | None:
+    """The short way for a key of ints in range and slices; None for any other key."""
+    items = key if type(key) is tuple else (key,)
+    if len(items) > len(x._shape):
+        return None
+    shape: Shape = ()
+    strides: Shape = ()
+    offset = 0
+    for item, size, stride in zip(items, x._shape, x._strides, strict=False):
+        if type(item) is slice:
+            count, stride, shift = _sliced(item, size, stride)
+            shape, strides, offset = (*shape, count), (*strides, stride), offset + shift
+        elif type(item) is int and -size <= item < size:
+            offset += item % size * stride
+        else:
+            return None
+    return x._view(shape + x._shape[len(items) :], strides + x._strides[len(items) :], offset)
+
+
+def _sliced(item: slice, size: int, stride: int) -> tuple[int, int, int]:
+    """The size, stride and offset that a slice leaves of an axis."""
+    start, stop, step = item.indices(size)
+    count = len(range(start, stop, step))
+    return count, stride * step if count > 1 else stride, start * stride if count else 0
+
+
+def _without_copy(selection: _Selection, flat: Array) -> tuple[_Selection, Array]:
+    """A few picks from a view that only a copy could merge, as picks from its memory.
+
+    Otherwise each pass of a loop over `x.T[i, j]` would cost as much as all of `x`.
+    """
+    view, axis, merged = selection.view, selection.axis, selection.merged_shape
+    outer, size, inner = math.prod(merged[:axis]), merged[axis], math.prod(merged[axis + 1 :])
+    if flat.size * _FEW >= size or view.size < _SMALL:
+        return selection, flat
+    if reshaped_strides(view._shape, view._strides, (outer, size, inner)) is not None:
+        return selection, flat
+    rows, columns = (dispatch.run(IOTA, view.device, (), {"size": n}) for n in (outer, inner))
+    picks = flat[:, None]
+    rest = (rows[:, None, None] * size + picks) * inner + columns
+    low, high = extent(view._shape, view._strides, 0)
+    places = -low
+    for length, stride in zip(view._shape[::-1], view._strides[::-1], strict=True):
+        places, rest = rest % length * stride + places, rest // length
+    index = views.flatten(elementwise.where(picks < 0, -1, places))
+    return _Selection(view._view((high - low,), (1,), low), 0, [index]), index
 
 
 def _write_through_mask(selection: _Selection, source: Array) -> bool:
@@ -123,16 +178,21 @@ def _axes_used(item: Any) -> int:
     return 0 if item is None or item is Ellipsis else 1
 
 
-def _as_item(item: Any, device: Device) -> Any:
-    """One entry of a key as an int, a slice, None, Ellipsis or an array on `device`."""
+def as_indices(value: Any, x: Array) -> Array:
+    """Host data as an array beside `x`, where an empty list counts as integers."""
+    result: Array = x.__array_namespace__().asarray(value, device=x.device)
+    if result.size or isinstance(value, np.ndarray):
+        return result
+    return elementwise.cast(result, dtypes.int64)
+
+
+def _as_item(item: Any, x: Array) -> Any:
+    """One entry of a key as an int, a slice, None, Ellipsis or an array."""
     if type(item) in (int, slice) or item is None or item is Ellipsis:
         return item
     if isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
-        data = np.asarray(item)
-        if not data.size and not isinstance(item, np.ndarray):
-            data = data.astype(np.int64)
-        if data.dtype.kind in "biu":
-            item = dispatch.run(UPLOAD, device, (), {"data": data})
+        with contextlib.suppress(TypeError, OverflowError):  # reported below
+            item = as_indices(item, x)
     elif not isinstance(item, Array) and hasattr(item, "__index__"):
         return operator.index(item)
     if not isinstance(item, Array) or item._dtype.kind not in "biu":
@@ -145,8 +205,7 @@ def _as_item(item: Any, device: Device) -> Any:
 
 def _select(x: Array, key: Any) -> _Selection:
     """Apply the integers and slices of `key`, and bring the axes that arrays pick together."""
-    device = x._storage.device
-    items = [_as_item(item, device) for item in (key if isinstance(key, tuple) else (key,))]
+    items = [_as_item(item, x) for item in (key if isinstance(key, tuple) else (key,))]
     unused = len(x._shape) - sum(map(_axes_used, items))
     if unused < 0:
         raise IndexError(f"too many indices for an array of shape {x._shape}")
@@ -168,10 +227,10 @@ def _select(x: Array, key: Any) -> _Selection:
             offset += item % size * x._strides[axis]
             axis += 1
         elif type(item) is slice:
-            chosen = range(*item.indices(x._shape[axis]))
-            shape.append(len(chosen))
-            strides.append(x._strides[axis] * (chosen.step if len(chosen) > 1 else 1))
-            offset += chosen.start * x._strides[axis] if chosen else 0
+            size, stride, shift = _sliced(item, x._shape[axis], x._strides[axis])
+            shape.append(size)
+            strides.append(stride)
+            offset += shift
             axis += 1
         elif item is None:
             shape.append(1)

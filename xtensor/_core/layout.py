@@ -55,6 +55,13 @@ def overlaps_itself(shape: Shape, strides: Shape) -> bool:
     return False
 
 
+def repeats_elements(shape: Shape, strides: Shape) -> bool:
+    """Whether two elements of a view are sure to share a position, as in a broadcast."""
+    low, high = extent(shape, strides, 0)
+    stands_still = any(n > 1 and not s for n, s in zip(shape, strides, strict=True))
+    return high > low and (stands_still or high - low < math.prod(shape))
+
+
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
     """The shape that `shapes` broadcast to."""
     result = [1] * max(map(len, shapes), default=0)

@@ -22,9 +22,16 @@ def floor_divide(a: Any, b: Any) -> Any:
 
 
 def power(a: Any, b: Any) -> Any:
-    """NumPy takes `x ** 0.5` as a square root, which is wrong at -0 and -inf."""
+    """NumPy takes `x ** 0.5` as a square root, which is wrong at -0 and -inf.
+
+    And it takes a complex `z ** -n` as `1 / z ** n`, which overflows on the way.
+    """
     result = np.power(a, b)
-    if result.dtype.kind == "f" and np.any(b == 0.5):
+    if result.dtype.kind == "c" and (suspect := ~np.isfinite(result) | (result == 0)).any():
+        a, b = np.asarray(a, result.dtype), np.asarray(b, result.dtype)
+        suspect &= np.isfinite(a) & (a != 0) & (b.real < 0) & (b == np.rint(b.real))
+        return np.where(suspect, np.power(reciprocal(a), -b), result)
+    if result.dtype.kind == "f" and (b == 0.5 if type(b) is float else (b == 0.5).any()):
         fixed = np.where(a == -np.inf, np.inf, result + 0)
         return np.where(b == 0.5, fixed, result)
     return result

@@ -6,6 +6,7 @@ import math
 
 from xtensor._core import dtypes, elementwise
 from xtensor._core.array import Array
+from xtensor._core.device import narrowed
 from xtensor._core.dtypes import DType
 from xtensor._core.errors import GradientError
 from xtensor._core.layout import (
@@ -91,6 +92,8 @@ def reinterpret(x: Array, dtype: DType) -> Array:
         raise GradientError(
             f"view: the bits of {x._dtype} as {dtype} have no gradient; use xt.stop_gradient first"
         )
+    if narrowed(dtype, x.device) is not dtype:
+        raise TypeError(f"view: {x.device} has no double precision, so no {dtype}")
     old, new = x._dtype.itemsize, dtype.itemsize
     if old == new:
         return Array(x._storage, dtype, x._shape, x._strides, x._offset, x._readonly)

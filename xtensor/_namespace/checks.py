@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xtensor._core import dtypes, elementwise
+from xtensor._core import dispatch, dtypes, elementwise, indexing
 from xtensor._core.array import Array
 from xtensor._core.device import narrowed
 
@@ -46,9 +46,13 @@ def floating(name: str, x: Any) -> Array:
     return elementwise.cast(result, narrowed(dtypes.float64, result.device))
 
 
-def integers(name: str, what: str, x: Any) -> Array:
-    """`x`, which has to be an integer array."""
-    result = array(name, x)
+def integers(name: str, what: str, x: Any, beside: Array | None = None) -> Array:
+    """`x`, which has to be an integer array; if it goes `beside` another, lists will do."""
+    if beside is None:
+        result = array(name, x)
+    else:
+        result = x if isinstance(x, Array) else indexing.as_indices(x, beside)
+        dispatch.common_device(name, beside, result)
     if result._dtype.kind not in "iu":
         raise TypeError(f"{name}: {what} must be integers, not {result._dtype}")
     return result

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xtensor._core import dtypes, elementwise, exchange, host
 from xtensor._core.array import Array
@@ -14,6 +15,7 @@ from xtensor._namespace.manipulation import stack
 
 _PYTHON_DATA = (bool, int, float, complex, list, tuple, range)
 _PLAIN_SCALARS = {bool, int, float, complex}
+_ON_CUDA = (exchange.DLDeviceType.cuda, 13)  # DLPack's 13 is CUDA's managed memory
 
 
 def asarray(
@@ -33,7 +35,7 @@ def asarray(
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, Array):
         return _converted(obj, dtype, device, copy)
-    if not isinstance(obj, _PYTHON_DATA) and (foreign := _from_gpu_library(obj)) is not None:
+    if not isinstance(obj, _PYTHON_DATA) and (foreign := _from_gpu_library(obj, copy)) is not None:
         return _converted(foreign, dtype, device, copy)
     if copy is False and isinstance(obj, (*_PYTHON_DATA, np.generic)):
         raise ValueError(f"asarray: a Python {type(obj).__name__} cannot be used without a copy")
@@ -82,17 +84,32 @@ def _stacked(items: Any, dtype: DType | None, device: Device, *, move: bool) -> 
     return stack(parts)
 
 
+def _from_python(obj: Any, dtype: DType | None) -> NDArray[Any]:
+    """`np.array`, except that integers beyond int64 become neither floats nor objects."""
+    data: NDArray[Any] = quiet.copy().run(np.array, obj, dtype and dtype._numpy)
+    if dtype is not None or data.dtype.kind not in "fO" or not data.size:
+        return data
+    if data.dtype.kind == "f" and not float(data.max()) >= 2.0**63:
+        return data
+    items = np.array(obj, object)
+    if all(isinstance(item, int) for item in items.flat):
+        if items.min() < 0 or items.max() >= 2**64:
+            raise OverflowError("asarray: no integer dtype holds these; give a floating dtype")
+        return items.astype(np.uint64)
+    if data.dtype.kind == "O" and all(isinstance(item, (int, float)) for item in items.flat):
+        return items.astype(np.float64)
+    return data
+
+
 def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None) -> Array:
     is_python = isinstance(obj, _PYTHON_DATA)
-    if isinstance(obj, np.ma.MaskedArray) and np.ma.is_masked(obj):
-        raise TypeError("asarray: xtensor has no masked arrays; use the array's filled() first")
     if is_python:
-        data = quiet.copy().run(np.array, obj, dtype and dtype._numpy)
+        data = _from_python(obj, dtype)
+    elif hasattr(obj, "__dlpack__") and not hasattr(obj, "__array__"):
+        data = np.from_dlpack(obj)
     else:
-        data = np.asarray(memoryview(obj) if isinstance(obj, bytes) else obj)
+        data = host.plain(memoryview(obj) if isinstance(obj, bytes) else obj)
     if data.dtype.kind not in "biufc" and (dtype is None or obj is None):
-        if is_python and data.dtype.kind == "O" and all(type(v) is int for v in data.flat):
-            raise OverflowError("asarray: an integer does not fit 64 bits; give a floating dtype")
         raise TypeError(f"asarray: {type(obj).__name__} with {data.dtype} items is not numeric")
     if dtype is None:
         dtype = narrowed(as_dtype(data.dtype), device) if is_python else as_dtype(data.dtype)
@@ -106,16 +123,14 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     return exchange.upload(quiet.copy().run(np.asarray, data, dtype._numpy), device)
 
 
-def _from_gpu_library(obj: Any) -> Array | None:
+def _from_gpu_library(obj: Any, copy: bool | None) -> Array | None:
     """An array over another library's GPU memory; None for anything else."""
     if type(obj).__module__.partition(".")[0] == "pyopencl":
         opencl: Any = Device("opencl")._backend
-        x: Array = opencl.from_native(obj)
+        x: Array = opencl.from_native(obj, may_copy=copy is not False)
         return x
     if hasattr(obj, "__dlpack_device__"):
-        if obj.__dlpack_device__()[0] != exchange.DLDeviceType.cuda:
-            return None
-        return from_dlpack(obj)
+        return from_dlpack(obj) if obj.__dlpack_device__()[0] in _ON_CUDA else None
     if hasattr(obj, "__cuda_array_interface__"):
         cuda: Any = Device("cuda")._backend
         imported: Array = cuda.from_native(obj)
@@ -129,13 +144,21 @@ def from_dlpack(
     """An array over the memory of any library's array, on its device unless one is named."""
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: {type(x).__name__} has no __dlpack__; use xt.asarray")
+    if hasattr(x, "resolve_neg") and copy is not False:  # PyTorch's export forgets a lazy sign
+        x = x.resolve_neg()
+    kind, index = x.__dlpack_device__()
     if isinstance(x, Array):
         shared = x._view(x._shape, x._strides)
-    elif x.__dlpack_device__()[0] == exchange.DLDeviceType.cuda:
-        cuda: Any = exchange.device_from_dlpack(x.__dlpack_device__())._backend
+    elif kind in _ON_CUDA:
+        cuda: Any = Device(f"cuda:{index}")._backend
         shared = cuda.from_dlpack(x)
     else:
-        shared = host.share(np.from_dlpack(x))
+        # Memory of a kind that xtensor cannot use comes through the host, if a device is named.
+        is_foreign = kind != exchange.DLDeviceType.cpu and device is not None and copy is not False
+        data = np.from_dlpack(x, device="cpu") if is_foreign else np.from_dlpack(x)
+        if copy is False and data.dtype in dtypes.FROM_NUMPY and not host.can_share(data):
+            raise exchange.CopyError("from_dlpack: unaligned data cannot be used without a copy")
+        shared = host.share(data)
     if copy is False and device is not None and Device(device) is not shared.device:
-        raise BufferError(f"from_dlpack: {shared.device} to {device} takes a copy")
+        raise exchange.CopyError(f"from_dlpack: {shared.device} to {device} takes a copy")
     return _converted(shared, None, device, copy)

@@ -4,6 +4,8 @@ import math
 import operator
 from typing import Any, Literal
 
+import numpy as np
+
 from xtensor._core import dispatch, dtypes, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed, resolve
@@ -12,6 +14,7 @@ from xtensor._core.layout import as_shape, with_size
 from xtensor._core.primitives import EMPTY, IOTA
 from xtensor._namespace import checks
 from xtensor._namespace.checks import Scalar
+from xtensor._namespace.data_types import astype
 
 
 def _dtype_or_default(dtype: DType | None, kind: str, device: Device) -> DType:
@@ -116,8 +119,11 @@ def full(
 ) -> Array:
     """An array of one value, which may be an array that broadcasts to `shape`."""
     sizes, value = as_shape("full", shape), elementwise.as_operand("full", fill_value)
+    if isinstance(fill_value, (np.generic, np.ndarray)):  # host data, with a dtype of its own
+        device = resolve(device)
+        dtype = dtype or narrowed(as_dtype(fill_value.dtype), device)
     if isinstance(value, Array):
-        value = value.astype(dtype or value._dtype, copy=False).to_device(device or value.device)
+        value = astype(value, dtype or value._dtype, copy=False, device=device)
         value = elementwise.fit_to_shape("full", value, sizes)
         return elementwise.copy(views.broadcast(value, sizes))
     device = resolve(device)
@@ -184,7 +190,7 @@ def ones(
     shape: int | tuple[int, ...], *, dtype: DType | None = None, device: Device | str | None = None
 ) -> Array:
     """An array of ones."""
-    return full(shape, 1.0, dtype=dtype, device=device)
+    return full(as_shape("ones", shape), 1.0, dtype=dtype, device=device)
 
 
 def ones_like(
@@ -194,31 +200,31 @@ def ones_like(
     return full_like(x, 1, dtype=dtype, device=device)
 
 
-def _diagonal_numbers(name: str, x: Array, k: int) -> tuple[Array, int]:
-    """Each cell's diagonal, and `k` limited to the range in which it makes a difference."""
+def _diagonal_columns(name: str, x: Array, k: int) -> Array:
+    """The column in which diagonal `k` crosses each row."""
     if x.ndim < 2:
         raise ValueError(f"{name} needs at least 2 axes, not shape {x._shape}")
     rows, columns = x._shape[-2:]
-    return positions(x, -1) - positions(x, -2), min(max(operator.index(k), -rows), columns)
+    return positions(x, -2) + min(max(operator.index(k), -rows), columns)
 
 
 def tril(x: Array, /, *, k: int = 0) -> Array:
     """`x` with zeros above diagonal `k` of each matrix."""
-    diagonal, k = _diagonal_numbers("tril", checks.array("tril", x), k)
-    return elementwise.where(diagonal <= k, x, False)
+    x = checks.array("tril", x)
+    return elementwise.where(_diagonal_columns("tril", x, k) >= positions(x, -1), x, False)
 
 
 def triu(x: Array, /, *, k: int = 0) -> Array:
     """`x` with zeros below diagonal `k` of each matrix."""
-    diagonal, k = _diagonal_numbers("triu", checks.array("triu", x), k)
-    return elementwise.where(diagonal >= k, x, False)
+    x = checks.array("triu", x)
+    return elementwise.where(_diagonal_columns("triu", x, k) <= positions(x, -1), x, False)
 
 
 def zeros(
     shape: int | tuple[int, ...], *, dtype: DType | None = None, device: Device | str | None = None
 ) -> Array:
     """An array of zeros."""
-    return full(shape, 0.0, dtype=dtype, device=device)
+    return full(as_shape("zeros", shape), 0.0, dtype=dtype, device=device)
 
 
 def zeros_like(

@@ -7,7 +7,7 @@ import numpy as np
 
 from xtensor._core import dtypes, elementwise, exchange
 from xtensor._core.array import Array
-from xtensor._core.device import Device
+from xtensor._core.device import Device, narrowed
 from xtensor._core.dtypes import DType, as_dtype
 from xtensor._namespace import checks
 
@@ -54,8 +54,11 @@ def astype(
     if x._dtype.kind == "c" and dtype.kind in "iuf":
         raise TypeError(f"astype: {x._dtype} to {dtype} would drop a part; use xt.real or xt.abs")
     result = x
-    if device is not None and dtype.itemsize > x._dtype.itemsize:
-        result = exchange.to_device(x, Device(device))  # move the narrower form
+    # Move the narrower form, if the first device can hold it.
+    if device is not None and (
+        dtype.itemsize > x._dtype.itemsize or narrowed(dtype, x.device) is not dtype
+    ):
+        result = exchange.to_device(x, Device(device))
     result = elementwise.cast(result, dtype)
     if device is not None:
         result = exchange.to_device(result, Device(device))
@@ -99,17 +102,17 @@ def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
 
 def result_type(*arrays_and_dtypes: Array | checks.Scalar | DType) -> DType:
     """The dtype that arrays, dtypes and Python scalars promote to together."""
-    scalars, result = [], None
+    scalars, given = [], []
     for item in arrays_and_dtypes:
         if isinstance(item, elementwise.OPERAND_TYPES) and not isinstance(
             item, (Array, np.ndarray)
         ):
             scalars.append(elementwise.scalar_kind(elementwise.as_operand("result_type", item)))
         else:
-            dtype = _dtype_of(item)
-            result = dtype if result is None else dtypes.promote(result, dtype)
-    if result is None:
+            given.append(_dtype_of(item))
+    if not given:
         raise ValueError("result_type needs at least one array or dtype")
+    result = dtypes.promote_all(given)
     for kind in scalars:
         result = dtypes.promote_with_scalar(result, kind)
     return result

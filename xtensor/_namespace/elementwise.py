@@ -96,9 +96,9 @@ def ceil(x: Array, /) -> Array:
 
 
 def clip(x: Array, /, min: Operand | None = None, max: Operand | None = None) -> Array:
-    """`x` limited to the range from `min` to `max`, in its own dtype; NaN if any of them is.
+    """`x` limited to the range from `min` to `max`; NaN if any of them is.
 
-    At a bound, the gradient goes to `x`.
+    The dtype stays, unless integers meet a floating bound. At a bound, the gradient goes to `x`.
     """
     result = x = checks.ordered("clip", x)
     low, high = dtypes.INTEGER_RANGE.get(x._dtype, (-math.inf, math.inf))
@@ -106,11 +106,15 @@ def clip(x: Array, /, min: Operand | None = None, max: Operand | None = None) ->
         if limit is None:
             continue
         bound = elementwise.as_operand("clip", limit)
-        if type(bound) is int:  # one outside the dtype's range limits nothing
+        if type(bound) is int:  # the result has to stay in the dtype's range
             bound = sorted((low, bound, high))[1]
         if isinstance(bound, Array):
             outside = binary(beyond, result, bound) | unary(ops.ISNAN, bound)
-            if dtypes.is_floating(x._dtype) or bound._dtype.kind in "iu":
+            if x._dtype.kind in "iu" and bound._dtype.kind in "iu":
+                if dtypes.promote(x._dtype, bound._dtype) is not x._dtype:
+                    bound = clip(bound, low, high)  # or the cast would wrap
+                bound = elementwise.cast(bound, x._dtype)
+            elif x._dtype.kind == "f":
                 bound = elementwise.cast(bound, x._dtype)
         else:
             outside = binary(beyond, result, bound)

@@ -9,13 +9,12 @@ from xtensor._namespace.creation import positions
 
 
 def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
-    """The slices of `x` at `indices` along `axis`; elements of the flat array if it is None."""
+    """The slices of `x` at `indices` along `axis`, which only a 1-D array may leave out."""
     x = checks.array("take", x)
-    if not isinstance(indices, Array):
-        indices = x.__array_namespace__().asarray(indices, device=x.device)
-    indices = checks.integers("take", "indices", indices)
-    dispatch.common_device("take", x, indices)
+    indices = checks.integers("take", "indices", indices, x)
     if axis is None:
+        if x.ndim > 1:
+            raise ValueError(f"take: shape {x._shape} needs an axis; or pass x.ravel()")
         x, axis = views.flatten(x), 0
     return x[(slice(None),) * as_axis("take", axis, x.ndim) + (indices,)]
 
@@ -23,11 +22,13 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     """From each line of `x` along `axis`, the elements that the same line of `indices` names."""
     name = "take_along_axis"
-    x, indices = checks.array(name, x), checks.integers(name, "indices", indices)
-    dispatch.common_device(name, x, indices)
+    x = checks.array(name, x)
+    indices = checks.integers(name, "indices", indices, x)
     axis = as_axis(name, axis, x.ndim)
     if indices.ndim != x.ndim:
-        raise ValueError(f"{name}: shapes {x._shape} and {indices._shape} differ in length")
+        raise ValueError(
+            f"{name}: shapes {x._shape} and {indices._shape} differ in their number of axes"
+        )
     shape = broadcast_shapes(name, with_size(x._shape, axis, 1), indices._shape)
     flat = flat_positions(x, indices, axis)
     taken = dispatch.apply(TAKE, views.flatten(x), views.flatten(flat), axis=0)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from xtensor._core import dispatch, elementwise, layout, views
 from xtensor._core.array import Array
 from xtensor._core.layout import as_axes, as_axis, as_integers, as_shape, with_size
@@ -91,7 +93,7 @@ def moveaxis(
 def permute_dims(x: Array, /, axes: tuple[int, ...]) -> Array:
     """A view with the axes in the order `axes`."""
     x = checks.array("permute_dims", x)
-    order = as_axes("permute_dims", axes, x.ndim)
+    order = as_axes("permute_dims", as_integers("permute_dims", "axes", axes), x.ndim)
     if len(order) != x.ndim:
         raise ValueError(f"permute_dims: {axes} does not name every axis of shape {x._shape}")
     return views.permute(x, order)
@@ -106,14 +108,15 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
     if axis is None:
         x, axis = views.flatten(x), 0
     axis = as_axis("repeat", axis, x.ndim)
-    if isinstance(repeats, (list, tuple)):
-        repeats = x.__array_namespace__().asarray(repeats, device=x.device)
-    if isinstance(repeats, Array):
-        return _repeat_unevenly(x, checks.integers("repeat", "repeats", repeats), axis)
-    (count,) = as_shape("repeat", repeats)
+    if isinstance(repeats, (Array, list, tuple, np.ndarray)):
+        return _repeat_unevenly(x, checks.integers("repeat", "repeats", repeats, x), axis)
+    (count,) = as_integers("repeat", "repeats", repeats)
+    if count < 0:
+        raise ValueError("repeat: a count is negative")
+    shape = as_shape("repeat", with_size(x._shape, axis, x._shape[axis] * count))
     spread = expand_dims(x, axis + 1)
     copies = elementwise.copy(views.broadcast(spread, with_size(spread._shape, axis + 1, count)))
-    return views.reshape(copies, with_size(x._shape, axis, x._shape[axis] * count))
+    return views.reshape(copies, shape)
 
 
 def _repeat_unevenly(x: Array, repeats: Array, axis: int) -> Array:
@@ -188,8 +191,9 @@ def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
     ndim = max(x.ndim, len(counts))
     x = views.reshape(x, (1,) * (ndim - x.ndim) + x._shape)
     pairs = list(zip((1,) * (ndim - len(counts)) + counts, x._shape, strict=True))
+    shape = as_shape("tile", [count * size for count, size in pairs])
     spread = x._view(sum(pairs, ()), sum(((0, stride) for stride in x._strides), ()))
-    return views.reshape(elementwise.copy(spread), tuple(count * size for count, size in pairs))
+    return views.reshape(elementwise.copy(spread), shape)
 
 
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:

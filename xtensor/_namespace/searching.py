@@ -4,7 +4,7 @@ from typing import Literal
 
 from xtensor._core import dispatch, dtypes, elementwise, primitives, views
 from xtensor._core.array import Array
-from xtensor._core.layout import as_axis
+from xtensor._core.layout import as_axes, as_axis
 from xtensor._core.primitives import Reduction
 from xtensor._namespace import checks, statistics
 from xtensor._namespace.checks import Axes, Scalar
@@ -31,7 +31,7 @@ def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> A
 def count_nonzero(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """How many elements along `axis` are nonzero."""
     mask = elementwise.cast(checks.array("count_nonzero", x), dtypes.bool)
-    return statistics.sum(mask, axis=axis, keepdims=keepdims)
+    return statistics.sum(mask, axis=as_axes("count_nonzero", axis, mask.ndim), keepdims=keepdims)
 
 
 def nonzero(x: Array, /) -> tuple[Array, ...]:
@@ -62,12 +62,29 @@ def searchsorted(
     if x1.ndim != 1:
         raise ValueError(f"searchsorted: the sorted array must be 1-D, not of shape {x1._shape}")
     if sorter is not None:
-        if checks.integers("searchsorted", "sorter", sorter)._shape != x1._shape:
+        sorter = checks.integers("searchsorted", "sorter", sorter, x1)
+        if sorter._shape != x1._shape:
             raise ValueError(f"searchsorted: sorter has shape {sorter._shape}, not {x1._shape}")
         x1 = x1[sorter]
-    x1, values = checks.promoted("searchsorted", x1, x2)
-    checks.ordered("searchsorted", x1)
-    return dispatch.apply(primitives.SEARCHSORTED, x1, values, right=side == "right")
+    (_, values), device, dtype = elementwise.unify("searchsorted", (x1, x2))
+    is_whole = type(values) is int or (isinstance(values, Array) and values._dtype.kind in "iu")
+    if x1._dtype.kind not in "iu" or not is_whole:
+        x1, values = checks.promoted("searchsorted", x1, values)
+        return _places(checks.ordered("searchsorted", x1), values, side)
+    low, high = dtypes.INTEGER_RANGE[x1._dtype]
+    if type(values) is int:
+        if not low <= values <= high:
+            return elementwise.fill((), 0 if values < low else x1.size, dtypes.int64, device)
+        return _places(x1, elementwise.fill((), values, dtype, device), side)
+    if dtype.kind in "iu":
+        return _places(elementwise.cast(x1, dtype), elementwise.cast(values, dtype), side)
+    # Only floats hold both dtypes, and they would round. What `x1` cannot hold goes at its ends.
+    inside = _places(x1, elementwise.cast(values, x1._dtype), side)
+    return where(values < low, 0, where(values > high, x1.size, inside))
+
+
+def _places(x: Array, values: Array, side: str) -> Array:
+    return dispatch.apply(primitives.SEARCHSORTED, x, values, right=side == "right")
 
 
 def where(condition: Array, x1: Array | Scalar, x2: Array | Scalar, /) -> Array:

@@ -14,6 +14,7 @@ from xtensor._namespace.data_types import astype
 from xtensor._namespace.manipulation import concat
 
 _ACCUMULATORS = {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}
+_LONG = 1024  # terms
 
 
 def _axes(name: str, x: Array, axis: Axes) -> Shape:
@@ -89,7 +90,13 @@ def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The average along `axis`; NaN for no elements."""
     x = checks.floating("mean", x)
     axes = _axes("mean", x, axis)
-    return dispatch.apply(primitives.SUM, x, axes=axes, keepdims=keepdims) / float(_count(x, axes))
+    total = dispatch.apply(primitives.SUM, x, axes=axes, keepdims=keepdims)
+    count = float(_count(x, axes))
+    if x._dtype.kind != "c":
+        return total / count
+    # A complex division would spread NaN and infinity from one part to the other.
+    parts = views.reinterpret(views.flatten(total), dtypes.real_of(x._dtype)) / count
+    return views.reshape(views.reinterpret(parts, x._dtype), total._shape)
 
 
 def min(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
@@ -109,7 +116,7 @@ def std(
     x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
 ) -> Array:
     """The standard deviation along `axis`: the square root of `var`."""
-    return elementwise.unary(ops.SQRT, var(x, axis=axis, correction=correction, keepdims=keepdims))
+    return elementwise.unary(ops.SQRT, _variance("std", x, axis, correction, keepdims))
 
 
 def sum(
@@ -127,9 +134,16 @@ def var(
 
     The result is NaN unless that divisor is positive.
     """
-    x = checks.floating("var", x)
-    axes = _axes("var", x, axis)
+    return _variance("var", x, axis, correction, keepdims)
+
+
+def _variance(name: str, x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
+    x = checks.floating(name, x)
+    axes = _axes(name, x, axis)
     deviation = x - mean(x, axis=axes, keepdims=True)
+    if dtypes.real_of(x._dtype) is dtypes.float32 and _count(x, axes) > _LONG:
+        # The mean's rounding error can exceed the spread of values that are far from zero.
+        deviation = deviation - mean(deviation, axis=axes, keepdims=True)
     squares = deviation.real**2 + deviation.imag**2 if x._dtype.kind == "c" else deviation**2
     divisor = builtins.max(_count(x, axes) - float(correction), 0.0)
     return sum(squares, axis=axes, keepdims=keepdims) / (divisor or math.nan)

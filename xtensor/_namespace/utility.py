@@ -4,7 +4,7 @@ import operator
 
 from xtensor._core import dtypes, elementwise, views
 from xtensor._core.array import Array
-from xtensor._core.layout import as_axis, with_size
+from xtensor._core.layout import as_axes, as_axis, with_size
 from xtensor._namespace import checks, statistics
 from xtensor._namespace.checks import Axes
 from xtensor._namespace.manipulation import concat
@@ -13,13 +13,13 @@ from xtensor._namespace.manipulation import concat
 def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Whether every element along `axis` is nonzero; true for no elements."""
     x = elementwise.cast(checks.array("all", x), dtypes.bool)
-    return statistics.prod(x, axis=axis, dtype=dtypes.bool, keepdims=keepdims)
+    return statistics.prod(x, axis=as_axes("all", axis, x.ndim), dtype=x._dtype, keepdims=keepdims)
 
 
 def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Whether some element along `axis` is nonzero; false for no elements."""
     x = elementwise.cast(checks.array("any", x), dtypes.bool)
-    return statistics.sum(x, axis=axis, dtype=dtypes.bool, keepdims=keepdims)
+    return statistics.sum(x, axis=as_axes("any", axis, x.ndim), dtype=x._dtype, keepdims=keepdims)
 
 
 def diff(
@@ -42,7 +42,7 @@ def diff(
         x = concat(
             [part if part.ndim else views.broadcast(part, edge) for part in parts], axis=axis
         )
-    for _ in range(n):
+    for _ in range(min(n, x._shape[axis] + 1)):
         size = max(x._shape[axis] - 1, 0)
         later, earlier = views.narrow(x, axis, 1, size), views.narrow(x, axis, 0, size)
         x = later != earlier if x._dtype.kind == "b" else later - earlier

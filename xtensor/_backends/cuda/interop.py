@@ -1,19 +1,22 @@
 """Arrays on cuda as CuPy arrays, and the other way round."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import cupy
 
-from xtensor._backends.cuda.runtime import CudaRuntime
+from xtensor._backends.cuda.runtime import CudaRuntime, address
 from xtensor._backends.kernels.backend import KernelBackend
-from xtensor._core import dtypes
+from xtensor._core import dtypes, host
 from xtensor._core.array import Array
-from xtensor._core.layout import contiguous_strides, extent
+from xtensor._core.device import Device
+from xtensor._core.layout import contiguous_strides, extent, is_contiguous
 from xtensor._core.storage import Storage
 
 _ALIGNMENT = 64  # a storage starts where a vector of any dtype may
+_DEFAULT_STREAM = 1  # DLPack's number for the stream that all our work goes to
 
 
 class CupyInterop(KernelBackend):
@@ -49,19 +52,22 @@ class CupyInterop(KernelBackend):
         return Array(storage, dtype, shape, contiguous_strides(shape))
 
     def from_native(self, foreign: Any) -> Array:
-        """An array over the memory of anything with `__cuda_array_interface__`."""
-        x = self._import(cupy.asarray(foreign))
-        if foreign.__cuda_array_interface__["data"][1]:
-            x._readonly = "a view of another library's read-only array"
-        return x
+        """An array over the memory of anything with `__cuda_array_interface__`, on its GPU."""
+        pointer, is_readonly = foreign.__cuda_array_interface__["data"]
+        with self.with_cupy():
+            index = cupy.cuda.runtime.pointerGetAttributes(pointer).device if pointer else 0
+        home = cast(CupyInterop, Device(f"cuda:{max(index, 0)}")._backend)
+        with home.with_cupy():
+            native = cupy.asarray(foreign)  # waits for the stream that the interface names
+        return home._import(native, "another library's read-only array" if is_readonly else None)
 
     def from_dlpack(self, foreign: Any) -> Array:
         """An array over a DLPack producer's memory, after the work that it has queued."""
-        with self.with_cupy():
-            x = self._import(cupy.from_dlpack(foreign))
-        if type(foreign).__module__.startswith("jax"):
-            x._readonly = "a view of a JAX array, which is immutable"
-        return x
+        # Not in `with_cupy`: a CuPy producer has to see the stream that its work is on.
+        with self.runtime.current():
+            native = cupy.from_dlpack(foreign.__dlpack__(stream=_DEFAULT_STREAM))
+        is_jax = type(foreign).__module__.startswith("jax")
+        return self._import(native, "a JAX array, which is immutable" if is_jax else None)
 
     def to_dlpack(self, x: Array, stream: Any, max_version: tuple[int, int] | None) -> Any:
         """A capsule whose contents are ready for work on the consumer's `stream`."""
@@ -70,16 +76,36 @@ class CupyInterop(KernelBackend):
         with self.with_cupy():
             return self.to_native(x).__dlpack__(stream=stream, max_version=max_version)
 
-    def _import(self, native: Any) -> Array:
+    def array_interface(self, x: Array) -> dict[str, Any]:
+        """Version 3 of the CUDA array interface.
+
+        It names no stream, and waits instead: PyTorch would ignore one.
+        """
+        self.synchronize()
+        strides = tuple(stride * x._dtype.itemsize for stride in x._strides)
+        return {
+            "version": 3,
+            "shape": x._shape,
+            "typestr": x._dtype._numpy.str,
+            "strides": None if is_contiguous(x._shape, x._strides) else strides,
+            "data": (address(x) if x.size else 0, bool(x._readonly or x._storage.root.locks)),
+            "stream": None,
+        }
+
+    def _import(self, native: Any, readonly: str | None) -> Array:
         dtype = dtypes.as_dtype(native.dtype)
         if not native.size:
             return self.empty(shape=native.shape, dtype=dtype)
         if any(n % dtype.itemsize for n in (native.data.ptr, *native.strides)):
-            with self.with_cupy():
-                return self.adopt(native.copy())
+            raise BufferError(f"a GPU cannot read {dtype} at unaligned addresses; pass a copy")
         x = self._over(native)
-        x._storage.is_shared = True
-        return x
+        # The owner may reuse its memory on another stream as soon as we let go of it.
+        weakref.finalize(x._storage, self._let_go, native).atexit = False
+        return host.imported(x, readonly and f"a view of {readonly}")
+
+    def _let_go(self, native: Any) -> None:
+        if not self.runtime.was_forked:
+            self.runtime.finish()
 
     def _over(self, native: Any) -> Array:
         dtype = dtypes.as_dtype(native.dtype)

@@ -102,12 +102,17 @@ class KernelBackend(KernelMatrices):
         return out
 
     def nonzero(self, mask: Array) -> Array:
-        counts = self._scan(ops.ADD, self.copy(mask, dtypes.int64), 0)
+        mask, chunks = self.contiguous(mask), ceil_div(mask.size, _SCAN_CHUNK)
+        counts = self.empty(shape=(chunks,), dtype=dtypes.int64)
+        numbers = {"size": mask.size, "chunk_size": _SCAN_CHUNK}
+        arrays = {"mask": mask, "ends": counts, "out": counts}
+        self.run_template("compact.c", chunks, arrays, numbers | {"counts_only": 1})
+        ends = self._scan(ops.ADD, counts, 0)
         # The result's size is the one number that has to come to the host.
-        count = int(self.download(counts[-1])) if mask.size else 0
+        count = int(self.download(ends[-1])) if chunks else 0
         out = self.empty(shape=(count,), dtype=dtypes.int64)
-        arrays = {"mask": self.contiguous(mask), "counts": counts, "out": out}
-        self.run_template("compact.c", mask.size, arrays, {"size": mask.size})
+        arrays = {"mask": mask, "ends": ends, "out": out}
+        self.run_template("compact.c", chunks, arrays, numbers | {"counts_only": 0})
         return out
 
     def sort(self, x: Array, *, descending: bool) -> Array:

@@ -1,36 +1,19 @@
 """The OpenCL back end: the generated kernels, and exchange with PyOpenCL's arrays."""
 
-import ctypes
 import types
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl.array
 
 from xtensor._backends.kernels.backend import KernelBackend
-from xtensor._backends.opencl.runtime import OpenCLRuntime
-from xtensor._core import dtypes
+from xtensor._backends.opencl.runtime import OpenCLRuntime, list_devices
+from xtensor._core import capsules, dtypes, host
 from xtensor._core.array import Array
+from xtensor._core.device import Device, narrowed
 from xtensor._core.exchange import DLDeviceType
+from xtensor._core.layout import extent
 from xtensor._core.storage import Storage
-
-
-class _DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("dtype", ctypes.c_uint32),
-        ("shape", ctypes.c_void_p),
-        ("strides", ctypes.c_void_p),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class OpenCLBackend(KernelBackend):
@@ -50,28 +33,45 @@ class OpenCLBackend(KernelBackend):
             strides=tuple(stride * itemsize for stride in x._strides),
         )
 
-    def from_native(self, foreign: Any) -> Array:
-        """An array over a PyOpenCL array's memory; a copy if that lies in another context."""
-        dtype, runtime = dtypes.as_dtype(foreign.dtype), self.runtime
+    def from_native(self, foreign: Any, *, may_copy: bool) -> Array:
+        """An array over a PyOpenCL array's memory, after the work that is queued on it.
+
+        OpenCL shares no memory between contexts, so one from another context is copied.
+        """
+        dtype, home = dtypes.as_dtype(foreign.dtype), self._beside(foreign.context)
         if not foreign.size:
-            return self.empty(shape=foreign.shape, dtype=dtype)
+            return home.empty(shape=foreign.shape, dtype=dtype)
         foreign.finish()
-        size = foreign.base_data.size // dtype.itemsize
-        if foreign.context == runtime.context:
-            storage = Storage(foreign.base_data, size, dtype, self.device)
-            storage.is_shared = True
-        else:  # OpenCL shares no memory between contexts
-            data = np.empty(size, dtype._numpy)
-            queue = foreign.queue or pyopencl.CommandQueue(foreign.context)
-            pyopencl.enqueue_copy(queue, data, foreign.base_data)
-            storage = self.upload(data=data)._storage
-        strides = tuple(stride // dtype.itemsize for stride in foreign.strides)
-        return Array(storage, dtype, foreign.shape, strides, foreign.offset // dtype.itemsize)
+        queue = foreign.queue or pyopencl.CommandQueue(foreign.context)
+        queue.finish()  # a kernel of the user's own leaves no event on the array
+        is_usable = foreign.context == home.runtime.context and foreign.dtype == dtype._numpy
+        is_usable &= narrowed(dtype, home.device) is dtype
+        if is_usable and not any(n % dtype.itemsize for n in (foreign.offset, *foreign.strides)):
+            buffer = foreign.base_data
+            storage = Storage(buffer, buffer.size // dtype.itemsize, dtype, home.device)
+            strides = tuple(stride // dtype.itemsize for stride in foreign.strides)
+            offset = foreign.offset // dtype.itemsize
+            return host.imported(Array(storage, dtype, foreign.shape, strides, offset))
+        if not may_copy:
+            raise ValueError(
+                "asarray: this PyOpenCL array cannot be used without a copy; only one in "
+                "xtensor's own context can, such as those that x.to_pyopencl() gives"
+            )
+        low, high = extent(foreign.shape, foreign.strides, foreign.offset)
+        span = np.empty(high - low - 1 + dtype.itemsize, np.uint8)
+        pyopencl.enqueue_copy(queue, span, foreign.base_data, src_offset=low)
+        data = np.ndarray(foreign.shape, foreign.dtype, span, foreign.offset - low, foreign.strides)
+        return home.upload(data=np.asarray(data, dtype._numpy))
+
+    def _beside(self, context: Any) -> "OpenCLBackend":
+        """The back end of the hardware that `context` is on; this one if we do not list it."""
+        for index, device in enumerate(list_devices()):
+            if device in context.devices:
+                return cast(OpenCLBackend, Device(f"opencl:{index}")._backend)
+        return self
 
     def to_dlpack(self, x: Array, stream: Any, max_version: tuple[int, int] | None) -> Any:
         """NumPy's capsule for the same layout, pointed at the `cl_mem` instead."""
-        if stream is not None:
-            raise ValueError("DLPack defines no streams for OpenCL; leave stream as None")
         self.synchronize()
         buffer, itemsize = x._storage.buffer, x._dtype.itemsize
         cell = np.empty(1, x._dtype._numpy)
@@ -79,8 +79,8 @@ class OpenCLBackend(KernelBackend):
         layout = cell.__array_interface__ | {"shape": x._shape, "strides": strides}
         # The host array is never read. It keeps its base alive, and with that the buffer.
         base = types.SimpleNamespace(__array_interface__=layout, alive=(cell, buffer))
-        capsule = np.asarray(base).__dlpack__()
-        tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+        capsule = np.asarray(base).__dlpack__(max_version=max_version)
+        tensor = capsules.tensor(capsule)
         tensor.data, tensor.byte_offset = buffer.int_ptr, x._offset * itemsize
         tensor.device_type, tensor.device_id = DLDeviceType.opencl, self.device.index
         return capsule

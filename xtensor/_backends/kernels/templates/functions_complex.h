@@ -168,7 +168,7 @@ FUNCTION $T cacos_$T($T z) {
 
 FUNCTION $T cacosh_$T($T z) {
     const $T angle = cacos_$T(z);
-    return make_$T(fabs(angle.im), copysign(angle.re, z.im));
+    return make_$T(fabs(angle.im), z.im != z.im ? angle.re : copysign(angle.re, z.im));
 }
 
 FUNCTION $T casin_$T($T z) {
@@ -188,8 +188,10 @@ FUNCTION $T catanh_$T($T z) {
     const $R x = fabs(z.re), y = fabs(z.im), quarter_turn = copysign(1.57079632679489662$F, z.im);
     if (IS_INF(x) || IS_INF(y)) return make_$T(copysign(0.0$F, z.re), y != y ? y : quarter_turn);
     if (x != x || y != y) return make_$T(x == 0 ? z.re : NAN, NAN);
-    if (x > 1e9$F || y > 1e9$F)
-        return make_$T(copysign(cdiv_$T(make_$T(1, 0), z).re, z.re), quarter_turn);
+    if (x > 1e9$F || y > 1e9$F) {
+        const $T inverse = cdiv_$T(make_$T(1, 0), z);
+        return make_$T(copysign(inverse.re, z.re), quarter_turn + inverse.im);
+    }
     const $R re = x == 1 && y < 1e-9$F ? (0.693147180559945309$F - log(y)) / 2
                                        : log1p(4 * x / ((1 - x) * (1 - x) + y * y)) / 4;
     const $R im = x == 1 && y != 0 ? atan2(2.0$F, -y) : atan2(2 * y, (1 - x) * (1 + x) - y * y);

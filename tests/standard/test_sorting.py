@@ -1,0 +1,121 @@
+"""Sorting, searching, and the distinct values."""
+
+import numpy as np
+import pytest
+from standard.samples import DTYPES, LAYOUTS, REAL, both, edge_values, equal, same, sample
+from support import arr
+
+import xtensor as xt
+
+
+def stable_order(a, axis=-1, descending=False):
+    if not descending:
+        return np.argsort(a, axis, stable=True)
+    return a.shape[axis] - 1 - np.flip(np.argsort(np.flip(a, axis), axis, stable=True), axis)
+
+
+def check_sorts(x, a, axis=-1):
+    for descending in (False, True):
+        order = stable_order(a, axis, descending)
+        same(xt.argsort(x, axis=axis, descending=descending), order)
+        same(xt.sort(x, axis=axis, descending=descending), np.take_along_axis(a, order, axis))
+
+
+@pytest.mark.parametrize("dtype", REAL)
+def test_sort_and_searchsorted_with_edge_values(dtype):
+    values = edge_values(dtype)
+    a = np.random.default_rng(0).choice(values, (2, 300))
+    check_sorts(arr(a), a)
+    ordered = np.sort(a[0, :20])
+    for side in ("left", "right"):
+        got = xt.searchsorted(arr(ordered), arr(values), side=side)
+        same(got, np.searchsorted(ordered, values, side))
+
+
+@pytest.mark.parametrize(
+    "shape", [1, 2, 31, 32, 33, 65, 1000, 70_001, (3000, 3), (5, 129)], ids=str
+)
+def test_sort_sizes(shape):
+    check_sorts(*both(sample(shape, "float32")))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(layout):
+    x, a = both(sample((40, 3, 7), high=3), layout)
+    for axis in range(3):
+        check_sorts(x, a, axis)
+    for got, want in zip(xt.nonzero(x), np.nonzero(a), strict=True):
+        same(got, want)
+    same(xt.where(x > 0, x, 0.5), np.where(a > 0, a, 0.5))
+    same(xt.searchsorted(arr([2.0, 0, -2])[::-1], x), np.searchsorted([-2.0, 0, 2], a))
+    check_unique(x, a)
+
+
+def test_searchsorted_options():
+    a = sample(20)
+    order = np.argsort(a)
+    same(xt.searchsorted(arr(a), arr(a), sorter=arr(order)), np.searchsorted(a, a, sorter=order))
+    same(xt.searchsorted(arr([1, 2, 3]), 2.5), 2)
+    same(xt.searchsorted(arr([1.0, 2]), 2, side="right"), 2)
+    same(xt.searchsorted(xt.zeros(0), arr([1.0])), [0])
+
+
+def test_searchsorted_is_exact_for_integers():
+    signed, unsigned = [-5, 2**62, 2**62 + 1, 2**62 + 2], [0, 2**62 + 1, 2**62 + 2, 2**63 + 5]
+    same(xt.searchsorted(arr(signed), arr(unsigned, "uint64")), [1, 2, 3, 4])
+    same(xt.searchsorted(arr(unsigned, "uint64"), arr(signed), side="right"), [0, 1, 2, 3])
+    small = arr([1, 255], "uint8")
+    for value, place in ((-1, 0), (255, 1), (256, 2), (2**70, 2)):
+        same(xt.searchsorted(small, value), place)
+
+
+@pytest.mark.parametrize("size", [0, 1, 32, 33, 1025, 100_003])
+@pytest.mark.parametrize("share", [0, 0.01, 1])
+def test_nonzero_sizes(size, share):
+    mask = np.random.default_rng(0).random(size) < share
+    same(xt.nonzero(arr(mask))[0], np.flatnonzero(mask))
+
+
+def test_where_promotes_and_broadcasts():
+    mask, a, b = sample((4, 1), "bool"), sample(3, "int8"), sample((), "float32")
+    same(xt.where(arr(mask), arr(a), arr(b)), np.where(mask, a, b))
+    same(xt.where(arr(mask), 1, arr(a)), np.where(mask, 1, a))
+    same(xt.where(arr(mask), 1, 2.5), np.where(mask, 1, 2.5))
+    same(xt.where(True, arr(a), 0), a)
+
+
+def check_unique(x, a):
+    want = np.unique(a, True, True, True, equal_nan=False)
+    for got, expected in zip(xt.unique_all(x), want, strict=True):
+        equal(got, expected)
+    equal(xt.unique_values(x), want[0])
+    counted, inverse = xt.unique_counts(x), xt.unique_inverse(x)
+    equal(counted.values, want[0])
+    equal(counted.counts, want[3])
+    equal(inverse.values, want[0])
+    equal(inverse.inverse_indices, want[2])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_unique_and_isin(dtype):
+    (x, a), (y, b) = both(sample((20, 30), dtype, high=9)), both(sample(7, dtype, 1, high=9))
+    check_unique(x, a)
+    same(xt.isin(x, y), np.isin(a, b))
+
+
+def test_unique_keeps_each_nan_and_one_zero():
+    a = np.array([np.nan, 0.0, 1, -0.0, np.nan, -np.inf])
+    check_unique(arr(a), a)
+    check_unique(arr(3.0), np.array(3.0))
+    counts = xt.unique_counts(arr([complex(1, np.nan), 1, complex(1, np.nan), 1])).counts
+    same(counts, [2, 1, 1])
+
+
+def test_isin_with_scalars_and_mixed_dtypes():
+    x = arr([[2**62 + 1, -1], [3, 2**62]])
+    same(xt.isin(x, arr([2**62 + 1, 2**64 - 1], "uint64")), [[True, False], [False, False]])
+    same(xt.isin(arr([259, 3]), arr([3], "uint8")), [False, True])
+    same(xt.isin(x, 3, invert=True), [[True, True], [False, True]])
+    same(xt.isin(3, x), True)
+    same(xt.isin(x, x[:0]), np.zeros((2, 2), bool))
+    same(xt.isin(arr([np.nan, 3.0, 3.5]), arr([np.nan, 3.0])), [False, True, False])

@@ -1,0 +1,61 @@
+"""The fields of a DLPack capsule, for what the libraries that make them cannot express."""
+
+import ctypes
+from typing import Any
+
+_READ_ONLY, _IS_COPIED = 1, 2
+
+
+class Tensor(ctypes.Structure):
+    """DLPack's DLTensor, with which an unversioned capsule starts."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("dtype", ctypes.c_uint32),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class Versioned(ctypes.Structure):
+    """DLPack's DLManagedTensorVersioned."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", Tensor),
+    )
+
+
+_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def contents(capsule: Any) -> Tensor | Versioned:
+    """The structure inside an unused capsule. It is valid while the capsule lives."""
+    name = _name(capsule)
+    layout = Versioned if name == b"dltensor_versioned" else Tensor
+    return layout.from_address(_pointer(capsule, name))
+
+
+def tensor(capsule: Any) -> Tensor:
+    """The description of the memory, in a capsule of either kind."""
+    found = contents(capsule)
+    return found.tensor if isinstance(found, Versioned) else found
+
+
+def add_flags(capsule: Any, *, readonly: bool, copied: bool) -> None:
+    """Mark a capsule, if it is of the kind that has flags."""
+    found = contents(capsule)
+    if isinstance(found, Versioned):
+        found.flags |= _READ_ONLY * readonly | _IS_COPIED * copied
