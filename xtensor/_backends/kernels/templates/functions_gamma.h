@@ -42,7 +42,7 @@ FUNCTION $T gammasgn_$T($T x) {
 FUNCTION $T gamma_$T($T x) {
     // Some drivers' tgamma is exp(lgamma), which loses digits and misses the factorials.
     if (x != x || (x < 0 && x == floor(x))) return NAN;
-    if (x == 0) return 1 / x;
+    if (fabs(x) < 1e-17$F) return 1 / x;
     if (x > 172) return INFINITY;
     if (x < -200) return 0 * gammasgn_$T(x);
     $T size = fabs(x), product = 1;
