@@ -83,7 +83,8 @@ def test_float32_accuracy_over_a_million_terms(view, schedules):
     exact = a.astype(np.float64)
     for name in ("sum", "mean", "var", "std"):
         want = getattr(np, name)(exact, axis=axis)
-        check(getattr(xt, name)(x, axis=axis), want, rtol=1e-4, dtype=np.float32)
+        atol = 0 if want.all() else np.spacing(a.max())  # equal values have no spread
+        check(getattr(xt, name)(x, axis=axis), want, rtol=1e-4, atol=atol, dtype=np.float32)
     check(xt.sum(x), exact.sum(), rtol=1e-4)
     check(xt.vecdot(x, x, axis=axis - 2), (exact**2).sum(axis), rtol=1e-4)
     check(xt.cumulative_sum(x, axis=axis), exact.cumsum(axis), rtol=1e-4, dtype=np.float32)

@@ -8,7 +8,7 @@ import numpy as np
 from xtensor._core import dispatch, elementwise, layout, views
 from xtensor._core.array import Array
 from xtensor._core.layout import as_axes, as_axis, as_integers, as_shape, with_size
-from xtensor._core.primitives import EMPTY
+from xtensor._core.primitives import CONCAT
 from xtensor._namespace import checks
 
 
@@ -51,13 +51,7 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
             raise ValueError(
                 f"concat: shapes {first._shape} and {x._shape} differ in more than axis {axis}"
             )
-    shape = with_size(first._shape, axis, sum(x._shape[axis] for x in parts))
-    result: Array = dispatch.run(EMPTY, first.device, (), {"shape": shape, "dtype": first._dtype})
-    start = 0
-    for x in parts:
-        elementwise.write(views.narrow(result, axis, start, x._shape[axis]), x)
-        start += x._shape[axis]
-    return result
+    return dispatch.apply(CONCAT, *parts, axis=axis)
 
 
 def expand_dims(x: Array, /, axis: int | tuple[int, ...] = 0) -> Array:

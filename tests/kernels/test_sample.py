@@ -1,0 +1,84 @@
+"""Each template and each kind of schedule once, small enough for oclgrind and compute-sanitizer.
+
+No size is a multiple of a work group, so every kernel has spare threads that must touch nothing.
+"""
+
+import numpy as np
+import pytest
+from standard.samples import both, equal, sample
+from support import arr, check
+
+import xtensor as xt
+
+pytestmark = pytest.mark.devices("cuda", "opencl")
+
+
+@pytest.fixture(params=["native", "gpu_shapes"])
+def schedules(request):
+    if request.param == "gpu_shapes":
+        request.getfixturevalue("gpu_shapes")
+
+
+def test_maps(schedules):
+    x, a = both(sample((7, 45), "float32"))
+    equal(x[::-1, 1::2] * x[:, :1] + 2, a[::-1, 1::2] * a[:, :1] + 2)
+    equal(xt.where(x > 0, xt.astype(x, xt.int8) // 7, 0), np.where(a > 0, a.astype("int8") // 7, 0))
+    check(xt.sqrt(x + 1j), np.sqrt(a + 1j), rtol=1e-6)
+    equal(xt.arange(301), np.arange(301))
+
+
+def test_vector_schedules(gpu_shapes):
+    x, a = both(sample((257, 260), "float32"))
+    equal(x + x[0], a + a[0])
+    equal(xt.sum(x, axis=0), a.sum(axis=0))
+    equal(xt.argmax(x, axis=1), a.argmax(axis=1))
+
+
+@pytest.mark.parametrize(
+    "shape, axis",
+    [((301, 3), 1), ((5, 70), 1), ((70, 5), 0), ((4, 5, 6), (0, 2)), ((9001,), 0), ((2100, 9), 0)],
+    ids=["short rows", "long rows", "columns", "two axes", "split row", "split columns"],
+)
+def test_reductions(shape, axis, schedules):
+    x, a = both(sample(shape, "float32"))
+    equal(xt.sum(x, axis=axis), a.sum(axis=axis))
+    if isinstance(axis, int):
+        equal(xt.argmin(x, axis=axis), a.argmin(axis=axis))
+
+
+def test_scan_and_compact():
+    x, a = both(sample((2, 1100, 3), "int64"))
+    equal(xt.cumulative_sum(x, axis=1), a.cumsum(axis=1))
+    equal(x[x > 0], a[a > 0])
+
+
+def test_sort_and_search():
+    x, a = both(sample((3, 141), "float32"))
+    equal(xt.argsort(x), np.argsort(a, stable=True))
+    equal(xt.sort(x, descending=True), np.sort(a)[:, ::-1])
+    equal(xt.searchsorted(xt.sort(x[0]), x), np.searchsorted(np.sort(a[0]), a))
+
+
+def test_take_put_and_index_add():
+    x, a = both(sample((3, 11, 2), "float32"), "reversed")
+    index = np.random.default_rng(0).integers(-11, 11, 301)
+    values, totals = sample((3, 301, 2), "float32", seed=1), np.zeros_like(a)
+    equal(x[:, arr(index)], a[:, index])
+    np.add.at(totals, (slice(None), index), values)
+    equal(xt.grad(lambda x: xt.sum(x[:, arr(index)] * arr(values)))(x), totals)
+    x[:, arr(index)], a[:, index] = arr(values), values
+    equal(x, a)
+
+
+@pytest.mark.parametrize("bad", [5, -6, 2**40])
+def test_a_bad_index_touches_no_memory(bad):
+    x, index = xt.ones(5, dtype=xt.float32), arr([0, bad, 4])
+    for use in (
+        x.__getitem__,
+        lambda i: x.__setitem__(i, 1),
+        lambda i: xt.grad(lambda y: xt.sum(y[i]))(x),
+    ):
+        with pytest.raises(IndexError):
+            use(index)
+            xt.synchronize()
+    equal(x, np.ones(5, "float32"))
