@@ -9,16 +9,16 @@ from xtensor._core import dispatch, dtypes, elementwise, exchange, trees
 from xtensor._core.array import Array
 
 
-def load(
-    owner: str, targets: dict[str, Array], values: Mapping[str, Any], *, strict: bool = True
-) -> None:
-    """Copy `values` into `targets`: all of them, or none and an error that lists every misfit.
+def check(
+    name: str, targets: dict[str, Array], values: Mapping[str, Any], *, strict: bool = True
+) -> list[tuple[Array, Any]]:
+    """Each target with its value, or an error that lists every entry that does not fit.
 
     Unless `strict`, missing and extra entries are passed over.
     """
     if not isinstance(values, Mapping):
         raise TypeError(
-            f"{owner}.load_state takes a dict of arrays, not {type(values).__name__}; "
+            f"{name} takes a dict of arrays, not {type(values).__name__}; "
             "read a file with xt.load(path)"
         )
     sources = {
@@ -43,9 +43,17 @@ def load(
     }
     if any(problems.values()):
         lines = "".join(f"\n  {kind}: {'; '.join(p)}" for kind, p in problems.items() if p)
-        raise ValueError(f"{owner}.load_state: the entries do not fit; nothing was changed{lines}")
+        raise ValueError(f"{name}: the entries do not fit; nothing was changed{lines}")
+    return [(target, x) for _, target, x in pairs]
+
+
+def load(
+    owner: str, targets: dict[str, Array], values: Mapping[str, Any], *, strict: bool = True
+) -> None:
+    """Copy `values` into `targets`: all of them or none."""
+    pairs = check(f"{owner}.load_state", targets, values, strict=strict)
     # A source may be another of the targets, and a copy may fail: so copy all, then write.
-    staged = [(target, _copy_like(target, x)) for _, target, x in pairs]
+    staged = [(target, _copy_like(target, x)) for target, x in pairs]
     for target, _ in staged:
         dispatch.prepare_write(target)
     for target, x in staged:

@@ -4,6 +4,7 @@ from xtensor._core.trees import Parameter
 from xtensor.nn import init, optim
 from xtensor.nn._activations import (
     ELU,
+    GELU,
     LeakyReLU,
     LogSoftmax,
     ReLU,
@@ -14,6 +15,7 @@ from xtensor.nn._activations import (
     Softplus,
     Tanh,
     elu,
+    gelu,
     leaky_relu,
     log_sigmoid,
     log_softmax,
@@ -24,6 +26,12 @@ from xtensor.nn._activations import (
     softmax,
     softplus,
 )
+from xtensor.nn._attention import (
+    MultiheadAttention,
+    multi_head_attention,
+    scaled_dot_product_attention,
+)
+from xtensor.nn._batches import Batches
 from xtensor.nn._convolution import (
     Conv1d,
     Conv2d,
@@ -34,6 +42,7 @@ from xtensor.nn._convolution import (
     conv_transpose1d,
     conv_transpose2d,
 )
+from xtensor.nn._dropout import Dropout, dropout
 from xtensor.nn._linear import (
     Dense,
     Embedding,
@@ -53,6 +62,16 @@ from xtensor.nn._losses import (
     mse_loss,
 )
 from xtensor.nn._module import Module, Sequential
+from xtensor.nn._normalization import (
+    BatchNorm,
+    GroupNorm,
+    LayerNorm,
+    RMSNorm,
+    batch_norm,
+    group_norm,
+    layer_norm,
+    rms_norm,
+)
 from xtensor.nn._pooling import (
     AvgPool1d,
     AvgPool2d,
@@ -67,27 +86,39 @@ from xtensor.nn._pooling import (
     max_pool1d,
     max_pool2d,
 )
+from xtensor.nn._recurrent import GRU, LSTM, RNN, gru, lstm, rnn
 
 __all__ = [
     "ELU",
+    "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "AvgPool1d",
     "AvgPool2d",
+    "BatchNorm",
+    "Batches",
     "Conv1d",
     "Conv2d",
     "ConvTranspose1d",
     "ConvTranspose2d",
     "Dense",
+    "Dropout",
     "Embedding",
     "Flatten",
     "GlobalAvgPool2d",
     "GlobalMaxPool2d",
+    "GroupNorm",
     "Identity",
+    "LayerNorm",
     "LeakyReLU",
     "LogSoftmax",
     "MaxPool1d",
     "MaxPool2d",
     "Module",
+    "MultiheadAttention",
     "Parameter",
+    "RMSNorm",
     "ReLU",
     "ReLU6",
     "Sequential",
@@ -98,6 +129,7 @@ __all__ = [
     "Tanh",
     "avg_pool1d",
     "avg_pool2d",
+    "batch_norm",
     "bias_add",
     "binary_cross_entropy_with_logits",
     "conv1d",
@@ -106,24 +138,34 @@ __all__ = [
     "conv_transpose2d",
     "cross_entropy",
     "dense",
+    "dropout",
     "elu",
     "embedding",
     "flatten",
+    "gelu",
     "global_avg_pool2d",
     "global_max_pool2d",
+    "group_norm",
+    "gru",
     "huber_loss",
     "init",
     "l1_loss",
+    "layer_norm",
     "leaky_relu",
     "log_sigmoid",
     "log_softmax",
+    "lstm",
     "max_pool1d",
     "max_pool2d",
     "mse_loss",
+    "multi_head_attention",
     "one_hot",
     "optim",
     "relu",
     "relu6",
+    "rms_norm",
+    "rnn",
+    "scaled_dot_product_attention",
     "sigmoid",
     "silu",
     "softmax",

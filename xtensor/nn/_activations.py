@@ -1,17 +1,17 @@
 """Activation functions and their layers."""
 
+import math
+
 from xtensor._core import elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
 from xtensor._core.dispatch import composite
 from xtensor._core.elementwise import unary, where
 from xtensor._core.layout import as_axes
 from xtensor._namespace import checks
+from xtensor.autograd import stop_gradient
 from xtensor.nn import _checks
 from xtensor.nn._module import Module
-
-
-def stop_gradient(x: Array) -> Array:
-    return Array._over(x, x._storage.alias())
+from xtensor.special import ndtr
 
 
 @composite
@@ -62,6 +62,20 @@ def silu(x: Array) -> Array:
     """x * sigmoid(x), also called swish."""
     x = _checks.real("silu", x)
     return x * sigmoid(x)
+
+
+@composite
+def gelu(x: Array, *, approximate: str = "none") -> Array:
+    """x times the standard Gaussian's distribution function at x.
+
+    With approximate="tanh": x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x³))).
+    """
+    _checks.choice("gelu", "approximate", approximate, "none", "tanh")
+    x = _checks.real("gelu", x)
+    if approximate == "none":
+        return x * ndtr(x)
+    # (1 + tanh(u)) / 2 is sigmoid(2 u), which doesn't cancel for negative x.
+    return x * sigmoid((x + x**3 * 0.044715) * math.sqrt(8 / math.pi))
 
 
 def shifted(name: str, x: Array, axis: int) -> Array:
@@ -147,6 +161,18 @@ class SiLU(Module):
 
     def __call__(self, x: Array) -> Array:
         return silu(x)
+
+
+class GELU(Module):
+    """`gelu` as a layer."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__()
+        _checks.choice("GELU", "approximate", approximate, "none", "tanh")
+        self.approximate = approximate
+
+    def __call__(self, x: Array) -> Array:
+        return gelu(x, approximate=self.approximate)
 
 
 class Softmax(Module):

@@ -8,8 +8,8 @@ from xtensor._core.dtypes import DType, as_dtype, float32
 from xtensor._core.layout import as_axis
 from xtensor._namespace import checks
 from xtensor._namespace.creation import iota
+from xtensor.autograd import stop_gradient
 from xtensor.nn import _checks
-from xtensor.nn._activations import stop_gradient
 from xtensor.nn._module import Module
 from xtensor.nn.init._initializers import Initializer, Where, by_fan, normal, parameter
 

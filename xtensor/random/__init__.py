@@ -12,9 +12,12 @@ _generator = _DefaultGenerator()
 bernoulli = _generator.bernoulli
 categorical = _generator.categorical
 integers = _generator.integers
+load_state = _generator.load_state
 normal = _generator.normal
 permutation = _generator.permutation
 seed = _generator.seed
+state = _generator.state
+truncated_normal = _generator.truncated_normal
 uniform = _generator.uniform
 
 __all__ = [
@@ -22,8 +25,11 @@ __all__ = [
     "bernoulli",
     "categorical",
     "integers",
+    "load_state",
     "normal",
     "permutation",
     "seed",
+    "state",
+    "truncated_normal",
     "uniform",
 ]

@@ -2,6 +2,8 @@
 
 import copy
 import threading
+from collections.abc import Mapping
+from typing import Any
 
 from xtensor._core import dispatch, elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
@@ -30,6 +32,18 @@ class DefaultGenerator(Distributions):
                 self._on(resolve(None))
             for generator in self._copies.values():
                 generator.seed(key)
+
+    def state(self) -> dict[str, Array]:
+        """A copy of the default stream's key and counter; `xt.save` stores them."""
+        with self._lock:
+            return {name: x.copy() for name, x in self._on(resolve(None)).state().items()}
+
+    def load_state(self, values: Mapping[str, Any]) -> None:
+        """Continue the default stream from a saved `state()`."""
+        with self._lock:
+            self._on(resolve(None))
+            for generator in self._copies.values():
+                generator.load_state(values)
 
     def _home(self) -> Device:
         return resolve(None)

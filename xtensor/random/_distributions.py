@@ -5,7 +5,7 @@ import math
 import operator
 from typing import Any
 
-from xtensor._core import dtypes, elementwise, elementwise_ops as ops, views
+from xtensor._core import dtypes, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed
 from xtensor._core.dtypes import DType, as_dtype
@@ -13,14 +13,17 @@ from xtensor._core.layout import Shape, as_axis, as_shape, broadcast_shapes
 from xtensor._core.random_ops import THREEFRY, THREEFRY_BELOW
 from xtensor._namespace import checks
 from xtensor._namespace.creation import full
+from xtensor._namespace.elementwise import cos, exp, log, log1p, maximum, minimum, sqrt
 from xtensor._namespace.indexing import take
 from xtensor._namespace.searching import argmax
 from xtensor._namespace.sorting import argsort
+from xtensor.special import erfcx, log_ndtr, ndtri
 
 Size = int | Shape | None
 Number = float | Array
 Where = Device | str | None
 _DIGITS = {dtypes.float32: 24, dtypes.float64: 53}
+_LOG_TINY = -80.0  # its exp is still a normal float32
 
 
 class Distributions(abc.ABC):
@@ -94,8 +97,38 @@ class Distributions(abc.ABC):
             level, turn = _open_fraction(bits, dtype, 40), _fraction(bits << 40, dtype)
         else:
             level, turn = _open_fraction(bits, dtype), _fraction(self._bits(sizes, target), dtype)
-        radius = elementwise.unary(ops.SQRT, -2.0 * elementwise.unary(ops.LOG, level))
-        values: Array = radius * elementwise.unary(ops.COS, turn * math.tau) * std + mean
+        radius = sqrt(-2.0 * log(level))
+        values: Array = radius * cos(turn * math.tau) * std + mean
+        return values
+
+    def truncated_normal(
+        self,
+        shape: Size = None,
+        *,
+        low: Number = -2.0,
+        high: Number = 2.0,
+        mean: Number = 0.0,
+        std: Number = 1.0,
+        dtype: DType | None = None,
+        device: Where = None,
+    ) -> Array:
+        """mean + std * z, for standard Gaussian z restricted to lie between `low` and `high`.
+
+        So the bounds count standard deviations. They may be infinite, or far out in a tail.
+        """
+        name = "truncated_normal"
+        sizes, target = self._layout(name, shape, device, low, high, mean, std)
+        dtype, (low, high, mean, std) = _in_float_dtype(name, dtype, target, low, high, mean, std)
+        _check(low < high, f"{name}: low must be below high")
+        _check(std >= 0, f"{name}: std must not be negative")
+        # Probabilities are precise only in the lower tail, so work there and mirror the result.
+        low, high = (full(_shape(x), x, dtype=dtype, device=target) for x in (low, high))
+        mirrored = low > -high
+        left = elementwise.where(mirrored, -high, low)
+        right = elementwise.where(mirrored, -low, high)
+        level = _open_fraction(self._bits(sizes, target), dtype) * (1 - 2.0 ** -_DIGITS[dtype])
+        z = _gaussian_between(left, right, level)
+        values: Array = elementwise.where(mirrored, -z, z) * std + mean
         return values
 
     def integers(
@@ -146,8 +179,8 @@ class Distributions(abc.ABC):
         level = _open_fraction(self._bits((*sizes, logits.shape[-1]), target), logits.dtype)
         # The winner of a race between exponential waiting times, which must not be zero.
         level = level * (1 - 2.0 ** -_DIGITS[logits.dtype])
-        wait = -elementwise.unary(ops.LOG1P, -level)
-        return argmax(logits - top[..., None] - elementwise.unary(ops.LOG, wait), axis=-1)
+        wait = -log1p(-level)
+        return argmax(logits - top[..., None] - log(wait), axis=-1)
 
     def permutation(self, x: int | Array, /, *, axis: int = 0, device: Where = None) -> Array:
         """The numbers below `x` in random order, or a copy of an array shuffled along `axis`."""
@@ -175,6 +208,20 @@ def _in_float_dtype(
         else full(_shape(x), x, dtype=dtype, device=device)
         for x in operands
     ]
+
+
+def _gaussian_between(left: Array, right: Array, level: Array) -> Array:
+    """The quantile `level` of the standard Gaussian between two bounds, with left <= -right."""
+    top = log_ndtr(right)
+    share = exp(log_ndtr(left) - top)
+    wanted = top + log(share + level * (1 - share))  # the logarithm of ndtr(z)
+    z = ndtri(exp(maximum(wanted, _LOG_TINY)))
+    # Further out ndtr underflows: refine its asymptotic inverse by Newton's method.
+    twice = -2 * minimum(wanted, _LOG_TINY)
+    far = -sqrt(twice - log(math.tau * (twice - log(math.tau * twice))))
+    for _ in range(2):
+        far = far - (log_ndtr(far) + twice / 2) * erfcx(far * -(0.5**0.5)) * (math.pi / 2) ** 0.5
+    return minimum(maximum(elementwise.where(wanted < _LOG_TINY, far, z), left), right)
 
 
 def _shape(value: Any) -> Shape:

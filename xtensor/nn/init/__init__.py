@@ -13,6 +13,7 @@ from xtensor.nn.init._initializers import (
     he_uniform,
     normal,
     ones,
+    truncated_normal,
     uniform,
     zeros,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "he_uniform",
     "normal",
     "ones",
+    "truncated_normal",
     "uniform",
     "zeros",
 ]

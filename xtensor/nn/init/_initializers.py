@@ -71,6 +71,23 @@ def normal(
     return values.to_device(resolve(device))
 
 
+def truncated_normal(
+    shape: Shape,
+    *,
+    mean: float = 0.0,
+    std: float = 1.0,
+    low: float = -2.0,
+    high: float = 2.0,
+    dtype: DType = float32,
+    device: Where = None,
+) -> Array:
+    """Gaussian, but only from `low` to `high` standard deviations off the mean."""
+    values = random.truncated_normal(
+        shape, low=low, high=high, mean=mean, std=std, dtype=dtype, device="cpu"
+    )
+    return values.to_device(resolve(device))
+
+
 def _fans(name: str, shape: Shape) -> tuple[int, int]:
     """How many inputs reach an output, and how many outputs an input reaches."""
     sizes = as_shape(name, shape)

@@ -1,0 +1,16 @@
+"""Arrays in files: checkpoints as safetensors, PNG and JPEG images, and IDX data sets."""
+
+from xtensor.io._checkpoints import load, load_checkpoint, read_metadata, save, save_checkpoint
+from xtensor.io._idx import read_idx
+from xtensor.io._images import read_image, write_image
+
+__all__ = [
+    "load",
+    "load_checkpoint",
+    "read_idx",
+    "read_image",
+    "read_metadata",
+    "save",
+    "save_checkpoint",
+    "write_image",
+]
