@@ -79,7 +79,9 @@ def _on_host(name: Any, x: Any) -> NDArray[Any]:
 def _checksum(data: dict[str, NDArray[Any]]) -> str:
     total = 0
     for name in sorted(data):
-        total = zlib.crc32(data[name].reshape(-1).view(np.uint8), zlib.crc32(name.encode(), total))
+        total = zlib.crc32(
+            data[name].reshape(-1).view(np.uint8).data, zlib.crc32(name.encode(), total)
+        )
     return f"{total:08x}"
 
 
@@ -93,7 +95,7 @@ def _read(path: PathLike) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
 
     content = Path(path).read_bytes()
     try:
-        entries = dict(safetensors.deserialize(content))
+        entries = dict(safetensors.deserialize(content))  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         is_zip = content.startswith(b"PK")
         raise _damaged(path, "it is a zip archive, like .pt or .npz" if is_zip else error) from None

@@ -1,0 +1,127 @@
+"""What the training examples share: options, image data, the training loop and the loss plot."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+import xtensor as xt
+from xtensor import io, nn
+
+
+def positive(text):
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def device(name):
+    try:
+        return xt.Device(name)
+    except ValueError as error:  # argparse would hide the cause
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def options(description):
+    """A parser with the options that every training example has."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--device", type=device, help="cpu, cuda[:n] or opencl[:n]")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--plot", default="loss.png", help="where to draw the loss (loss.png)")
+    return parser
+
+
+def load_images(folder):
+    """(images, labels) to train on and to test on. Images are (N, H, W, 1), from 0 to 1."""
+    if folder is None:
+        from sklearn.datasets import load_digits
+        from sklearn.model_selection import train_test_split
+
+        digits = load_digits()
+        images, labels = (digits.images[..., None] / 16).astype(np.float32), digits.target
+        split = train_test_split(images, labels, test_size=0.2, stratify=labels, random_state=0)
+        return split[0::2], split[1::2]
+    try:
+        train, test = _read_split(folder, "train"), _read_split(folder, "t10k", "test")
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: {error}")
+    if train[0].shape[1:] != test[0].shape[1:]:
+        sys.exit(f"error: the training and test images in {folder} differ in size")
+    return train, test
+
+
+def _read_split(folder, *names):
+    images, labels = (_read_one(folder, names, kind) for kind in ("images", "labels"))
+    if images.ndim != 3 or labels.shape != images.shape[:1] or not images.size:
+        raise ValueError(
+            f"the {names[0]} files in {folder} hold images {images.shape} and labels "
+            f"{labels.shape}; they must be (N, H, W) and (N,)"
+        )
+    return images[..., None].astype(np.float32) / 255, labels.astype(np.int64)
+
+
+def _read_one(folder, names, kind):
+    patterns = [f"*{name}?{kind}*" for name in names]
+    paths = sorted(p for pattern in patterns for p in Path(folder).glob(pattern) if p.is_file())
+    paths = [path for path in paths if not path.name.startswith(".")]
+    if len({path.name.removesuffix(".gz") for path in paths}) != 1:
+        found = ", ".join(path.name for path in paths) or "none"
+        raise ValueError(f"{folder} must hold one IDX file like {patterns[0]}; found: {found}")
+    return np.asarray(io.read_idx(paths[0], device="cpu"))
+
+
+def classification_loss(model, x, labels):
+    return nn.cross_entropy(model(x), labels)
+
+
+def step(model, opt, x, labels):
+    loss, grads = xt.value_and_grad(classification_loss)(model, x, labels)
+    opt.step(model, grads)
+    return loss
+
+
+def count_correct(model, x, labels):
+    return xt.sum(xt.argmax(model(x), axis=-1) == labels)
+
+
+def fit(model, opt, batches, epochs, title):
+    """Train, and give each step's loss and the examples per second of the last epoch."""
+    model.train()
+    losses = []
+    with tqdm(total=epochs * len(batches), desc=title, unit="step") as bar:
+        for _ in range(epochs):
+            start, examples, pending = time.perf_counter(), 0, []
+            for x, labels in batches:
+                pending.append(step(model, opt, x, labels))  # reading it would stall the device
+                examples += len(x)
+                bar.update()
+            xt.synchronize()
+            speed = examples / (time.perf_counter() - start)
+            losses += map(float, pending)
+            bar.set_postfix(loss=f"{np.mean(losses[-len(pending) :]):.4f}")
+    return losses, speed
+
+
+def accuracy(model, images, labels, device):
+    """The share of the images that the model classifies correctly."""
+    model.eval()
+    batches = nn.Batches(images, labels, batch_size=500, shuffle=False, device=device)
+    return sum(int(count_correct(model, *batch)) for batch in batches) / len(labels)
+
+
+def plot_losses(path, curves):
+    """Draw one line for each list of losses in the dict `curves`."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for label, losses in curves.items():
+        axes.plot(losses, label=label, linewidth=0.8)
+    axes.set(xlabel="step", ylabel="training loss", yscale="log")
+    axes.legend()
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path)
+    print(f"the loss is plotted in {path}")

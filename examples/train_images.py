@@ -1,0 +1,55 @@
+"""Train a convnet on scikit-learn's digits, or on MNIST-style IDX files, on each kind of device."""
+
+import xtensor as xt
+from xtensor import io, nn
+
+if __package__:
+    from . import common
+else:
+    import common
+
+
+def convnet(height=28, width=28, classes=10):
+    """Two 3 x 3 convolutions with pooling, then two dense layers, for grey images."""
+    return nn.Sequential(
+        nn.Conv2d(1, 32, 3, padding="same"),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(32, 64, 3, padding="same"),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Dense((height // 4) * (width // 4) * 64, 128),
+        nn.ReLU(),
+        nn.Dense(128, classes),
+    )
+
+
+def main(argv=None):
+    parser = common.options(__doc__)
+    parser.add_argument("--data", metavar="DIR", help="a folder of IDX files, gzipped or not")
+    parser.add_argument("--epochs", type=common.positive, help="3 with --data, else 15")
+    parser.add_argument("--batch-size", type=common.positive, help="128 with --data, else 32")
+    parser.add_argument("--save", metavar="FILE", help="write the trained weights to this file")
+    args = parser.parse_args(argv)
+    epochs = args.epochs or (3 if args.data else 15)
+    batch_size = args.batch_size or (128 if args.data else 32)
+    (images, labels), test = common.load_images(args.data)
+    classes = int(max(labels.max(), test[1].max())) + 1
+
+    curves = {}
+    for device in [args.device] if args.device else [d for d in xt.devices() if d.index == 0]:
+        xt.random.seed(args.seed)
+        model = convnet(*images.shape[1:3], classes).to_device(device)
+        batches = nn.Batches(images, labels, batch_size=batch_size, seed=args.seed, device=device)
+        opt = nn.optim.Adam(model, lr=nn.optim.CosineDecay(3e-3, epochs * len(batches)))
+        curves[str(device)], speed = common.fit(model, opt, batches, epochs, str(device))
+        accuracy = common.accuracy(model, *test, device)
+        print(f"{device}: test accuracy {accuracy:.2%}, {speed:,.0f} images/s on {device.name}")
+    common.plot_losses(args.plot, curves)
+    if args.save:
+        io.save(args.save, model.state())
+
+
+if __name__ == "__main__":
+    main()
