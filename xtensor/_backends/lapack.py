@@ -15,7 +15,7 @@ Matrices = NDArray[Any]
 
 def _decompose(function: Callable[..., Any], a: Matrices, **options: Any) -> list[Matrices]:
     """The results of `function`, with NaN for matrices that aren't finite: LAPACK can hang."""
-    is_bad = ~np.isfinite(a).all(axis=(-2, -1))
+    is_bad = np.asarray(~np.isfinite(a).all(axis=(-2, -1)))
     has_bad = is_bad.any()
     if has_bad:
         a = np.where(is_bad[..., None, None], 0, a)

@@ -31,7 +31,8 @@ def _kept(name: str, x: Array, values: Array, rtol: Any) -> Array:
         dispatch.common_device(name, x, rtol)
         broadcast_shapes(f"{name}: the batch and rtol", x._shape[:-2], rtol._shape)
         rtol = rtol[..., None]
-    return ~((values <= values[..., :1] * rtol) | (values == 0))
+    is_negligible: Array = values <= values[..., :1] * rtol
+    return ~(is_negligible | (values == 0))
 
 
 def _count(kept: Array) -> Array:

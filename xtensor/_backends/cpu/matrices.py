@@ -107,7 +107,8 @@ class CpuMatrices(MatrixBackend):
 
 def _is_crowd(a: Matrices) -> bool:
     """Whether the matrices are so many and small that a loop over rows beats one over them."""
-    return a.shape[-1] <= 16 and math.prod(a.shape[:-2]) > 4 * a.shape[-1]
+    size: int = a.shape[-1]
+    return size <= 16 and math.prod(a.shape[:-2]) > 4 * size
 
 
 def _substitute(a: Matrices, b: Matrices, lower: bool, unit_diagonal: bool) -> Matrices:

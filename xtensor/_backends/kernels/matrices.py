@@ -1,71 +1,138 @@
-"""Factorizations and Fourier transforms for GPU arrays, computed on the host."""
+"""Factorizations and Fourier transforms from kernel templates."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from xtensor._backends import lapack
+from xtensor._backends.kernels import blocks, factorizations, fourier
+from xtensor._backends.kernels.factorizations import LU
 from xtensor._backends.kernels.launcher import Launcher
-from xtensor._core import host
+from xtensor._backends.kernels.products import as_stack
+from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
-from xtensor._core.device import Device
-from xtensor._core.layout import Shape
+from xtensor._core.errors import LinAlgError, fault_code
+from xtensor._core.layout import Shape, with_size
+from xtensor._core.matrix_primitives import SINGULAR, complex_of
+
+
+def unstack(results: Sequence[Array], a: Array) -> list[Array]:
+    """Results with one batch axis, given the batch axes of `a`."""
+    return [views.reshape(x, a._shape[:-2] + x._shape[1:]) for x in results]
 
 
 class KernelMatrices(Launcher):
-    """Factorizations and Fourier transforms on any GPU runtime."""
+    """Factorizations and Fourier transforms on any GPU runtime.
 
-    def _on_host(self, name: str, *operands: Array, **params: Any) -> list[Array]:
-        cpu = Device("cpu")
-        results = getattr(cpu._backend, name)(
-            *(host.adopt(self.download(x), cpu) for x in operands), **params
-        )
-        return [self.transfer(x) for x in (results if isinstance(results, list) else [results])]
+    The private methods take stacks that aren't empty and have one batch axis.
+    """
+
+    def _cholesky(self, a: Array) -> Array:
+        return factorizations.cholesky(self, a)
+
+    def _lu(self, a: Array) -> LU:
+        return factorizations.lu(self, a)
+
+    def _qr(self, a: Array, *, complete: bool) -> list[Array]:
+        return factorizations.qr(self, a, complete=complete)
+
+    def _substitute(self, a: Array, b: Array, *, lower: bool, is_unit: bool, name: str) -> None:
+        """Overwrite the contiguous `b` with the solution; `name` goes into an error."""
+        code = 0 if is_unit else fault_code(LinAlgError, SINGULAR.format(name=name))
+        factorizations.solve_triangular(self, a, b, lower=lower, is_unit=is_unit, code=code)
+
+    def _solve(self, name: str, a: Array, b: Array) -> Array:
+        factors, order, _ = self._lu(a)
+        x = factorizations.reorder(self, b, order)
+        self._substitute(factors, x, lower=True, is_unit=True, name=name)
+        self._substitute(factors, x, lower=False, is_unit=False, name=name)
+        return x
+
+    def _identities(self, shape: Shape, like: Array) -> Array:
+        """A read-only view that repeats one identity matrix."""
+        one = blocks.identity(self, (1, *shape[-2:]), like._dtype)
+        return views.broadcast(views.reshape(one, shape[-2:]), shape)
 
     def cholesky(self, a: Array) -> Array:
-        return self._on_host("cholesky", a)[0]
+        return (
+            views.reshape(self._cholesky(as_stack(self, a)), a._shape) if a.size else self.copy(a)
+        )
 
     def solve(self, a: Array, b: Array) -> Array:
-        return self._on_host("solve", a, b)[0]
+        if not b.size:
+            return self.copy(b)
+        return views.reshape(self._solve("solve", as_stack(self, a), as_stack(self, b)), b._shape)
 
     def solve_triangular(self, a: Array, b: Array, *, lower: bool, unit_diagonal: bool) -> Array:
-        return self._on_host("solve_triangular", a, b, lower=lower, unit_diagonal=unit_diagonal)[0]
+        x = self.copy(b)
+        if x.size:
+            stacks = as_stack(self, a), as_stack(self, x)
+            self._substitute(*stacks, lower=lower, is_unit=unit_diagonal, name="solve_triangular")
+        return x
 
     def inv(self, a: Array) -> Array:
-        return self._on_host("inv", a)[0]
+        if not a.size:
+            return self.copy(a)
+        stack = as_stack(self, a)
+        return views.reshape(self._solve("inv", stack, self._identities(stack._shape, a)), a._shape)
 
     def lu(self, a: Array) -> list[Array]:
-        return self._on_host("lu", a)
+        if not a.size:
+            return [self.copy(a), self.zeros(a._shape[:-1], dtypes.int64), self.det(a)]
+        factors, order, signs = self._lu(as_stack(self, a))
+        return unstack([self.copy(factors), order, signs], a)
 
     def det(self, a: Array) -> Array:
-        return self._on_host("det", a)[0]
+        if not a.size:
+            return self.map(ops.CAST, (1,), a._shape[:-2], a._dtype)
+        factored = self._lu(as_stack(self, a))
+        return unstack(factorizations.determinant(self, factored, as_logarithm=False), a)[0]
 
     def slogdet(self, a: Array) -> list[Array]:
-        return self._on_host("slogdet", a)
+        if not a.size:
+            return [self.det(a), self.zeros(a._shape[:-2], dtypes.real_of(a._dtype))]
+        factored = self._lu(as_stack(self, a))
+        return unstack(factorizations.determinant(self, factored, as_logarithm=True), a)
 
     def qr(self, a: Array, *, complete: bool) -> list[Array]:
-        return self._on_host("qr", a, complete=complete)
+        if a.size:
+            return unstack(self._qr(as_stack(self, a), complete=complete), a)
+        *batch, rows, columns = a._shape
+        inner = rows if complete else min(rows, columns)
+        q = self.copy(self._identities((*batch, rows, inner), a))
+        return [q, self.empty(shape=(*batch, inner, columns), dtype=a._dtype)]
+
+    def _on_host(self, function: Callable[..., Any], a: Array, **options: Any) -> list[Array]:
+        """What has no kernels goes to LAPACK. The docs list each such function."""
+        return [self.upload(data=x) for x in function(self.download(a), **options)]
 
     def eigh(self, a: Array) -> list[Array]:
-        return self._on_host("eigh", a)
+        return self._on_host(lapack.eigh, a)
 
     def eigvalsh(self, a: Array) -> Array:
-        return self._on_host("eigvalsh", a)[0]
+        return self._on_host(lapack.eigvalsh, a)[0]
 
     def svd(self, a: Array, *, full: bool) -> list[Array]:
-        return self._on_host("svd", a, full=full)
+        return self._on_host(lapack.svd, a, full=full)
 
     def svdvals(self, a: Array) -> Array:
-        return self._on_host("svdvals", a)[0]
+        return self._on_host(lapack.svdvals, a)[0]
 
     def eig(self, a: Array) -> list[Array]:
-        return self._on_host("eig", a)
+        return self._on_host(lapack.eig, a)
 
     def eigvals(self, a: Array) -> Array:
-        return self._on_host("eigvals", a)[0]
+        return self._on_host(lapack.eigvals, a)[0]
 
     def fft(self, x: Array, *, axes: Shape, inverse: bool, power: float) -> Array:
-        return self._on_host("fft", x, axes=axes, inverse=inverse, power=power)[0]
+        return fourier.fft(self, x, axes, inverse, power) if x.size else self.copy(x)
 
     def rfft(self, x: Array, *, axes: Shape, power: float) -> Array:
-        return self._on_host("rfft", x, axes=axes, power=power)[0]
+        if x.size:
+            return fourier.rfft(self, x, axes, power)
+        shape = with_size(x._shape, axes[-1], x._shape[axes[-1]] // 2 + 1)
+        return self.empty(shape=shape, dtype=complex_of(x._dtype))
 
     def irfft(self, x: Array, *, axes: Shape, size: int, power: float) -> Array:
-        return self._on_host("irfft", x, axes=axes, size=size, power=power)[0]
+        if x.size:
+            return fourier.irfft(self, x, axes, size, power)
+        return self.empty(shape=with_size(x._shape, axes[-1], size), dtype=dtypes.real_of(x._dtype))

@@ -1,0 +1,180 @@
+"""The steps that blocked factorizations are made of, on views of (count, rows, columns).
+
+Sizes and strides reach the kernels as launch words, so each is built once for a dtype.
+"""
+
+from typing import Any
+
+from xtensor._backends.kernels import source
+from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.schedule import SERIAL_TERMS, ceil_div, power_of_two
+from xtensor._core import views
+from xtensor._core.array import Array
+from xtensor._core.dtypes import DType
+from xtensor._core.layout import Shape
+from xtensor._core.primitives import SUM
+
+BLOCK = 32  # the columns of a panel
+_WARP = 32
+_LEAST_DEPTH = 64  # of a part of a product
+
+
+def strides(**arrays: Array) -> dict[str, int]:
+    """Each array's strides, as the numbers `<name>_batch`, `<name>_row` and `<name>_column`."""
+    return {
+        f"{name}_{axis}": stride
+        for name, x in arrays.items()
+        for axis, stride in zip(("batch", "row", "column"), x._strides, strict=False)
+    }
+
+
+def sizes(x: Array) -> dict[str, int]:
+    """The shape as the numbers `count`, `rows` and `columns`."""
+    return dict(zip(("count", "rows", "columns"), x._shape, strict=True))
+
+
+def cut(x: Array, rows: range, columns: range | None = None) -> Array:
+    """A view of some rows and columns; the latter are all by default."""
+    x = views.narrow(x, 1, rows.start, len(rows))
+    return x if columns is None else views.narrow(x, 2, columns.start, len(columns))
+
+
+def panels(size: int) -> list[range]:
+    """The numbers up to `size`, a block at a time."""
+    return [range(first, min(first + BLOCK, size)) for first in range(0, size, BLOCK)]
+
+
+def diagonal(x: Array) -> Array:
+    """A view of the diagonals."""
+    batch, down, across = x._strides
+    return x._view((x._shape[0], min(x._shape[1:])), (batch, down + across))
+
+
+def identity(backend: Launcher, shape: Shape, dtype: DType) -> Array:
+    """New matrices with ones on the diagonal."""
+    out = backend.zeros(shape, dtype)
+    backend.write(diagonal(out), 1)
+    return out
+
+
+def triangle(backend: Launcher, x: Array, *, lower: bool) -> Array:
+    """A copy of one triangle, with zeros for the rest."""
+    out = backend.empty(shape=x._shape, dtype=x._dtype)
+    numbers = sizes(x) | strides(x=x) | {"lower": lower}
+    backend.run_template("matrix_triangle.c", x.size, {"x": x, "out": out}, numbers)
+    return out
+
+
+def run(
+    backend: Launcher,
+    name: str,
+    threads: int,
+    arrays: dict[str, Array],
+    numbers: dict[str, int],
+    **settings: Any,
+) -> None:
+    """Launch a template that computes in the first array's dtype, real or complex.
+
+    If it has the number `code`, it may report that fault.
+    """
+    kind = "complex" if next(iter(arrays.values()))._dtype.kind == "c" else "real"
+    arithmetic = source.template(f"matrix_{kind}.h") + source.template("matrix_teams.h")
+    if "code" in numbers:
+        arrays = arrays | {"faults": backend.faults.buffer}
+    backend.run_template(name, threads, arrays, numbers, ARITHMETIC=arithmetic, **settings)
+    if numbers.get("code"):
+        backend.faults.may_be_set = True
+
+
+def run_teams(
+    backend: Launcher,
+    name: str,
+    x: Array,
+    arrays: dict[str, Array],
+    numbers: dict[str, int],
+    **settings: Any,
+) -> None:
+    """Launch a template with a team for each matrix of `x`: a thread to a row, if a group can."""
+    limits, (count, rows, _) = backend.runtime.limits, x._shape
+    size = limits.group_size if limits.is_gpu else 1
+    lanes = min(power_of_two(rows), size)
+    numbers = numbers | {"count": count, "lanes": lanes}
+    run(backend, name, count * lanes, arrays, numbers, group_size=size, **settings)
+
+
+def _multiply(
+    backend: Launcher, c: Array, a: Array, b: Array, parts: int = 1, **flags: bool
+) -> None:
+    limits, itemsize = backend.runtime.limits, c._dtype.itemsize
+    (count, rows, depth), columns = a._shape, b._shape[2]
+    if limits.is_gpu:
+        own_m, own_n = (8 if itemsize <= 8 else 4), 4
+        lanes = min(power_of_two(ceil_div(columns, own_n)), _WARP)
+    else:
+        own_m, own_n, lanes = 4, 64 // itemsize, 1
+    threads_m, threads_n = ceil_div(rows, own_m), ceil_div(columns, own_n * lanes) * lanes
+    numbers = {"count": count, "rows": rows, "columns": columns, "depth": depth, "lanes": lanes}
+    numbers |= {"threads_m": threads_m, "threads_n": threads_n, **strides(a=a, b=b, c=c)}
+    numbers["part_depth"] = ceil_div(depth, parts)
+    for flag in ("conjugate_a", "conjugate_b", "upper_only", "is_product"):
+        numbers[flag] = flags.get(flag, False)
+    threads, arrays = parts * count * threads_m * threads_n, {"c": c, "a": a, "b": b}
+    settings = {"OWN_M": own_m, "OWN_N": own_n, "HAS_VECTORS": int(not limits.is_gpu)}
+    run(backend, "matrix_update.c", threads, arrays, numbers, **settings)
+
+
+def subtract_product(
+    backend: Launcher,
+    c: Array,
+    a: Array,
+    b: Array,
+    *,
+    conjugate_a: bool = False,
+    upper_only: bool = False,
+) -> None:
+    """`c -= a @ b`. With `upper_only`, what lies below the diagonal may be left out.
+
+    `matmul` would build a kernel for each large shape, and a factorization has hundreds.
+    """
+    if not upper_only and abs(c._strides[1]) == 1:  # the kernel is made for row-major results
+        _multiply(backend, c.mT, b.mT, a.mT, conjugate_b=conjugate_a)
+    else:
+        _multiply(backend, c, a, b, conjugate_a=conjugate_a, upper_only=upper_only)
+
+
+def conjugate_product(backend: Launcher, a: Array, b: Array) -> Array:
+    """`conj(a) @ b`, summed in parts if it is deep: to fill the device, and for accuracy."""
+    (count, rows, depth), columns = a._shape, b._shape[2]
+    to_fill = 32 * backend.runtime.limits.threads // (count * rows * columns)
+    parts = max(min(to_fill, depth // _LEAST_DEPTH), ceil_div(depth, SERIAL_TERMS))
+    parts = ceil_div(depth, ceil_div(depth, parts))
+    out = backend.empty(shape=(parts * count, rows, columns), dtype=a._dtype)
+    _multiply(backend, out, a, b, parts, conjugate_a=True, is_product=True)
+    if parts == 1:
+        return out
+    pieces = views.reshape(out, (parts, count, rows, columns))
+    return backend.reduce(SUM, pieces, axes=(0,), keepdims=False)
+
+
+def substitute(
+    backend: Launcher,
+    a: Array,
+    divisors: Array | None,
+    b: Array,
+    *,
+    lower: bool,
+    conjugate: bool = False,
+    code: int = 0,
+) -> None:
+    """Solve a triangle of one block in place. Its diagonal is `divisors`, or ones for None.
+
+    `conjugate` applies to both, and a zero divisor is reported under `code`, if one is given.
+    """
+    d = divisors if divisors is not None else diagonal(a)
+    if not lower:  # reversed, an upper triangle is a lower one
+        a, d, b = views.flip(views.flip(a, 1), 2), views.flip(d, 1), views.flip(b, 1)
+    count, size, columns = b._shape
+    numbers = {"count": count, "size": size, "columns": columns, **strides(a=a, d=d, b=b)}
+    numbers |= {"is_unit": divisors is None, "conjugate": conjugate, "code": code}
+    arrays = {"a": a, "d": d, "b": b}
+    run(backend, "matrix_substitute.c", count * columns, arrays, numbers, BLOCK=BLOCK)

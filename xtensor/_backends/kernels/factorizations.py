@@ -1,0 +1,158 @@
+"""Blocked Cholesky, LU and QR of (count, rows, columns) arrays that are not empty.
+
+A team of threads factorizes a panel of each matrix, and the whole device updates the rest. Small
+matrices are a single panel, and many of them share a work group.
+"""
+
+from typing import NamedTuple
+
+from xtensor._backends.kernels import blocks
+from xtensor._backends.kernels.blocks import cut, diagonal, panels, strides
+from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.schedule import ceil_div
+from xtensor._core import dtypes, views
+from xtensor._core.array import Array
+from xtensor._core.errors import LinAlgError, fault_code
+from xtensor._core.matrix_primitives import INDEFINITE
+
+_PIECE_ROWS = 1024  # a taller, thin matrix is factorized in pieces, each by a team of its own
+
+
+class LU(NamedTuple):
+    """The results of the back end's `lu`, except that `factors` is column-major."""
+
+    factors: Array
+    order: Array
+    signs: Array
+
+
+def solve_triangular(
+    backend: Launcher, a: Array, b: Array, *, lower: bool, is_unit: bool, code: int = 0
+) -> None:
+    """Overwrite `b` with the solution. A zero on the diagonal is reported under `code`."""
+    size = a._shape[1]
+    for panel in panels(size) if lower else reversed(panels(size)):
+        block, known = cut(a, panel, panel), cut(b, panel)
+        divisors = None if is_unit else diagonal(block)
+        blocks.substitute(backend, block, divisors, known, lower=lower, code=code)
+        if rest := range(panel.stop, size) if lower else range(panel.start):
+            blocks.subtract_product(backend, cut(b, rest), cut(a, rest, panel), known)
+
+
+def cholesky(backend: Launcher, a: Array) -> Array:
+    """The lower factor."""
+    work, size = backend.copy(a.mT).mT, a._shape[1]
+    code = fault_code(LinAlgError, INDEFINITE)
+    for panel in panels(size):
+        block = cut(work, panel, panel)
+        numbers = {"size": len(panel), "code": code, **strides(a=block)}
+        blocks.run_teams(backend, "matrix_cholesky.c", block, {"a": block}, numbers)
+        if rest := range(panel.stop, size):
+            below, corner = cut(work, rest, panel), cut(work, rest, rest)
+            blocks.substitute(backend, block, diagonal(block), below.mT, lower=True, conjugate=True)
+            blocks.subtract_product(
+                backend, corner.mT, below, below.mT, conjugate_a=True, upper_only=True
+            )
+    return blocks.triangle(backend, work, lower=True)
+
+
+def lu(backend: Launcher, a: Array) -> LU:
+    """LU with partial pivoting."""
+    work, (count, size, _) = backend.copy(a.mT).mT, a._shape
+    pivots = backend.empty(shape=(count, size), dtype=dtypes.int32)
+    order = backend.empty(shape=(count, size), dtype=dtypes.int64)
+    signs = backend.empty(shape=(count,), dtype=a._dtype)
+    for panel in panels(size):
+        arrays = {"a": work, "pivots": pivots}
+        numbers = {"size": size, "first": panel.start, "width": len(panel), "count": count}
+        remaining = cut(work, range(panel.start, size))
+        outputs = arrays | {"order": order, "signs": signs}
+        blocks.run_teams(backend, "matrix_lu_panel.c", remaining, outputs, numbers)
+        if len(panel) < size:
+            backend.run_template("matrix_lu_swap.c", count * size, arrays, numbers)
+        if rest := range(panel.stop, size):
+            beside = cut(work, panel, rest)
+            blocks.substitute(backend, cut(work, panel, panel), None, beside, lower=True)
+            blocks.subtract_product(backend, cut(work, rest, rest), cut(work, rest, panel), beside)
+    return LU(work, order, signs)
+
+
+def reorder(backend: Launcher, b: Array, order: Array) -> Array:
+    """A copy of `b` with each matrix's rows in its `order`."""
+    out = backend.empty(shape=b._shape, dtype=b._dtype)
+    arrays = {"x": b, "order": order, "out": out}
+    backend.run_template("matrix_reorder.c", b.size, arrays, blocks.sizes(b) | strides(x=b))
+    return out
+
+
+def determinant(backend: Launcher, of: LU, *, as_logarithm: bool) -> list[Array]:
+    """The determinant alone, or its sign and the logarithm of its magnitude."""
+    factors, (count, size, _) = of.factors, of.factors._shape
+    out = backend.empty(shape=(count,), dtype=factors._dtype)
+    logarithms = backend.empty(shape=(count,), dtype=dtypes.real_of(factors._dtype))
+    arrays = {"factors": factors, "signs": of.signs, "out": out, "logarithms": logarithms}
+    numbers = {"count": count, "size": size, "as_logarithm": as_logarithm}
+    blocks.run(backend, "matrix_determinant.c", count, arrays, numbers)
+    return [out, logarithms] if as_logarithm else [out]
+
+
+class _Reflectors(NamedTuple):
+    """The product of a panel's reflectors: I - V T⁻¹ Vᴴ.
+
+    T is the upper triangle of `overlaps`, which is Vᴴ V, with `divisors` on its diagonal.
+    """
+
+    transposed: Array  # of V
+    overlaps: Array
+    divisors: Array
+
+    def apply(self, backend: Launcher, c: Array, *, adjoint: bool) -> None:
+        """Multiply `c` from the left, in place."""
+        weights = blocks.conjugate_product(backend, self.transposed, c)
+        t = self.overlaps.mT if adjoint else self.overlaps
+        blocks.substitute(backend, t, self.divisors, weights, lower=adjoint, conjugate=adjoint)
+        blocks.subtract_product(backend, c, self.transposed.mT, weights)
+
+
+def _reflect_panel(backend: Launcher, panel: Array) -> _Reflectors:
+    """Leave R at the top of `panel`, and give the reflectors that made it."""
+    (count, rows, width), dtype, limits = panel._shape, panel._dtype, backend.runtime.limits
+    vectors = backend.empty(shape=(count, width, rows), dtype=dtype)
+    divisors = backend.empty(shape=(count, width), dtype=dtype)
+    arrays = {"a": panel, "vectors": vectors, "divisors": divisors}
+    numbers = {"rows": rows, "width": width, **strides(a=panel)}
+    chunk = max(min(limits.local_bytes // (2 * limits.group_size * dtype.itemsize), 8), 1)
+    blocks.run_teams(backend, "matrix_qr_panel.c", panel, arrays, numbers, CHUNK=chunk)
+    return _Reflectors(vectors, blocks.conjugate_product(backend, vectors, vectors.mT), divisors)
+
+
+def qr(backend: Launcher, a: Array, *, complete: bool) -> list[Array]:
+    """Q and R."""
+    count, rows, columns = a._shape
+    if not complete and rows > 4 * (height := max(_PIECE_ROWS, 8 * columns)):
+        return _tall_qr(backend, a, height)
+    work, steps = backend.copy(a), []
+    for panel in panels(min(rows, columns)):
+        down = range(panel.start, rows)
+        reflectors = _reflect_panel(backend, cut(work, down, panel))
+        if rest := range(panel.stop, columns):
+            reflectors.apply(backend, cut(work, down, rest), adjoint=True)
+        steps.append((down, reflectors))
+    inner = rows if complete else min(rows, columns)
+    q = blocks.identity(backend, (count, rows, inner), a._dtype)
+    for down, reflectors in reversed(steps):
+        reflectors.apply(backend, cut(q, down, range(down.start, inner)), adjoint=False)
+    return [q, blocks.triangle(backend, cut(work, range(inner)), lower=False)]
+
+
+def _tall_qr(backend: Launcher, a: Array, height: int) -> list[Array]:
+    """QR of pieces of about `height` rows, and then of their R's on top of one another."""
+    count, rows, columns = a._shape
+    pieces = ceil_div(rows, height)
+    height = ceil_div(rows, pieces)
+    padded = backend.zeros((count, pieces * height, columns), a._dtype)
+    backend.write(cut(padded, range(rows)), a)
+    q, r = qr(backend, views.reshape(padded, (count * pieces, height, columns)), complete=False)
+    mix, r = qr(backend, views.reshape(r, (count, pieces * columns, columns)), complete=False)
+    q = backend.matmul(q, views.reshape(mix, (count * pieces, columns, columns)))
+    return [backend.copy(cut(views.reshape(q, padded._shape), range(rows))), r]

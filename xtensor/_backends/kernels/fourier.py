@@ -1,0 +1,153 @@
+"""Fourier transforms of any length: Stockham's passes, and Bluestein's for large prime factors.
+
+The private functions transform the middle axis of a contiguous (outer, size, inner) array.
+"""
+
+import math
+
+from xtensor._backends.kernels import source
+from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.schedule import ceil_div, power_of_two
+from xtensor._core import dtypes, elementwise_ops as ops, views
+from xtensor._core.array import Array
+from xtensor._core.dtypes import DType
+from xtensor._core.layout import Shape, with_size
+from xtensor._core.matrix_primitives import complex_of
+
+_ODD_RADICES = (13, 11, 7, 5, 3)
+_MOST_BITS = 4  # of a radix that is a power of two
+
+
+def _radices(size: int) -> list[int] | None:
+    """The radix of each pass, or None if `size` has a prime factor that no pass handles."""
+    radices = []
+    for radix in _ODD_RADICES:
+        while size % radix == 0:
+            radices.append(radix)
+            size //= radix
+    if size != power_of_two(size):
+        return None
+    bits = size.bit_length() - 1
+    passes = ceil_div(bits, _MOST_BITS)
+    return radices + [1 << (bits + each) // passes for each in range(passes)]
+
+
+def _word(value: float, dtype: DType) -> int:
+    """The bits of a real number, as a kernel's number."""
+    return int.from_bytes(source.scalar_words(value, dtypes.real_of(dtype)), "little", signed=True)
+
+
+def _roots(
+    backend: Launcher, dtype: DType, count: int, period: int, inverse: bool, is_chirp: bool = False
+) -> Array:
+    out = backend.empty(shape=(count,), dtype=dtype)
+    numbers = {"count": count, "period": period, "direction": 1 if inverse else -1}
+    backend.run_template("fft_roots.c", count, {"out": out}, numbers | {"is_chirp": is_chirp})
+    return out
+
+
+def _sizes(x: Array) -> dict[str, int]:
+    return dict(zip(("outer", "size", "inner"), x._shape, strict=True))
+
+
+def _stockham(backend: Launcher, x: Array, roots: Array, scale: float) -> Array:
+    size, span = x._shape[1], 1
+    for radix in _radices(size) or ():
+        out = backend.empty(shape=x._shape, dtype=x._dtype)
+        numbers = _sizes(x) | {"span": span, "root_step": size // (span * radix)}
+        numbers["scale"] = _word(scale if span == 1 else 1.0, x._dtype)
+        arrays = {"x": x, "roots": roots, "out": out}
+        backend.run_template("fft_pass.c", x.size // radix, arrays, numbers, RADIX=radix)
+        x, span = out, span * radix
+    return x
+
+
+def _modulate(backend: Launcher, x: Array, weights: Array, length: int) -> Array:
+    out = backend.empty(shape=with_size(x._shape, 1, length), dtype=x._dtype)
+    arrays = {"x": x, "weights": weights, "out": out}
+    backend.run_template("fft_modulate.c", out.size, arrays, _sizes(x) | {"length": length})
+    return out
+
+
+def _bluestein(backend: Launcher, x: Array, inverse: bool, scale: float) -> Array:
+    """The transform as a convolution with a chirp, which may be padded to an easy length."""
+    size, dtype = x._shape[1], x._dtype
+    length = min(odd * power_of_two(ceil_div(2 * size - 1, odd)) for odd in (1, 3, 5))
+    chirp = _roots(backend, dtype, size, 2 * size, inverse, is_chirp=True)
+    forward, backward = (_roots(backend, dtype, length, length, way) for way in (False, True))
+    taps = backend.empty(shape=(1, length, 1), dtype=dtype)
+    numbers = {"size": size, "length": length, "scale": _word(1 / length, dtype)}
+    backend.run_template("fft_filter.c", length, {"chirp": chirp, "out": taps}, numbers)
+    x = _stockham(backend, _modulate(backend, x, chirp, length), forward, scale)
+    x = _modulate(backend, x, _stockham(backend, taps, forward, 1.0), length)
+    return _modulate(backend, _stockham(backend, x, backward, 1.0), chirp, size)
+
+
+def _transform(backend: Launcher, x: Array, inverse: bool, scale: float) -> Array:
+    size = x._shape[1]
+    if size == 1:
+        return backend.map(ops.MULTIPLY, (x, complex(scale)), x._shape, x._dtype)
+    if _radices(size) is None:
+        return _bluestein(backend, x, inverse, scale)
+    return _stockham(backend, x, _roots(backend, x._dtype, size, size, inverse), scale)
+
+
+def _untangle(backend: Launcher, x: Array, points: int, length: int, inverse: bool) -> Array:
+    out = backend.empty(shape=with_size(x._shape, 1, length), dtype=x._dtype)
+    roots = x if points % 2 else _roots(backend, x._dtype, length, points, inverse)
+    numbers = _sizes(x) | {"points": points, "length": length, "inverse": inverse}
+    backend.run_template("fft_real.c", out.size, {"x": x, "roots": roots, "out": out}, numbers)
+    return out
+
+
+def _lines(backend: Launcher, x: Array, axis: int) -> Array:
+    shape = math.prod(x._shape[:axis]), x._shape[axis], math.prod(x._shape[axis + 1 :])
+    return views.reshape(backend.contiguous(x), shape)
+
+
+def _pairs(x: Array) -> Array:
+    """A view of real lines with each two samples side by side, like a complex number's parts."""
+    outer, size, inner = x._shape
+    return views.move_axis(views.reshape(x, (outer, size // 2, 2, inner)), 2, 3)
+
+
+def _parts(z: Array) -> Array:
+    """A view of complex lines with an axis for the two parts."""
+    return views.reshape(views.reinterpret(z, dtypes.real_of(z._dtype)), (*z._shape, 2))
+
+
+def fft(backend: Launcher, x: Array, axes: Shape, inverse: bool, power: float) -> Array:
+    """The complex transform over `axes`; `x` itself if there are none."""
+    for axis in axes:
+        lines = _transform(backend, _lines(backend, x, axis), inverse, x._shape[axis] ** -power)
+        x = views.reshape(lines, x._shape)
+    return x
+
+
+def rfft(backend: Launcher, x: Array, axes: Shape, power: float) -> Array:
+    """The transform of real input."""
+    lines, dtype = _lines(backend, x, axes[-1]), complex_of(x._dtype)
+    outer, points, inner = lines._shape
+    scale, length = points**-power, points // 2 + 1
+    if points % 2:
+        z = backend.copy(lines, dtype)
+    else:
+        z, scale = backend.empty(shape=(outer, points // 2, inner), dtype=dtype), scale / 2
+        backend.write(_parts(z), _pairs(lines))
+    z = _untangle(backend, _transform(backend, z, False, scale), points, length, False)
+    z = views.reshape(z, with_size(x._shape, axes[-1], length))
+    return fft(backend, z, axes[:-1], False, power)
+
+
+def irfft(backend: Launcher, x: Array, axes: Shape, points: int, power: float) -> Array:
+    """The transform to real output."""
+    z = _lines(backend, fft(backend, x, axes[:-1], True, power), axes[-1])
+    z = _untangle(backend, z, points, points if points % 2 else points // 2, True)
+    z = _transform(backend, z, True, points**-power)
+    out = backend.empty(shape=with_size(x._shape, axes[-1], points), dtype=dtypes.real_of(x._dtype))
+    lines = _lines(backend, out, axes[-1])
+    if points % 2:
+        backend.write(lines, z.real)
+    else:
+        backend.write(_pairs(lines), _parts(z))
+    return out

@@ -1,0 +1,10 @@
+// The arithmetic of the matrix kernels, for real numbers.
+#define MAKE(re, im) (($T)(re))
+#define RE(a) (a)
+#define IM(a) (($T)0)
+#define CONJUGATE_IF(condition, a) (a)
+#define PLUS(a, b) ((a) + (b))
+#define TIMES(a, b) ((a) * (b))
+#define OVER(a, b) ((a) / (b))
+#define MINUS_PRODUCT(c, a, b) fma(-(a), b, c)
+#define MAGNITUDE(a) fabs(a)
