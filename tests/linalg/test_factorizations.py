@@ -78,7 +78,8 @@ def check_qr(a, mode="reduced"):
     q, r = linalg.qr(arr(a), mode=mode)
     inner = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
     assert q.shape == (*a.shape[:-1], inner)
-    close(wide(q) @ wide(r), wide(a), a.dtype)
+    # Householder's error is bounded by a column's length, which is at most this many elements.
+    close(wide(q) @ wide(r), wide(a), a.dtype, 20 * a.shape[-2] ** 0.5)
     close(adjoint(wide(q)) @ wide(q), np.tile(np.eye(inner), (*a.shape[:-2], 1, 1)), a.dtype)
     close(r, np.triu(wide(r)), a.dtype, 0)
     assert not np.linalg.diagonal(wide(r)).imag.any()

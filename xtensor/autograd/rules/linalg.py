@@ -1,1 +1,87 @@
-"""Derivatives of the factorizations."""
+"""Derivatives of solvers, triangular factorizations and norms."""
+
+from xtensor._core import matrix_primitives as primitives
+from xtensor._core.array import Array
+from xtensor._core.elementwise import where
+from xtensor._namespace import statistics, utility
+from xtensor._namespace.creation import positions, tril, triu, zeros_like
+from xtensor._namespace.elementwise import sign
+from xtensor._namespace.manipulation import concat
+from xtensor.autograd.rules import determinants, spectra
+from xtensor.autograd.rules._define import chain, conj, derivative, joint_derivative
+from xtensor.autograd.rules._matrices import from_lower, on_diagonal, rounding, undefined
+from xtensor.linalg import solve, solve_triangular
+from xtensor.linalg._common import adjoint
+
+__all__ = ["determinants", "spectra"]
+
+
+def _solve(g: Array, x: Array, out: Array, wanted: list[bool]) -> tuple[Array | None, Array]:
+    of_sides = solve(adjoint(x), g)
+    return -of_sides @ adjoint(out) if wanted[0] else None, of_sides
+
+
+def _solve_triangular(
+    g: Array, x: Array, out: Array, wanted: list[bool], lower: bool, unit_diagonal: bool
+) -> tuple[Array | None, Array]:
+    of_sides = solve_triangular(adjoint(x), g, lower=not lower, unit_diagonal=unit_diagonal)
+    if not wanted[0]:
+        return None, of_sides
+    whole, gap = -of_sides @ adjoint(out), int(unit_diagonal)
+    return tril(whole, k=-gap) if lower else triu(whole, k=gap), of_sides
+
+
+def _cholesky(g: Array, out: Array) -> Array:
+    upper = adjoint(out)
+    inner = tril(upper @ g)
+    inner = solve_triangular(upper, where(on_diagonal(inner), inner / 2, inner))
+    return from_lower(solve_triangular(upper, adjoint(inner)))
+
+
+def _qr_with_square_r(of_q: Array, of_r: Array, q: Array, r: Array) -> Array:
+    largest = statistics.max(abs(r), axis=-2, keepdims=True)
+    is_dependent = on_diagonal(r) & (abs(r) <= rounding(r) * largest)
+    is_deficient = utility.any(is_dependent, axis=(-2, -1), keepdims=True)
+    inner = triu(of_r @ adjoint(r) - adjoint(q) @ of_q)
+    product = of_q + q @ where(on_diagonal(inner), inner.real, inner + adjoint(inner))
+    total = adjoint(solve_triangular(where(is_deficient, on_diagonal(r), r), adjoint(product)))
+    message = "qr: there is no derivative where the leading columns are dependent; use linalg.pinv"
+    return total + undefined(of_q, is_deficient, message) + undefined(of_r, is_deficient, message)
+
+
+def _qr(g: tuple[Array | None, ...], out: tuple[Array, ...]) -> Array | None:
+    (q, r), count = out, min(out[1]._shape[-2:])
+    if not r.size:
+        return None
+    of_q, of_r = (zeros_like(x) if each is None else each for each, x in zip(g, out, strict=True))
+    if r._shape[-1] > count:  # the columns beyond the square are only rotated
+        of_q = of_q + q @ (r[..., count:] @ adjoint(of_r[..., count:]))
+        square = _qr_with_square_r(of_q, of_r[..., :count], q, r[..., :count])
+        return concat((square, q @ of_r[..., count:]), axis=-1)
+    total = _qr_with_square_r(
+        of_q[..., :count], of_r[..., :count, :], q[..., :count], r[..., :count, :]
+    )
+    if q._shape[-1] > count:
+        message = (
+            "qr: the columns of Q beyond the first N are arbitrary, and have no derivative; "
+            "pass mode='reduced'"
+        )
+        total = total + undefined(of_q, positions(of_q, -1) >= count, message)
+    return total
+
+
+def _p_norm(g: Array, y: Array, out: Array, order: float) -> Array:
+    """Where the norm has a corner, at zero, the gradient is zero, as that of `abs` is."""
+    if order == 2:
+        return chain(g, where(out == 0, 0, conj(y) / where(out == 0, 1, out)))
+    is_corner = (y == 0) | (out == 0)
+    shares = where(is_corner, 1, abs(y) / where(out == 0, 1, out))
+    return chain(g, where(is_corner, 0, conj(sign(y)) * shares ** (order - 1)))
+
+
+joint_derivative(primitives.SOLVE, _solve)
+joint_derivative(primitives.SOLVE_TRIANGULAR, _solve_triangular)
+derivative(primitives.INV, lambda g, out: -(adjoint(out) @ g @ adjoint(out)))
+derivative(primitives.CHOLESKY, _cholesky)
+derivative(primitives.QR, _qr)
+derivative(primitives.P_NORM, None, _p_norm)
