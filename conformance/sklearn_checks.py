@@ -45,7 +45,11 @@ _SETTINGS = {
     "Nystroem": {"n_components": 10},
     "PCA": {"n_components": 3, "svd_solver": "full"},
     "PoissonRegressor": {"tol": 1e-8, "max_iter": 1000},
-    "RandomizedSearchCV": {"estimator": _RIDGE, "n_iter": 2, "param_distributions": {"alpha": [0.1, 1.0, 10.0]}},
+    "RandomizedSearchCV": {
+        "estimator": _RIDGE,
+        "n_iter": 2,
+        "param_distributions": {"alpha": [0.1, 1.0, 10.0]},
+    },
     "Ridge": {"solver": "svd"},
 }
 
@@ -155,5 +159,7 @@ def main(argv: list[str]) -> int:
     for name, failure in zip(names, failures, strict=True):
         print(f"failed {name}\n{failure}" if failure else f"ok     {name}")
     agreed = failures.count(None)
-    print(f"scikit-learn {sklearn.__version__} on {device}: {agreed} of {len(names)} estimators agree")
+    print(
+        f"scikit-learn {sklearn.__version__} on {device}: {agreed} of {len(names)} estimators agree"
+    )
     return int(agreed < len(names))

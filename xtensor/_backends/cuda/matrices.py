@@ -1,7 +1,242 @@
-"""Factorizations and Fourier transforms from NVIDIA's libraries."""
+"""Factorizations and Fourier transforms from NVIDIA's libraries.
+
+Their factorizations take one matrix a call, so stacks of many keep to our own kernels.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
 
 from xtensor._backends.cuda.interop import CupyInterop
+from xtensor._backends.cuda.runtime import address
+from xtensor._backends.kernels import blocks
+from xtensor._backends.kernels.factorizations import LU
+from xtensor._backends.kernels.matrices import unstack
+from xtensor._backends.kernels.products import as_stack
+from xtensor._core import dtypes, elementwise_ops as ops, views
+from xtensor._core.array import Array
+from xtensor._core.errors import LinAlgError, fault_code
+from xtensor._core.layout import Shape
+from xtensor._core.matrix_primitives import INDEFINITE, NOT_CONVERGED, SINGULAR
+from xtensor._core.primitives import MAX
+
+_LETTERS = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
+_UPPER = 1  # CUBLAS_FILL_MODE_UPPER
+# cuSOLVER factorizes matrices beyond this size, if there are at most so many.
+_SMALL, _FEW = 128, 4
+# The largest sizes for cuSOLVER's batched Jacobi methods.
+_JACOBI_EIGH, _JACOBI_SVD = 128, 32
+_FFT_LIMIT = 1 << 30  # CuPy's plans count elements in 32 bits
+# CuPy's `norm` that leaves a forward and an inverse transform unscaled.
+_UNSCALED = {False: "backward", True: "forward"}
+
+
+def _suits_library(a: Array) -> bool:
+    return a._shape[0] <= _FEW and min(a._shape[1:]) > _SMALL and a.size < 2**31
+
+
+def _suits_cufft(x: Array, sizes: list[int]) -> bool:
+    return 0 < x.size < _FFT_LIMIT and min(sizes) > 1
+
+
+def _as_list(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+def _each(function: Callable[..., Any], stack: Any, **options: Any) -> list[Any]:
+    """The stacked results of `function` on each matrix of a CuPy array."""
+    results = [_as_list(function(matrix, **options)) for matrix in stack]
+    return [cupy.stack(parts) for parts in zip(*results, strict=True)]
+
+
+def _cusolver(name: str, a: Array) -> tuple[Any, Any, int]:
+    """cuSOLVER's routine for the dtype of `a`, the one that sizes its workspace, and a handle."""
+    from cupy_backends.cuda.libs import cusolver
+
+    name = _LETTERS[a._dtype] + name
+    handle = cupy.cuda.device.get_cusolver_handle()
+    return getattr(cusolver, name), getattr(cusolver, f"{name}_bufferSize"), handle
 
 
 class CudaMatrices(CupyInterop):
     """cuSOLVER and cuFFT."""
+
+    def _require(self, op: ops.Elementwise, x: Array, value: Any, message: str) -> None:
+        """Report a LinAlgError unless `op(x, value)` holds throughout."""
+        holds = self.map(op, (x, value), x._shape, dtypes.bool)
+        self.map(ops.REQUIRE, (holds, fault_code(LinAlgError, message)), x._shape, dtypes.bool)
+
+    def _cholesky(self, a: Array) -> Array:
+        if not _suits_library(a):
+            return super()._cholesky(a)
+        # To cuSOLVER, which is column-major, this is the upper triangle of the conjugate.
+        work, (count, size, _) = blocks.triangle(self, a, lower=True), a._shape
+        failures = self.zeros((count,), dtypes.int32)
+        with self.with_cupy():
+            potrf, measure, handle = _cusolver("potrf", a)
+            length = measure(handle, _UPPER, size, address(work), size)
+            scratch = self.empty(shape=(length,), dtype=a._dtype)
+            for matrix, failure in zip(work, failures, strict=True):
+                matrix_at, scratch_at = address(matrix), address(scratch)
+                potrf(handle, _UPPER, size, matrix_at, size, scratch_at, length, address(failure))
+        self._require(ops.EQUAL, failures, 0, INDEFINITE)
+        return blocks.triangle(self, work, lower=True)
+
+    def _lu(self, a: Array) -> LU:
+        if not _suits_library(a):
+            return super()._lu(a)
+        work, (count, size, _) = self.copy(a.mT), a._shape
+        pivots = self.empty(shape=(count, size), dtype=dtypes.int32)
+        status = self.empty(shape=(), dtype=dtypes.int32)  # a zero pivot shows on the diagonal too
+        with self.with_cupy():
+            getrf, measure, handle = _cusolver("getrf", a)
+            length = measure(handle, size, size, address(work), size)
+            scratch = self.empty(shape=(length,), dtype=a._dtype)
+            for matrix, swaps in zip(work, pivots, strict=True):
+                outputs = map(address, (scratch, swaps, status))
+                getrf(handle, size, size, address(matrix), size, *outputs)
+        order = self.empty(shape=(count, size), dtype=dtypes.int64)
+        signs = self.empty(shape=(count,), dtype=a._dtype)
+        arrays = {"signs": signs, "pivots": pivots, "order": order}
+        blocks.run(self, "matrix_order.c", count * size, arrays, {"count": count, "size": size})
+        return LU(work.mT, order, signs)
+
+    def _substitute(self, a: Array, b: Array, *, lower: bool, is_unit: bool, name: str) -> None:
+        if not _suits_library(a):
+            return super()._substitute(a, b, lower=lower, is_unit=is_unit, name=name)
+        from cupyx.scipy.linalg import solve_triangular
+
+        if not is_unit:
+            zero = 0j if a._dtype.kind == "c" else 0.0
+            self._require(ops.NOT_EQUAL, blocks.diagonal(a), zero, SINGULAR.format(name=name))
+        with self.with_cupy():
+            for matrix, sides in zip(self.contiguous(a.mT).mT, b, strict=True):
+                operands = self.to_native(matrix), self.to_native(sides)
+                solution = solve_triangular(*operands, lower=lower, unit_diagonal=is_unit)
+                self.write(sides, self.adopt(solution))
+
+    def _normalized(self, a: Array) -> tuple[Array, Array]:
+        """A contiguous stack whose largest elements are near 1, and the unit of each matrix.
+
+        cuSOLVER squares elements as they are, and may not return from ones that aren't finite.
+        """
+        a, real = self.contiguous(a), dtypes.real_of(a._dtype)
+        parts = views.reinterpret(views.reshape(a, (a._shape[0], a[0].size)), real)
+        sizes = self.map(ops.ABS, (parts,), parts._shape, real)
+        largest = self.reduce(MAX, sizes, axes=(1,), keepdims=False)
+        out, units = (
+            self.empty(shape=a._shape, dtype=a._dtype),
+            self.empty(shape=largest._shape, dtype=real),
+        )
+        arrays = {"x": a, "largest": largest, "out": out, "units": units}
+        numbers = {"count": a._shape[0], "cells": a[0].size}
+        blocks.run(self, "matrix_normalize.c", a.size, arrays, numbers)
+        return out, units
+
+    def _decompose(
+        self,
+        function: Callable[..., Any],
+        a: Array,
+        scaled: int,
+        *,
+        is_batched: bool = False,
+        **options: Any,
+    ) -> list[Array]:
+        """The results of a CuPy function on a stack; result number `scaled` grows with `a`."""
+        a, units = self._normalized(a)
+        with self.with_cupy(), cupyx.errstate(linalg="raise"):
+            stack, natives = self.to_native(a), []
+            if is_batched and a._shape[0] > 1:
+                # Where Jacobi's method gives up, the slower one for single matrices gets its turn.
+                with contextlib.suppress(np.linalg.LinAlgError):
+                    natives = _as_list(function(stack, **options))
+            try:
+                natives = natives or _each(function, stack, **options)
+            except np.linalg.LinAlgError:
+                raise LinAlgError(NOT_CONVERGED.format(name=function.__name__)) from None
+            results = [self.adopt(native) for native in natives]
+        ones = self.map(ops.DIVIDE, (units, units), units._shape, units._dtype)  # or NaN
+        for position, x in enumerate(results):
+            factors = self.copy(units if position == scaled else ones, x._dtype)
+            factors = views.reshape(factors, units._shape + (1,) * (x.ndim - 1))
+            self.map(ops.MULTIPLY, (x, factors), x._shape, x._dtype, x)
+        return results
+
+    def _qr(self, a: Array, *, complete: bool) -> list[Array]:
+        if not _suits_library(a):
+            return super()._qr(a, complete=complete)
+        return self._decompose(cupy.linalg.qr, a, 1, mode="complete" if complete else "reduced")
+
+    def _hermitian(self, function: Callable[..., Any], a: Array) -> list[Array]:
+        lower = blocks.triangle(self, as_stack(self, a), lower=True)
+        if a._dtype.kind == "c":
+            self.write(blocks.diagonal(lower).imag, 0.0)
+        is_batched = a._shape[-1] <= _JACOBI_EIGH
+        return unstack(self._decompose(function, lower, 0, is_batched=is_batched, UPLO="L"), a)
+
+    def _singular(self, a: Array, scaled: int, **options: Any) -> list[Array]:
+        stack, is_batched = as_stack(self, a), max(a._shape[-2:]) <= _JACOBI_SVD
+        results = self._decompose(cupy.linalg.svd, stack, scaled, is_batched=is_batched, **options)
+        return unstack(results, a)
+
+    def eigh(self, a: Array) -> list[Array]:
+        return self._hermitian(cupy.linalg.eigh, a) if a.size else [self.eigvalsh(a), self.copy(a)]
+
+    def eigvalsh(self, a: Array) -> Array:
+        return self._hermitian(cupy.linalg.eigvalsh, a)[0] if a.size else self.svdvals(a)
+
+    def svd(self, a: Array, *, full: bool) -> list[Array]:
+        if a.size:
+            return self._singular(a, 1, full_matrices=full)
+        u, v = (self.qr(x, complete=full)[0] for x in (a, a.mT))
+        return [u, self.svdvals(a), self.copy(v.mT)]
+
+    def svdvals(self, a: Array) -> Array:
+        if a.size:
+            return self._singular(a, 0, compute_uv=False)[0]
+        shape = (*a._shape[:-2], min(a._shape[-2:]))
+        return self.empty(shape=shape, dtype=dtypes.real_of(a._dtype))
+
+    def _cufft(
+        self, function: Callable[..., Any], x: Array, divisor: float, **options: Any
+    ) -> Array:
+        # cuFFT reads real input as if it were complex, and needs it aligned like that.
+        x = self.copy(x) if x._dtype.kind == "f" and x._offset % 2 else self.contiguous(x)
+        with self.with_cupy():
+            out = self.adopt(function(self.to_native(x), **options))
+        if divisor != 1:
+            parts = views.reinterpret(out, dtypes.real_of(out._dtype))
+            self.map(ops.MULTIPLY, (parts, 1 / divisor), parts._shape, parts._dtype, parts)
+        return out
+
+    def fft(self, x: Array, *, axes: Shape, inverse: bool, power: float) -> Array:
+        sizes = [x._shape[axis] for axis in axes]
+        if not _suits_cufft(x, sizes):
+            return super().fft(x, axes=axes, inverse=inverse, power=power)
+        function = cupy.fft.ifftn if inverse else cupy.fft.fftn
+        return self._cufft(
+            function, x, math.prod(sizes) ** power, axes=axes, norm=_UNSCALED[inverse]
+        )
+
+    def rfft(self, x: Array, *, axes: Shape, power: float) -> Array:
+        sizes = [x._shape[axis] for axis in axes]
+        if not _suits_cufft(x, sizes):
+            return super().rfft(x, axes=axes, power=power)
+        return self._cufft(cupy.fft.rfftn, x, math.prod(sizes) ** power, axes=axes)
+
+    def irfft(self, x: Array, *, axes: Shape, size: int, power: float) -> Array:
+        if not _suits_cufft(x, [size]):
+            return super().irfft(x, axes=axes, size=size, power=power)
+        # cuFFT's result is undefined unless a spectrum is exactly that of a real signal. So the
+        # other axes go first, and then the imaginary parts of the end bins are cleared.
+        *others, axis = axes
+        x = self.fft(x, axes=tuple(others), inverse=True, power=power) if others else self.copy(x)
+        ends = views.narrow(x, axis, 0, 1 if size % 2 else 2, size // 2)
+        self.write(ends.imag, 0.0)
+        options = {"n": size, "axis": axis, "norm": _UNSCALED[True]}
+        return self._cufft(cupy.fft.irfft, x, size**power, **options)
