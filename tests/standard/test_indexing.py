@@ -152,6 +152,13 @@ def test_the_last_of_repeated_indices_wins():
     same(x, [1.0, 0.0, 1.0])
 
 
+def test_few_writes_to_a_long_axis():
+    x, index = xt.zeros(20_000_000, dtype=xt.int8), arr([9, -1, 9, 4, -1])
+    x[index] = xt.arange(1, 6)
+    same(x[index], np.int8([3, 5, 3, 4, 5]))
+    same(xt.sum(x, dtype=xt.int8), np.int8(12))
+
+
 @pytest.mark.parametrize("size", [7, 70_001])
 def test_a_write_acts_as_if_its_source_was_copied(size):
     a = np.arange(float(size))
@@ -191,3 +198,18 @@ def test_writes_convert_their_values():
     x[1, :2] = arr([[2.9, -2.9]])
     x[1, 2] = True
     same(x, np.int32([[1, 2, 3], [2, -2, 1]]))
+
+
+def test_gradients_of_few_picks_from_a_large_view():
+    a, want = sample((300, 400)), np.zeros((300, 400))
+    i, j = np.array([3, 399, 3]), np.array([7, 0, 7])
+
+    def f(x):
+        y = x * 1
+        y.T[arr(i), arr(j) + 1] = x.T[arr(i), arr(j)] ** 2
+        return xt.sum(y[::2, 1:][arr([4, 4])]) + xt.sum(x[::-1, 5:][arr(j), arr(j)])
+
+    want[8, 1:] += 2
+    want[8, 3], want[7, 3] = 0, 4 * a[7, 3]
+    np.add.at(want[::-1, 5:], (j, j), 1)
+    equal(xt.grad(f)(arr(a)), want)

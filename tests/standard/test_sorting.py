@@ -84,6 +84,16 @@ def test_where_promotes_and_broadcasts():
     same(xt.where(True, arr(a), 0), a)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
+def test_where_against_a_zero(dtype):
+    a = np.random.default_rng(0).choice(edge_values(dtype), (100, 50)).T
+    mask, x = sample((50, 100), "bool"), arr(a.T).T
+    for zero in (0, -0.0) if dtype != "int8" else (0,):
+        same(xt.where(arr(mask), x, zero), np.where(mask, a, zero))
+        same(xt.where(arr(mask[0]), zero, x), np.where(mask[0], zero, a))
+    same(xt.where(arr(mask), x[0, 0], 0), np.where(mask, a[0, 0], 0))
+
+
 def check_unique(x, a):
     want = np.unique(a, True, True, True, equal_nan=False)
     for got, expected in zip(xt.unique_all(x), want, strict=True):

@@ -149,3 +149,11 @@ def test_diff(dtype):
     for n in (0, 1, 2, 7):
         equal(xt.diff(x, n=n, axis=0), np.diff(a, n, axis=0))
     equal(xt.diff(x, prepend=y, append=y[0, 0]), np.diff(a, prepend=b, append=b[0, 0]))
+
+
+def test_gradients_of_the_complex_mean_and_a_long_variance():
+    z = sample((4, 3), "complex128")
+    got = xt.grad(lambda z: xt.sum(abs(xt.mean(z, axis=0)) ** 2))(arr(z))
+    check(got, np.broadcast_to(z.mean(axis=0) / 2, z.shape), rtol=1e-14)
+    a = sample(2000, "float32")
+    check(xt.grad(xt.var)(arr(a)), (a - a.mean()) / 1000, atol=1e-7)

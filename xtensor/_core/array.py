@@ -77,7 +77,6 @@ class Array:
         "_storage",
         "_strides",
     )
-    __array_ufunc__: ClassVar[None] = None  # makes NumPy's operators defer to ours
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
 
     def __init__(
@@ -286,6 +285,9 @@ class Array:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return exchange.to_ndarray(self, dtype, copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        return exchange.apply_ufunc(ufunc, method, inputs, options)
 
     def __dlpack__(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,18 @@ from numpy.typing import NDArray
 from xtensor._core import capsules, dispatch, elementwise, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device
+from xtensor._core.elementwise import OPERAND_TYPES
 from xtensor._core.errors import TraceError
 from xtensor._core.primitives import TRANSFER, UPLOAD
+
+_OPERATORS = {
+    getattr(np, name): name
+    for name in (
+        *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "matmul"),
+        *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
+        *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+    )
+}
 
 
 class DLDeviceType(enum.IntEnum):
@@ -59,6 +70,28 @@ def to_ndarray(x: Array, dtype: Any, copy: bool | None) -> NDArray[Any]:
     if copy or dispatch.current_tracer():
         return np.array(data, dtype, order="C")
     return np.asarray(host.export(x), dtype, copy=copy)
+
+
+def apply_ufunc(
+    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    """NumPy's `__array_ufunc__` protocol.
+
+    The ufuncs behind operators are ours, so that `np.float64(2) * x` stays on the device. Others
+    convert their operands as `np.asarray` does, like the rest of NumPy, and give NumPy's result.
+    """
+    is_plain = method == "__call__" and not options
+    if is_plain and ufunc in _OPERATORS and all(isinstance(x, OPERAND_TYPES) for x in inputs):
+        return getattr(sys.modules["xtensor"], _OPERATORS[ufunc])(*inputs)
+    targets = inputs[:1] if method == "at" else options.get("out", ())
+    if any(isinstance(target, Array) for target in targets):
+        return NotImplemented  # NumPy would write to a copy
+
+    def converted(value: Any) -> Any:
+        return to_ndarray(value, None, None) if isinstance(value, Array) else value
+
+    options = {key: converted(value) for key, value in options.items()}
+    return getattr(ufunc, method)(*map(converted, inputs), **options)
 
 
 def unpickle(data: NDArray[Any], device: str) -> Array:

@@ -71,8 +71,8 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
                 result[axis] = size
             elif size not in (1, result[axis]):
                 raise ValueError(
-                    f"{name}: shapes {' and '.join(map(str, shapes))} do not broadcast; counting "
-                    "from the last axis, sizes must be equal or 1"
+                    f"{name}: shapes {' and '.join(map(str, shapes))} cannot be broadcast "
+                    "together; counting from the last axis, sizes must be equal or 1"
                 )
     return tuple(result)
 

@@ -110,7 +110,9 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     else:
         data = host.plain(memoryview(obj) if isinstance(obj, bytes) else obj)
     if data.dtype.kind not in "biufc" and (dtype is None or obj is None):
-        raise TypeError(f"asarray: {type(obj).__name__} with {data.dtype} items is not numeric")
+        raise TypeError(
+            f"asarray: Unsupported input: {type(obj).__name__} of {data.dtype} is not numeric"
+        )
     if dtype is None:
         dtype = narrowed(as_dtype(data.dtype), device) if is_python else as_dtype(data.dtype)
     if data.dtype.kind == "c" and dtype.kind in "iuf":

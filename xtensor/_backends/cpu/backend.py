@@ -27,6 +27,7 @@ _DOUBLE_OF = {
 }
 # The most single-precision terms that may be added one after another.
 _SERIAL_TERMS = 1024
+_BRANCH_FREE_SIZE = 4096
 
 
 class CpuBackend(CpuMatrices, Backend):
@@ -74,9 +75,9 @@ class CpuBackend(CpuMatrices, Backend):
             data = run(op.numpy, *values, order="C")
         elif op is ops.CAST:
             data = run(_cast, values[0], shape, dtype._numpy)
+        elif op is ops.WHERE:
+            data = run(_where, *values, dtype._numpy, math.prod(shape))
         else:
-            if op is ops.WHERE:
-                values[1:] = [run(np.asarray, value, dtype._numpy) for value in values[1:]]
             data = run(op.numpy, *values)
         if out is not None:
             host.view(out)[...] = data
@@ -173,6 +174,19 @@ def _cast(value: Any, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
         value = value.real
     np.copyto(result, value, "unsafe")
     return result
+
+
+def _where(condition: Any, a: Any, b: Any, dtype: np.dtype[Any], size: int) -> Any:
+    a, b = np.asarray(a, dtype), np.asarray(b, dtype)
+    if size >= _BRANCH_FREE_SIZE and dtype.kind in "iuf":
+        # np.where mispredicts its branches. Against a zero, as in ReLU and in most gradients, a
+        # product of the bits has none, and is exact for NaN and infinities too.
+        a_bits, b_bits = a.view(f"u{dtype.itemsize}"), b.view(f"u{dtype.itemsize}")
+        if not b.ndim and not b_bits:
+            return np.multiply(a_bits, condition, order="C").view(dtype)
+        if not a.ndim and not a_bits:
+            return np.multiply(b_bits, ~condition, order="C").view(dtype)
+    return np.where(condition, a, b)
 
 
 def _in_double(function: Any, data: NDArray[Any], **options: Any) -> Any:

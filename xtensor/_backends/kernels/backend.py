@@ -15,6 +15,7 @@ _SCAN_CHUNK = 32
 _SORT_RUN = 32
 _MERGE_PART = 8
 _PUT_CHUNK = 1 << 31  # picks are numbered in 32 bits, the widest atomics that OpenCL 1.2 has
+_MANY_CELLS = 1 << 24
 
 
 def _around(shape: Shape, axis: int) -> Shape:
@@ -77,15 +78,30 @@ class KernelBackend(KernelMatrices):
         for start in range(0, index.size, _PUT_CHUNK):
             count = min(index.size - start, _PUT_CHUNK)
             picks = self.contiguous(views.narrow(index, 0, start, count))
-            chosen = {"winners": self.empty(shape=(target._shape[axis],), dtype=dtypes.uint32)}
-            chosen["index"] = picks
-            for clear in (1, 0):
-                self.run_template("put_winners.c", count, chosen, {"picks": count, "clear": clear})
             x, numbers = self._picking(target, picks, axis)
             part = self.contiguous(views.narrow(values, axis, start, count))
-            self.run_template("put.c", part.size, {"x": x, "values": part, **chosen}, numbers)
+            # If all the picks write the same values, it does not matter which comes last.
+            compete = count > 1 and values._strides[axis] != 0
+            if compete:
+                cells, winners = self._last_picks(picks, target._shape[axis])
+            else:
+                cells, winners = picks, self.empty(shape=(), dtype=dtypes.uint32)
+            arrays = {"x": x, "values": part, "index": picks, "cells": cells, "winners": winners}
+            self.run_template("put.c", part.size, arrays, numbers | {"compete": compete})
             if x is not target:
                 self.write(target, x)
+
+    def _last_picks(self, index: Array, size: int) -> tuple[Array, Array]:
+        """A cell for each pick, which equal indices share, and the last pick of each cell."""
+        if size > max(_MANY_CELLS, 64 * index.size):
+            # A cell for every index could take more memory than the target, so number those used.
+            index = self.searchsorted(self.sort(index, descending=False), index, right=False)
+            size = index.size
+        arrays = {"winners": self.empty(shape=(size,), dtype=dtypes.uint32), "index": index}
+        for clear in (1, 0):
+            numbers = {"picks": index.size, "clear": clear}
+            self.run_template("put_winners.c", index.size, arrays, numbers)
+        return index, arrays["winners"]
 
     def index_add(self, x: Array, index: Array, *, axis: int, size: int) -> Array:
         out = self.zeros(with_size(x._shape, axis, size), x._dtype)

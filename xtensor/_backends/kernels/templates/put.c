@@ -4,6 +4,6 @@ $BEGIN
     const i64 pick = line % picks, row = line / picks;
     if (row >= outer) return;
     const i64 at = index[pick];
-    if (at >= 0 && winners[at] == pick)
+    if (at >= 0 && (!compete || winners[cells[pick]] == pick))
         x[row * outer_step + at * step + column * inner_step] = values[THREAD_ID];
 $END
