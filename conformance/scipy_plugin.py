@@ -66,9 +66,3 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if "xp" in getattr(item, "fixturenames", ())]
-
-
-@pytest.fixture(autouse=True)
-def _name_in_report(request, record_property):
-    """Put the test's full name in the report: pytest's own leaves out packages outside its root."""
-    record_property("test", f"{request.module.__name__}::{request.node.nodeid.partition('::')[2]}")

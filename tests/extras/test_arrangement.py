@@ -44,6 +44,11 @@ def test_diag():
             check(xt.diag(arr(a), k=k), np.diag(a, k))
 
 
+def test_logspace():
+    check(xt.logspace(-3, 0, 7), np.logspace(-3, 0, 7), rtol=1e-15)
+    check(xt.logspace(0, 3, 3, base=2, endpoint=False, dtype=xt.float32), [1, 2, 4], dtype="f")
+
+
 def test_put_along_axis():
     for axis in (0, 1):
         want, x = GRID.copy(), arr(GRID)

@@ -21,6 +21,8 @@ POINTS = {
     **dict.fromkeys(["gammainc", "gammaincc"], (SHAPES, [0.1, 2.0, 3.5, 5.0, 33.0])),
     **dict.fromkeys(["betainc", "betaincc"], (SHAPES, OTHER_SHAPES, UNIT)),
     **dict.fromkeys(["fdtr", "fdtrc"], (SHAPES, OTHER_SHAPES, [0.1, 0.4, 3.0, 1.0, 2.0])),
+    "stdtrit": (OTHER_SHAPES, UNIT),
+    "chdtrc": (SHAPES, OTHER_SHAPES),
     "stdtr": (SHAPES, [-2.3, 0.0, 1e-4, 1.7, 3.0]),
 }
 

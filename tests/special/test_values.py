@@ -52,7 +52,7 @@ def test_one_argument_over_the_whole_range(name, dtype, rtol):
     ("name", "count"),
     [
         *((name, 2) for name in ("rel_entr", "xlogy", "xlog1py", "gammainc", "gammaincc", "stdtr")),
-        *(("betainc", 3), ("betaincc", 3)),
+        *(("chdtr", 2), ("chdtrc", 2), ("betainc", 3), ("betaincc", 3)),
     ],
 )
 def test_every_combination_of_edges(name, count):
@@ -86,6 +86,17 @@ def test_t_and_f_distributions():
     for name in ("fdtr", "fdtrc"):
         compare(name, *operands, rtol=1e-9, atol=1e-240)
         compare(name, *edges, rtol=1e-13)
+
+
+def test_t_quantile():
+    df = magnitudes(0, 14)
+    for p in (np.random.default_rng(7).random(SIZE), magnitudes(-60, -1), 1 - magnitudes(-15, -1)):
+        compare("stdtrit", df, p, rtol=1e-11)
+    p = magnitudes(-300, -60)  # SciPy's quantile is wrong out here, so go back through stdtr
+    check(xt.special.stdtr(arr(df + 1), xt.special.stdtrit(arr(df + 1), arr(p))), p, rtol=1e-9)
+    got = xt.special.stdtrit(arr([[1], [np.inf], [0]]), arr([-1, 0, 0.5, 0.75, 1]))
+    quartiles = (1, scipy.special.ndtri(0.75))
+    check(got, [*([np.nan, -np.inf, 0, t, np.inf] for t in quartiles), [np.nan] * 5], rtol=1e-14)
 
 
 def test_betaln():

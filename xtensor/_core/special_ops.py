@@ -40,6 +40,14 @@ def _polygamma(order: Any, x: Any) -> Any:
     return _from_scipy("polygamma")(order, x)
 
 
+def _t_quantile(df: Any, p: Any) -> Any:
+    """SciPy's goes wrong in the far tails, where the tail's leading term is exact."""
+    log_beta = _from_scipy("betaln")(df / 2, 0.5)
+    z = np.exp(-(np.log(np.minimum(p, 1 - p)) + np.log(df) + log_beta) / df)
+    is_far = (z > 1e8) & (p != 0.5)
+    return np.copysign(np.where(is_far, z * np.sqrt(df), _from_scipy("stdtrit")(df, p)), p - 0.5)
+
+
 def _scaled_bessel(order: float, x: Any) -> Any:
     if order < 2:
         return _from_scipy(f"i{order:.0f}e")(x)
@@ -80,6 +88,7 @@ GAMMAINCC = _special("gammaincc", "gamma_tail_$T(a, b, 1)")
 BETAINC = _special("betainc", "beta_tail_$T(a, b, c, 1 - c, 0)")
 BETAINCC = _special("betaincc", "beta_tail_$T(a, b, c, 1 - c, 1)")
 STDTR = _special("stdtr", "stdtr_$T(a, b)")
+STDTRIT = Elementwise("stdtrit", _t_quantile, costly=True, f="stdtrit_$T(a, b)")
 
 # (order, x). The order is a Python number; those above 1 arise as derivatives.
 BESSEL_I = Elementwise("bessel_i", _bessel, costly=True, f="bessel_$T(a, b, 0)")

@@ -1,6 +1,6 @@
 """Functions that the standard lacks, with NumPy's meaning."""
 
-from xtensor._extras.arrangement import array_split, diag, pad, put_along_axis, split
+from xtensor._extras.arrangement import array_split, diag, logspace, pad, put_along_axis, split
 from xtensor._extras.contraction import convolve, einsum
 from xtensor._extras.missing import (
     allclose,
@@ -33,6 +33,7 @@ __all__ = [
     "diag",
     "einsum",
     "isclose",
+    "logspace",
     "median",
     "nan_to_num",
     "nanargmax",

@@ -1,4 +1,4 @@
-"""Padding, splitting, diagonals and writes by index."""
+"""Padding, splitting, diagonals, geometric series and writes by index."""
 
 import itertools
 import operator
@@ -9,10 +9,12 @@ import numpy as np
 
 from xtensor._core import elementwise, views
 from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.dtypes import DType
 from xtensor._core.layout import as_axis, as_integers
 from xtensor._extras.library import from_library
 from xtensor._namespace import checks
-from xtensor._namespace.creation import iota, positions
+from xtensor._namespace.creation import iota, linspace, positions
 from xtensor._namespace.elementwise import clip, minimum
 
 # For each mode of `pad`: the element that a position outside an axis of size n repeats.
@@ -116,6 +118,22 @@ def diag(x: Array, /, *, k: int = 0) -> Array:
         raise ValueError(f"diag: shape {x.shape} is neither 1-D nor 2-D; see xt.linalg.diagonal")
     corner = x[max(-k, 0) :, max(k, 0) :]
     return elementwise.copy(corner._view((min(corner.shape),), (sum(corner._strides),)))
+
+
+def logspace(
+    start: float,
+    stop: float,
+    /,
+    num: int,
+    *,
+    base: float = 10.0,
+    dtype: DType | None = None,
+    device: Device | str | None = None,
+    endpoint: bool = True,
+) -> Array:
+    """`base` to the power of each number of `linspace(start, stop, num)`."""
+    powers = base ** linspace(start, stop, num, device=device, endpoint=endpoint)
+    return powers if dtype is None else powers.astype(dtype, copy=False)
 
 
 def put_along_axis(x: Array, indices: Array, /, values: Any, *, axis: int = -1) -> None:

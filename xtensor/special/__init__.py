@@ -24,6 +24,8 @@ from xtensor.special._gamma import (
     betainc,
     betaincc,
     betaln,
+    chdtr,
+    chdtrc,
     digamma,
     fdtr,
     fdtrc,
@@ -35,6 +37,7 @@ from xtensor.special._gamma import (
     polygamma,
     psi,
     stdtr,
+    stdtrit,
 )
 from xtensor.special._softmax import log_softmax, logsumexp, softmax
 
@@ -42,6 +45,8 @@ __all__ = [
     "betainc",
     "betaincc",
     "betaln",
+    "chdtr",
+    "chdtrc",
     "digamma",
     "entr",
     "erf",
@@ -72,6 +77,7 @@ __all__ = [
     "rel_entr",
     "softmax",
     "stdtr",
+    "stdtrit",
     "xlog1py",
     "xlogy",
 ]

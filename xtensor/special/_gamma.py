@@ -66,6 +66,23 @@ def stdtr(df: Operand, t: Operand, /) -> Array:
     return in_double(special_ops.STDTR, df, t)
 
 
+def stdtrit(df: Operand, p: Operand, /) -> Array:
+    """The `t` with `stdtr(df, t) == p`."""
+    return in_double(special_ops.STDTRIT, df, p)
+
+
+def chdtr(df: Operand, x: Operand, /) -> Array:
+    """The distribution function of chi-squared with `df` degrees of freedom."""
+    (df, x), dtype = widened("chdtr", df, x)
+    return elementwise.cast(gammainc(df / 2, x / 2), dtype)
+
+
+def chdtrc(df: Operand, x: Operand, /) -> Array:
+    """`1 - chdtr(df, x)`, accurate where it is small."""
+    (df, x), dtype = widened("chdtrc", df, x)
+    return elementwise.cast(gammaincc(df / 2, x / 2), dtype)
+
+
 def fdtr(dfn: Operand, dfd: Operand, x: Operand, /) -> Array:
     """The distribution function of F with `dfn` and `dfd` degrees of freedom."""
     return _f_tail("fdtr", dfn, dfd, x, upper=False)

@@ -62,6 +62,10 @@ def _by_order(g: Array) -> None:
     )
 
 
+def _t_quantile_by_freedom(g: Array, x: Array, out: Array) -> Array:
+    return chain(g, _ratio(-_incomplete.t_by_freedom(x, out), _incomplete.t_density(x, out)))
+
+
 def _of_two(slope: Any, sign: float = 1.0) -> Formula:
     """The formula for a `slope` that takes two operands as arrays."""
     return lambda g, x, y: chain(g, sign * slope(as_array(x, g), as_array(y, g)))
@@ -114,3 +118,8 @@ derivative(special_ops.GAMMAINCC, *(_of_two(slope, -1.0) for slope in _GAMMA_SLO
 derivative(special_ops.BETAINC, *map(_of_three, _BETA_SLOPES))
 derivative(special_ops.BETAINCC, *(_of_three(slope, -1.0) for slope in _BETA_SLOPES))
 derivative(special_ops.STDTR, _of_two(_incomplete.t_by_freedom), _of_two(_incomplete.t_density))
+derivative(
+    special_ops.STDTRIT,
+    _t_quantile_by_freedom,
+    lambda g, x, out: chain(g, 1.0 / _incomplete.t_density(as_array(x, g), out)),
+)

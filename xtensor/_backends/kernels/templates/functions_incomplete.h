@@ -135,3 +135,26 @@ FUNCTION $T stdtr_$T($T df, $T t) {
     }
     return t < 0 ? tail : 1 - tail;
 }
+
+FUNCTION $T stdtrit_$T($T df, $T p) {
+    if (!(df > 0 && p >= 0 && p <= 1)) return NAN;
+    const $T tail = fmin(p, 1 - p), root = sqrt(df), log_beta = betaln_$T(df / 2, 0.5$F);
+    if (df > 1e25$F || tail == 0 || tail == 0.5$F) return ndtri_$T(p);
+    // The normal quantile is too small, and the one from the tail's leading term too large.
+    $T low = -ndtri_$T(tail), high = root * exp(-(log(tail) + log(df) + log_beta) / df), t = low;
+    if (high > 1e15$F * root) return copysign(high, p - 0.5$F);
+    // Newton's steps for the logarithm of the smaller mass, inside or outside t, against log(t).
+    const int inside = tail > 0.25$F;
+    for (int count = 0; count < 60; count++) {
+        const $T z = t / root, x = 1 / (1 + z * z);
+        const $T mass = beta_tail_$T(df / 2, 0.5$F, x, z * z * x, inside);
+        const $T excess = inside ? log((1 - 2 * tail) / mass) : log(mass / (2 * tail));
+        const $T step = excess * exp(log(mass) + (df + 1) / 2 * log1p(z * z) + log_beta) / (2 * z);
+        if (excess > 0) low = t;
+        else high = t;
+        t *= exp(step);
+        if (step * step < epsilon_$T() / 4) break;
+        if (!(t > low && t < high)) t = sqrt(low) * sqrt(high);
+    }
+    return copysign(t, p - 0.5$F);
+}
