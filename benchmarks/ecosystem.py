@@ -25,7 +25,7 @@ import xtensor as xt
 
 COMPONENTS = 8
 TOLERANCE = 5e-3  # of the largest expected value
-SECONDS_EACH = 0.5
+SECONDS_EACH = 0.3
 
 
 class Library(NamedTuple):
