@@ -29,7 +29,7 @@ def bin_probabilities(log_parameters, edges):
 
 
 def divergence(log_parameters, edges, counts):
-    """The Kullback-Leibler divergence of the model from the data. Its minimum is the likeliest fit."""
+    """The Kullback-Leibler divergence from the data, whose minimum is the likeliest fit."""
     return stats.entropy(counts, bin_probabilities(log_parameters, edges))
 
 
