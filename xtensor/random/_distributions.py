@@ -13,6 +13,7 @@ from xtensor._core.layout import Shape, as_axis, as_shape, broadcast_shapes
 from xtensor._core.random_ops import THREEFRY, THREEFRY_BELOW
 from xtensor._namespace import checks
 from xtensor._namespace.creation import full
+from xtensor._namespace.data_types import finfo
 from xtensor._namespace.elementwise import cos, exp, log, log1p, maximum, minimum, sqrt
 from xtensor._namespace.indexing import take
 from xtensor._namespace.searching import argmax
@@ -72,11 +73,13 @@ class Distributions(abc.ABC):
         """Evenly spread numbers from `low` up to, but without, `high`."""
         sizes, target = self._layout("uniform", shape, device, low, high)
         dtype, (low, high) = _in_float_dtype("uniform", dtype, target, low, high)
-        _check(low <= high, "uniform: low must not be above high")
+        width = high - low
+        message = f"uniform: low must not be above high, and their distance must fit {dtype}"
+        _check((width >= 0) & (width <= finfo(dtype).max), message)
         unit = _fraction(self._bits(sizes, target), dtype)
         if type(low) is type(high) is float and (low, high) == (0, 1):
             return unit
-        values = unit * (high - low) + low
+        values = unit * width + low
         return elementwise.where(values >= high, low, values)  # rounding can reach `high`
 
     def normal(

@@ -1,0 +1,226 @@
+import numpy as np
+import pytest
+import torch
+from support import arr, check
+from torch_support import TIGHT, normal
+
+import xtensor as xt
+from xtensor import nn
+from xtensor.nn import optim
+
+CASES = [
+    ("SGD", {}),
+    ("SGD", {"lr": 0.05, "momentum": 0.9}),
+    ("SGD", {"lr": 0.05, "momentum": 0.9, "nesterov": True, "weight_decay": 0.1}),
+    ("SGD", {"lr": 0.05, "momentum": 0.5, "dampening": 0.3, "maximize": True}),
+    ("Adam", {}),
+    ("Adam", {"lr": 0.1, "betas": (0.0, 0.5), "eps": 0.01, "weight_decay": 0.1, "amsgrad": True}),
+    ("AdamW", {}),
+    ("AdamW", {"lr": 0.1, "weight_decay": 0.3, "maximize": True}),
+    ("Adagrad", {}),
+    ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
+    ("Adadelta", {}),
+    ("Adadelta", {"lr": 0.5, "rho": 0.6, "eps": 0.01, "weight_decay": 0.1}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "centered": True, "momentum": 0.5, "weight_decay": 0.1}),
+]
+
+
+def gradient(x, step):
+    return x * x * 0.3 + (x - step % 3)
+
+
+def paths_agree(name, options, values, *, before_step=None, **tolerance):
+    ours, theirs = [nn.Parameter(x) for x in values], [torch.tensor(x) for x in values]
+    opt = getattr(optim, name)(ours, **options)
+    reference = getattr(torch.optim, name)(theirs, **options)
+    for step in range(20):
+        if before_step:
+            before_step(step, ours, opt, reference)
+        for x, tensor in zip(ours, theirs, strict=True):
+            tensor.grad = gradient(tensor, step) if x.trainable else None
+        reference.step()
+        opt.step(ours, [gradient(x, step) for x in ours])
+        for x, tensor in zip(ours, theirs, strict=True):
+            check(x, tensor.numpy(), **(tolerance or TIGHT))
+
+
+@pytest.mark.parametrize(("name", "options"), CASES)
+def test_twenty_steps_match_pytorch(name, options):
+    paths_agree(name, options, [normal(3, 4) / 4, normal(4) / 4])
+
+
+@pytest.mark.parametrize(("name", "options"), [CASES[3], CASES[4], CASES[9]])
+def test_a_weight_that_is_unfrozen_later_starts_at_its_own_first_step(name, options):
+    def before_step(step, weights, opt, reference):
+        weights[0].trainable = step >= 7
+        opt.lr = reference.param_groups[0]["lr"] = 0.02 / (1 + step)
+
+    paths_agree(name, options, [normal(4) / 4, normal(4, seed=1) / 4], before_step=before_step)
+
+
+def test_complex_weights():
+    paths_agree("Adam", {}, [normal(4) + 1j * normal(4, seed=1)])
+
+
+def test_momentum_uses_this_steps_velocity():
+    x = arr([0.0])
+    opt = optim.SGD(x, lr=1.0, momentum=0.5)
+    for want in (-1.0, -2.5, -4.25):
+        opt.step(x, arr([1.0]))
+        check(x, [want])
+
+
+def test_adams_first_steps_in_float32_have_the_length_of_the_rate():
+    x = xt.zeros(1, dtype=xt.float32)
+    opt = optim.Adam(x, lr=1.0, betas=(0.999, 0.99999))
+    for step in range(1, 4):
+        opt.step(x, xt.ones_like(x))
+        check(x, [-step], rtol=1e-6)
+
+
+def test_centered_rmsprop_stays_finite_under_a_steady_gradient():
+    x, g = xt.zeros(64, dtype=xt.float32), arr(normal(64), np.float32)
+    opt = optim.RMSprop(x, alpha=0.3, centered=True)
+    for _ in range(30):
+        opt.step(x, g)
+    assert xt.all(xt.isfinite(x))
+
+
+def total(model, x):
+    return xt.sum(model(x) ** 2)
+
+
+def test_a_tree_of_modules_and_arrays():
+    tree = {"net": nn.Sequential(nn.BatchNorm(2).eval()), "gain": arr(2.0, np.float32)}
+    x = xt.ones((1, 2), dtype=xt.float32)
+    grads = xt.grad(lambda tree: total(tree["net"], x) * tree["gain"])(tree)
+    optim.SGD(tree, lr=0.125).step(tree, grads)
+    check(tree["gain"], 1.75, rtol=1e-4)
+    check(tree["net"][0].bias, [-0.5, -0.5], rtol=1e-4)
+    check(tree["net"][0].running_var, [1, 1])
+
+
+def test_the_state_follows_a_model_that_moves(other_device):
+    results = []
+    for moves in (False, True):
+        xt.random.seed(0)
+        model = nn.Dense(2, 2)
+        opt = optim.Adam(model, lr=0.1)
+        for step in range(4):
+            if moves and step == 2:
+                model.astype(xt.float64).to_device(other_device)
+            opt.step(model, xt.grad(total)(model, xt.ones_like(model.weight)))
+        results.append(xt.to_numpy(model.weight))
+    np.testing.assert_allclose(*results, atol=1e-6)
+    assert {x.device for x in opt.state().values()} == {other_device}
+
+
+@pytest.mark.parametrize(("name", "options"), CASES[1::2])
+def test_a_loaded_state_continues_bit_for_bit(name, options):
+    x = arr(normal(4) / 4)
+    opt = getattr(optim, name)(x, **options)
+    for step in range(3):
+        opt.step(x, gradient(x, step))
+    opt.lr = 0.03
+    y = x.copy()
+    other = getattr(optim, name)(y, **options).load_state(opt.state())
+    for each, weight in ((opt, x), (other, y)):
+        each.step(weight, gradient(weight, 3))
+    check(y, xt.to_numpy(x))
+    assert other.lr == 0.03
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        (lambda g: g.pop("bias"), ValueError, "missing: 'bias'; extra: none"),
+        (lambda g: g.update(ghost=g["bias"]), ValueError, "missing: none; extra: 'ghost'"),
+        (lambda g: g.update(bias=g["bias"][:1]), ValueError, r"'bias' has shape \(1,\)"),
+        (lambda g: g.update(bias=xt.ones(2)), TypeError, "'bias' is float64"),
+    ],
+)
+def test_gradients_that_do_not_fit_change_nothing(change, error, message):
+    model = nn.Dense(2, 2, weight_init=nn.init.ones)
+    opt, grads = optim.Adam(model), {k: xt.ones_like(x) for k, x in model.parameters().items()}
+    change(grads)
+    with pytest.raises(error, match=message):
+        opt.step(model, grads)
+    check(model.weight, np.ones((2, 2)))
+    assert int(opt.state()["step"]) == 0
+
+
+def test_bad_options_and_another_model():
+    model = nn.Dense(2, 2)
+    for make in (
+        lambda: optim.SGD(model, lr=-1),
+        lambda: optim.SGD(model, nesterov=True),
+        lambda: optim.Adam(model, betas=(0.9, 1.0)),
+        lambda: optim.Adam(nn.ReLU()),
+        lambda: optim.CosineDecay(0.1, 0),
+    ):
+        with pytest.raises(ValueError, match=r"SGD|Adam|CosineDecay"):
+            make()
+    with pytest.raises(ValueError, match="made for other weights"):
+        optim.SGD(model).step(nn.Dense(2, 3), {})
+
+
+SCHEDULERS = torch.optim.lr_scheduler
+
+
+@pytest.mark.parametrize(
+    ("schedule", "theirs"),
+    [
+        (optim.ExponentialDecay(0.5, 0.9), lambda opt: SCHEDULERS.ExponentialLR(opt, 0.9)),
+        (
+            optim.ExponentialDecay(0.5, 0.1, steps=4, staircase=True),
+            lambda opt: SCHEDULERS.StepLR(opt, 4, 0.1),
+        ),
+        (
+            optim.CosineDecay(0.5, 12, final=0.1),
+            lambda opt: SCHEDULERS.CosineAnnealingLR(opt, 12, 0.1),
+        ),
+        (optim.Warmup(0.5, 5), lambda opt: SCHEDULERS.LinearLR(opt, 0.2, total_iters=4)),
+        (
+            lambda step: 0.5 / (1 + step),
+            lambda opt: SCHEDULERS.LambdaLR(opt, lambda n: 1 / (1 + n)),
+        ),
+    ],
+)
+def test_schedules_match_pytorch(schedule, theirs):
+    reference = torch.optim.SGD([torch.zeros(1)], lr=0.5)
+    scheduler, x = theirs(reference), arr(0.0)
+    opt = optim.SGD(x, lr=schedule)
+    for step in range(12):
+        (rate,) = scheduler.get_last_lr()
+        assert [opt.lr, schedule(step)] == pytest.approx([rate, rate], rel=1e-12)
+        x[...] = 0
+        opt.step(x, arr(-1.0))
+        check(x, rate, rtol=1e-12)
+        reference.step()
+        scheduler.step()
+
+
+def test_a_schedule_starts_after_its_warm_up_and_stays_at_its_end():
+    schedule = optim.Warmup(optim.CosineDecay(1.0, 2, final=0.5), 2)
+    assert [schedule(step) for step in range(7)] == pytest.approx([0.5, 1, 1, 0.75, 0.5, 0.5, 0.5])
+
+
+@pytest.mark.parametrize("limit", [0.5, 100.0])
+def test_clipping_matches_pytorch(limit):
+    values = [normal(3, 4), normal(4)]
+    tensors = [torch.tensor(x) for x in values]
+    for tensor in tensors:
+        tensor.grad = tensor.clone()
+    norm = torch.nn.utils.clip_grad_norm_(tensors, limit)
+    grads = {"a": arr(values[0]), "rest": [arr(values[1]), None]}
+    check(optim.grad_norm(grads), norm.numpy(), **TIGHT)
+    clipped = optim.clip_grad_norm(grads, limit)
+    check(clipped["a"], tensors[0].grad.numpy(), **TIGHT)
+    check(clipped["rest"][0], tensors[1].grad.numpy(), **TIGHT)
+    check(optim.clip_grad_value(grads, limit)["a"], np.clip(values[0], -limit, limit))
+
+
+def test_clipping_gradients_whose_squares_overflow_or_that_are_zero():
+    check(optim.clip_grad_norm(arr([3e30, 4e30], np.float32), 5), [3, 4], rtol=1e-6)
+    check(optim.clip_grad_norm(xt.zeros(2, dtype=xt.float32), 5), [0, 0])
