@@ -1,5 +1,7 @@
 """Train a convnet on scikit-learn's digits, or on MNIST-style IDX files, on each kind of device."""
 
+import numpy as np
+
 import xtensor as xt
 from xtensor import io, nn
 
@@ -25,16 +27,26 @@ def convnet(height=28, width=28, classes=10):
     )
 
 
+def with_shifts(images, labels):
+    """The images, and copies moved one pixel up, down, left and right: five times the data."""
+    height, width = images.shape[1:3]
+    padded = np.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    corners = ((1, 1), (2, 1), (0, 1), (1, 2), (1, 0))
+    copies = [padded[:, top : top + height, left : left + width] for top, left in corners]
+    return np.concatenate(copies), np.tile(labels, len(copies))
+
+
 def main(argv=None):
     parser = common.options(__doc__)
     parser.add_argument("--data", metavar="DIR", help="a folder of IDX files, gzipped or not")
-    parser.add_argument("--epochs", type=common.positive, help="3 with --data, else 15")
+    parser.add_argument("--epochs", type=common.positive, default=3)
     parser.add_argument("--batch-size", type=common.positive, help="128 with --data, else 32")
     parser.add_argument("--save", metavar="FILE", help="write the trained weights to this file")
     args = parser.parse_args(argv)
-    epochs = args.epochs or (3 if args.data else 15)
     batch_size = args.batch_size or (128 if args.data else 32)
     (images, labels), test = common.load_images(args.data)
+    if not args.data:  # there are only 1,437 digits to learn from
+        images, labels = with_shifts(images, labels)
     classes = int(max(labels.max(), test[1].max())) + 1
 
     curves = {}
@@ -42,8 +54,8 @@ def main(argv=None):
         xt.random.seed(args.seed)
         model = convnet(*images.shape[1:3], classes).to_device(device)
         batches = nn.Batches(images, labels, batch_size=batch_size, seed=args.seed, device=device)
-        opt = nn.optim.Adam(model, lr=nn.optim.CosineDecay(3e-3, epochs * len(batches)))
-        curves[str(device)], speed = common.fit(model, opt, batches, epochs, str(device))
+        opt = nn.optim.Adam(model, lr=nn.optim.CosineDecay(3e-3, args.epochs * len(batches)))
+        curves[str(device)], speed = common.fit(model, opt, batches, args.epochs, str(device))
         accuracy = common.accuracy(model, *test, device)
         print(f"{device}: test accuracy {accuracy:.2%}, {speed:,.0f} images/s on {device.name}")
     common.plot_losses(args.plot, curves)
