@@ -4,6 +4,8 @@ import math
 import numbers
 from typing import Literal
 
+import numpy as np
+
 from xtensor._core import dispatch, dtypes, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape, as_axes, reduced_shape
@@ -12,8 +14,6 @@ from xtensor._namespace import checks, creation, elementwise as functions, stati
 from xtensor._namespace.checks import Axes
 from xtensor.linalg._common import floating_stack
 from xtensor.linalg._decompositions import svdvals
-
-_LARGEST_EXPONENT = {dtypes.float32: 127, dtypes.float64: 1023}
 
 
 def _norm(x: Array, axes: Shape, order: float) -> Array:
@@ -37,8 +37,8 @@ def _p_norm(sizes: Array, axes: Shape, order: float) -> Array:
     reference = extreme(sizes, axis=axes, keepdims=True)
     is_usable = (reference > 0) & (reference < math.inf)
     if order == 2:  # a power of two scales without rounding, so that exact cases stay exact
-        exponent = functions.floor(functions.log2(reference))
-        reference = 2.0 ** functions.clip(exponent, max=_LARGEST_EXPONENT[sizes._dtype])
+        spacing = reference - functions.nextafter(reference, 0.0)
+        reference = spacing / float(np.finfo(sizes._dtype._numpy).eps)
     scale = elementwise.where(is_usable, reference, 1)
     total = statistics.sum((sizes / scale) ** order, axis=axes, keepdims=True)
     return (functions.sqrt(total) if order == 2 else total ** (1 / order)) * scale

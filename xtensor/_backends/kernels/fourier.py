@@ -41,8 +41,10 @@ def _roots(
     backend: Launcher, dtype: DType, count: int, period: int, inverse: bool, is_chirp: bool = False
 ) -> Array:
     out = backend.empty(shape=(count,), dtype=dtype)
-    numbers = {"count": count, "period": period, "direction": 1 if inverse else -1}
-    backend.run_template("fft_roots.c", count, {"out": out}, numbers | {"is_chirp": is_chirp})
+    copies = 4 if count == period and period % 4 == 0 else 1
+    numbers = {"count": count // copies, "copies": copies, "period": period, "is_chirp": is_chirp}
+    numbers["direction"] = 1 if inverse else -1
+    backend.run_template("fft_roots.c", count // copies, {"out": out}, numbers)
     return out
 
 
@@ -86,7 +88,10 @@ def _bluestein(backend: Launcher, x: Array, inverse: bool, scale: float) -> Arra
 def _transform(backend: Launcher, x: Array, inverse: bool, scale: float) -> Array:
     size = x._shape[1]
     if size == 1:
-        return backend.map(ops.MULTIPLY, (x, complex(scale)), x._shape, x._dtype)
+        out = backend.empty(shape=x._shape, dtype=x._dtype)
+        parts = _parts(out)  # a complex product would make NaN of an infinity
+        backend.map(ops.MULTIPLY, (_parts(x), scale), parts._shape, parts._dtype, parts)
+        return out
     if _radices(size) is None:
         return _bluestein(backend, x, inverse, scale)
     return _stockham(backend, x, _roots(backend, x._dtype, size, size, inverse), scale)

@@ -1,0 +1,51 @@
+"""Each template of linalg and fft, at sizes small enough for oclgrind and compute-sanitizer."""
+
+import numpy as np
+import pytest
+from matrix_support import close, normal, positive_definite, wide
+from support import arr
+
+import xtensor as xt
+from xtensor._backends.cuda import nvrtc
+from xtensor._backends.kernels import source
+
+
+def factorize(shape, dtype):
+    a = positive_definite(shape, dtype)
+    x = arr(a)
+    close(xt.linalg.inv(x), np.linalg.inv(wide(a)), dtype)
+    close(xt.linalg.det(x), np.linalg.det(wide(a)), dtype, 200)
+    close(xt.linalg.cholesky(x), np.linalg.cholesky(wide(a)), dtype)
+    close(xt.linalg.qr(x[..., 1:]).R, np.linalg.qr(wide(a)[..., 1:]).R, dtype)
+
+
+def transform(size):
+    a = normal((2, size, 3))
+    close(xt.fft.irfft(xt.fft.rfft(arr(a), axis=1), n=size, axis=1), a, "float64")
+
+
+@pytest.mark.devices("cuda", "opencl")
+@pytest.mark.parametrize(("shape", "dtype"), [((5, 3, 3), "complex128"), ((35, 35), "float32")])
+def test_factorizations(gpu_shapes, shape, dtype):
+    factorize(shape, dtype)
+
+
+@pytest.mark.devices("cuda", "opencl")
+@pytest.mark.parametrize("size", [17, 96])
+def test_transforms(size):
+    transform(size)
+
+
+@pytest.mark.devices("opencl")
+def test_the_templates_build_as_cuda(gpu_shapes, monkeypatch):
+    sources, from_template = set(), source.from_template
+
+    def both_dialects(dialect, *rest):
+        sources.add(from_template("cuda", *rest))
+        return from_template(dialect, *rest)
+
+    monkeypatch.setattr(source, "from_template", both_dialects)
+    factorize((35, 35), "complex128")
+    transform(17)
+    assert len(sources) > 10
+    assert all(nvrtc.build(text, "90") for text in sources)
