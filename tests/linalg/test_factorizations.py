@@ -105,7 +105,9 @@ def check_qr(a, mode="reduced"):
 def test_qr(dtype, mode):
     for shape in RECTANGLES:
         a = well_conditioned(shape, dtype)
-        close(check_qr(a, mode), np.linalg.qr(wide(a), mode).R, dtype)
+        # R is only as well determined as the leading columns are independent.
+        condition = np.linalg.cond(wide(a)[..., : shape[-2]]).max()
+        close(check_qr(a, mode), np.linalg.qr(wide(a), mode).R, dtype, 25 * condition)
 
 
 @each_dtype
