@@ -76,7 +76,7 @@ class CpuBackend(CpuMatrices, Backend):
         elif op is ops.CAST:
             data = run(_cast, values[0], shape, dtype._numpy)
         elif op is ops.WHERE:
-            data = run(_where, *values, dtype._numpy, math.prod(shape))
+            data = run(_where, values, dtype._numpy, math.prod(shape))
         else:
             data = run(op.numpy, *values)
         if out is not None:
@@ -176,8 +176,8 @@ def _cast(value: Any, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     return result
 
 
-def _where(condition: Any, a: Any, b: Any, dtype: np.dtype[Any], size: int) -> Any:
-    a, b = np.asarray(a, dtype), np.asarray(b, dtype)
+def _where(operands: list[Any], dtype: np.dtype[Any], size: int) -> Any:
+    condition, a, b = operands[0], np.asarray(operands[1], dtype), np.asarray(operands[2], dtype)
     if size >= _BRANCH_FREE_SIZE and dtype.kind in "iuf":
         # np.where mispredicts its branches. Against a zero, as in ReLU and in most gradients, a
         # product of the bits has none, and is exact for NaN and infinities too.
