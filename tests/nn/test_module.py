@@ -75,6 +75,23 @@ def test_tied_parameters_get_the_sum_and_one_update():
     check(second.weight, [[-3.5]])
 
 
+def test_a_transposed_tie_survives_conversion_and_is_saved_once(other_device):
+    model = nn.Sequential(nn.Embedding(3, 2), nn.Dense(2, 3, bias=False))
+    model[1].weight = model[0].weight.T
+    model.astype(xt.float64).to_device(other_device)
+    table = normal(3, 2)
+    model.load_state({"0.weight": table})
+    check(model[1].weight, table.T)
+    grads = xt.grad(lambda model: xt.sum(model(xt.arange(3, device=other_device))))(model)
+    check(grads["0.weight"], np.tile(2 * table.sum(axis=0), (3, 1)), rtol=1e-12)
+
+
+def test_values_assigned_over_a_parameter_go_on_learning():
+    layer = nn.Dense(1, 1, bias=False)
+    layer.weight = arr([[3.0]])
+    check(xt.grad(total)(layer, arr([[1.0]]))["weight"], [[6.0]])
+
+
 def test_frozen_parameters_get_no_gradient_and_no_decay():
     model = nn.Sequential(nn.Dense(2, 2).freeze(), nn.Dense(2, 1))
     before = snapshot(model)
@@ -138,10 +155,12 @@ def test_load_state_lists_every_misfit_and_changes_nothing():
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_has_its_own_arrays_and_the_same_ties(clone):
     model = Tree()
+    model.transposed = model.first.weight.T
     other = clone(model)
     np.testing.assert_equal(snapshot(other), snapshot(model))
     assert other.tied.weight is other.first.weight
     other.first.weight[...] = 0
+    check(other.transposed, np.zeros((2, 2)))
     assert xt.all(model.first.weight != 0)
 
 

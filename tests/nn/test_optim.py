@@ -101,6 +101,13 @@ def test_a_tree_of_modules_and_arrays():
     check(tree["net"][0].running_var, [1, 1])
 
 
+def test_an_optimizer_for_only_the_trainable_parameters_steps_the_model():
+    model = nn.Sequential(nn.Dense(1, 1).freeze(), nn.Dense(1, 1, bias_init=nn.init.zeros))
+    opt = optim.SGD(model.parameters(trainable=True), lr=1.0)
+    opt.step(model, xt.grad(lambda model: xt.sum(model(model[0].bias)))(model))
+    check(model[1].bias, [-1])
+
+
 def test_the_state_follows_a_model_that_moves(other_device):
     results = []
     for moves in (False, True):
@@ -161,6 +168,8 @@ def test_bad_options_and_another_model():
     ):
         with pytest.raises(ValueError, match=r"SGD|Adam|CosineDecay"):
             make()
+    with pytest.raises(ValueError, match="holds the array '0' twice"):
+        optim.SGD([xt.ones(1)] * 2)
     with pytest.raises(ValueError, match="made for other weights"):
         optim.SGD(model).step(nn.Dense(2, 3), {})
 

@@ -68,9 +68,28 @@ def _copy_like(target: Array, x: Any) -> Array:
     return elementwise.copy(x.to_device(target.device), target.dtype)
 
 
+def views_of_parameters(arrays: dict[str, Array]) -> dict[str, trees.Parameter]:
+    """For each path whose array is only another layout of a Parameter, that Parameter."""
+    owners = {x._storage: x for x in arrays.values() if isinstance(x, trees.Parameter)}
+    return {
+        path: owners[x._storage]
+        for path, x in arrays.items()
+        if x._storage in owners and not isinstance(x, trees.Parameter)
+    }
+
+
 def convert(owner: trees.Stateful, function: Callable[[Array], Array]) -> None:
-    """Replace each array in `owner` by `function` of it. Parameters keep their identity."""
-    results = {id(x): (x, function(x)) for x in trees.arrays(owner).values()}
+    """Replace each array in `owner` by `function` of it.
+
+    Parameters keep their identity, and a view of one, such as a tied transpose, stays its view.
+    """
+    found = trees.arrays(owner)
+    tied = views_of_parameters(found)
+    results = {id(x): (x, function(x)) for path, x in found.items() if path not in tied}
+    for path, parameter in tied.items():
+        x, (_, base) = found[path], results[id(parameter)]
+        dtype = base.dtype if x.dtype is parameter.dtype else dtypes.real_of(base.dtype)
+        results[id(x)] = x, Array(base._storage, dtype, x.shape, x._strides, x._offset, x._readonly)
 
     def replaced(node: Any) -> Any:
         if isinstance(node, tuple):

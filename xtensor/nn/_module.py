@@ -29,8 +29,26 @@ class Module(Stateful):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Array):
+            old = vars(self).get(name)
+            if isinstance(old, Parameter) and not value._storage.is_state:
+                # New values for a weight, which must not silently stop learning. What is state
+                # already is another Parameter or a view of one, and so a tie.
+                value = Parameter(value, trainable=old.trainable)
             value._storage.is_state = True
         super().__setattr__(name, value)
+
+    def __getstate__(self) -> tuple[dict[str, Any], list[Any]]:
+        """Pickling and deep copies copy each array alone, which would untie a view."""
+        found = trees.arrays(self)
+        ties = [(found[path], p) for path, p in state.views_of_parameters(found).items()]
+        return vars(self), [(x, p, x._strides, x._offset, x._readonly) for x, p in ties]
+
+    def __setstate__(self, saved: tuple[dict[str, Any], list[Any]]) -> None:
+        attributes, ties = saved
+        for view, parameter, *layout in ties:
+            Array.__init__(view, parameter._storage, view.dtype, view.shape, *layout)
+        for name, value in attributes.items():
+            setattr(self, name, value)
 
     def parameters(self, *, trainable: bool | None = None) -> dict[str, Parameter]:
         """The Parameters by dotted path: all, or only the trainable or the frozen ones.
@@ -48,7 +66,9 @@ class Module(Stateful):
 
         These are the model's own arrays, which change as it trains.
         """
-        return trees.arrays(self)
+        found = trees.arrays(self)
+        tied = state.views_of_parameters(found)
+        return {path: x for path, x in found.items() if path not in tied}
 
     def load_state(self, values: Mapping[str, Any], *, strict: bool = True) -> Self:
         """Copy a `state()` into the model's arrays, which keep their device and dtype.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from xtensor import random
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
-from xtensor._core.dtypes import DType, float32
+from xtensor._core.dtypes import DType, as_dtype, float32
 from xtensor._core.layout import Shape, as_shape
 from xtensor._core.trees import Parameter
 from xtensor._namespace.conversion import asarray
@@ -19,6 +19,7 @@ Where = Device | str | None
 
 def parameter(init: Initializer, shape: Shape, dtype: DType, device: Where) -> Parameter:
     """A layer's new Parameter."""
+    dtype = as_dtype(dtype)
     values = asarray(init(shape, dtype=dtype, device=device), dtype=dtype, device=resolve(device))
     if values.shape != shape:
         raise ValueError(f"an initializer was asked for shape {shape}, and gave {values.shape}")

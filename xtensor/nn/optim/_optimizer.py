@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -129,7 +130,10 @@ class Optimizer(Stateful):
 
     def _matched(self, tree: Any, grads: Any) -> list[tuple[int, str, Array, Array]]:
         """(position, path, weight, gradient) for each update, all checked before any is made."""
-        name, weights, shapes = f"{type(self).__name__}.step", _weights(tree), dict(self._shapes)
+        name, shapes = f"{type(self).__name__}.step", dict(self._shapes)
+        weights = {
+            path: x for path, x in _weights(tree).items() if path in shapes or _is_trainable(x)
+        }
         if {path: x.shape for path, x in weights.items()} != shapes:
             differing = {(path, x.shape) for path, x in weights.items()} ^ set(self._shapes)
             raise ValueError(
@@ -138,7 +142,7 @@ class Optimizer(Stateful):
                 "optimizer"
             )
         given = {path: g for path, g in trees.walk(grads) if not isinstance(g, trees.BRANCHES)}
-        wanted = [path for path, x in weights.items() if getattr(x, "trainable", True)]
+        wanted = [path for path, x in weights.items() if _is_trainable(x)]
         missing = [path for path in wanted if path not in given]
         extra = [path for path in given if path not in weights and given[path] is not None]
         if extra:  # the other paths of tied weights, and leaves that are not learned
@@ -197,12 +201,23 @@ class Optimizer(Stateful):
 
 def _weights(tree: Any) -> dict[str, Array]:
     """Every Parameter, and the floating arrays that no Module holds, by their first path."""
-    plain = {id(leaf) for leaf in trees.leaves(tree)}
-    return {
+    uses = collections.Counter(map(id, trees.leaves(tree)))
+    found = {
         path: x
         for path, x in trees.arrays(tree).items()
-        if isinstance(x, Parameter) or (id(x) in plain and dtypes.is_floating(x.dtype))
+        if isinstance(x, Parameter) or (uses[id(x)] and dtypes.is_floating(x.dtype))
     }
+    for path, x in found.items():
+        if uses[id(x)] > 1 and not isinstance(x, Parameter):
+            raise ValueError(
+                f"the optimizer's tree holds the array {path!r} twice, with a gradient for each "
+                "use; make it an nn.Parameter to tie them, or copy it"
+            )
+    return found
+
+
+def _is_trainable(x: Array) -> bool:
+    return not isinstance(x, Parameter) or x.trainable
 
 
 def _exists(node: Any, path: str) -> bool:
