@@ -24,6 +24,7 @@ def test_attributes(device):
 def test_python_scalars():
     assert int(arr(2**64 - 1, "uint64")) == 2**64 - 1
     assert int(arr(-2.9)) == -2
+    assert (round(arr(2.5)), round(arr(0.126), 2)) == (2, 0.13)
     assert float(arr(True)) == 1.0
     assert complex(arr(1 - 2j, "complex64")) == 1 - 2j
     assert [bool(arr(value)) for value in (np.nan, -0.0, 1j)] == [True, False, True]

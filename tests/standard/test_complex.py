@@ -107,6 +107,7 @@ def test_powers(dtype):
     b = np.array([0, 1, 2, 3, -1, -2, 5, 0.5, -0.5, 1j, 1.5 - 0.5j], dtype)
     within_ulps(arr(a) ** arr(b), precise(a) ** b, dtype, 8, [a, b])
     equal(arr([1j, 1 + 1j, 0], dtype) ** 4, np.array([1, -4, 0], dtype))
+    equal(arr([np.inf], dtype) ** -1, np.zeros(1, dtype))
     equal(arr([0], dtype) ** 0, np.ones(1, dtype))
     info = np.finfo(dtype)
     z = ((1 + 1j) * np.array([info.max * 0.75, info.max**0.6, info.max**0.51])).astype(dtype)

@@ -121,7 +121,7 @@ def test_asarray_of_host_data():
 def test_asarray_keeps_large_integers_exact():
     same(xt.asarray([2**63 + 1, 1]), np.array([2**63 + 1, 1], "uint64"))
     same(xt.asarray([2**70, 0.5]), [2.0**70, 0.5])
-    for data in (2**64, [2**63, -1], [[-(2**63) - 1]]):
+    for data in (2**64, [2**63, -1], [2**63, np.int8(-1)], [[-(2**63) - 1]]):
         with pytest.raises(OverflowError, match="floating dtype"):
             xt.asarray(data)
 

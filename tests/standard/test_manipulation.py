@@ -88,6 +88,7 @@ def test_joining_promotes_in_any_order():
 def test_zero_dimensional_operands():
     x = arr(2.0)
     same(xt.tile(x, (2, 1)), [[2.0], [2.0]])
+    same(xt.tile(x, (1,) * 64), np.full((1,) * 64, 2.0))
     same(xt.repeat(x, 2), [2.0, 2.0])
     same(xt.roll(x, 1), 2.0)
     same(xt.flip(x), 2.0)

@@ -276,6 +276,9 @@ class Array:
     def __complex__(self, /) -> complex:
         return complex(self.item())
 
+    def __round__(self, ndigits: int | None = None, /) -> Any:
+        return round(self.item(), ndigits)
+
     def __index__(self, /) -> int:
         if self._dtype.kind not in "iu" or self._shape:
             raise TypeError(

@@ -81,7 +81,7 @@ def as_dtype(value: Any) -> DType:
     try:
         if value is not None:
             return FROM_NUMPY[np.dtype(value).newbyteorder("=")]
-    except (TypeError, KeyError):
+    except (TypeError, ValueError, KeyError):
         pass
     names = ", ".join(dtype.name for dtype in ALL)
     raise TypeError(f"{value!r} is not a dtype of xtensor; use one of {names}")

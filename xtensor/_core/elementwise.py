@@ -27,6 +27,8 @@ OPERAND_TYPES = (Array, int, float, complex, np.number, np.bool_, np.ndarray, La
 def unary(op: Elementwise, x: Any) -> Array:
     """`op(x)`."""
     if isinstance(x, Array) and (dtype := op.results.get(x._dtype)):
+        if x._host is not None and op.is_ufunc and not (x._storage.slots or interceptor.get()):
+            return _on_host(op, x, dtype, x._host)
         out: Array = run(op, x._storage.device, (x,), {"shape": x._shape, "dtype": dtype})
         return out
     return call(op, x)
@@ -64,9 +66,18 @@ def _with_scalar(op: Elementwise, x: Array, other: Any, *, first: bool) -> Array
     scalar, dtype = _plain_scalar(other, x._dtype), op.results.get(x._dtype)
     if scalar is None or dtype is None:
         return call(op, other, x) if first else call(op, x, other)
+    if x._host is not None and op.is_ufunc and not (x._storage.slots or interceptor.get()):
+        return _on_host(op, x, dtype, *((scalar, x._host) if first else (x._host, scalar)))
     operands = (scalar, x) if first else (x, scalar)
     out: Array = run(op, x._storage.device, operands, {"shape": x._shape, "dtype": dtype})
     return out
+
+
+def _on_host(op: Elementwise, x: Array, dtype: DType, *values: Any) -> Array:
+    """What the cpu back end would give, without the dispatch that small arrays would wait for."""
+    data = np.asarray(quiet.copy().run(op.numpy, *values, order="C"), dtype._numpy)
+    storage = Storage(data, data.size, dtype, x._storage.device)
+    return Array(storage, dtype, x._shape, contiguous_strides(x._shape), 0, None, data)
 
 
 def _plain_scalar(value: Any, dtype: DType) -> int | float | None:
@@ -214,6 +225,7 @@ def power(a: Any, b: Any) -> Array:
             return unary(ops.SQUARE, a)
         if b == 3 and a._dtype.kind == "f":
             return unary(ops.SQUARE, a) * a
+        return binary(ops.POW, a, b)
     (a, b), _, dtype = unify("pow", (a, b))
     if dtype.kind == "i":
         message = "pow: integers to negative integer powers are not allowed; convert to a float"
@@ -232,6 +244,8 @@ def require(condition: Array, kind: type[Exception], message: str) -> None:
 
 def as_source(name: str, target: Array, value: Any) -> Any:
     """`value` as a scalar, or as an array that can be written to `target` without overlap."""
+    if (scalar := _plain_scalar(value, target._dtype)) is not None:
+        return scalar
     device = target._storage.device
     if isinstance(value, (list, tuple, range)):
         value = target.__array_namespace__().asarray(value, dtype=target._dtype, device=device)

@@ -80,14 +80,18 @@ def setitem(x: Array, key: Any, value: Any) -> None:
 
 
 def _basic_view(x: Array, key: Any) -> Array | None:
-    """The short way for a key of ints in range and slices; None for any other key."""
+    """The short way for a key of ints in range, slices and None; None for any other key."""
     items = key if type(key) is tuple else (key,)
-    if len(items) > len(x._shape):
-        return None
     shape: Shape = ()
     strides: Shape = ()
-    offset = 0
-    for item, size, stride in zip(items, x._shape, x._strides, strict=False):
+    offset = axis = 0
+    for item in items:
+        if item is None:
+            shape, strides = (*shape, 1), (*strides, 0)
+            continue
+        if axis == len(x._shape):
+            return None
+        size, stride, axis = x._shape[axis], x._strides[axis], axis + 1
         if type(item) is slice:
             count, stride, shift = _sliced(item, size, stride)
             shape, strides, offset = (*shape, count), (*strides, stride), offset + shift
@@ -95,7 +99,7 @@ def _basic_view(x: Array, key: Any) -> Array | None:
             offset += item % size * stride
         else:
             return None
-    return x._view(shape + x._shape[len(items) :], strides + x._strides[len(items) :], offset)
+    return x._view(shape + x._shape[axis:], strides + x._strides[axis:], offset)
 
 
 def _sliced(item: slice, size: int, stride: int) -> tuple[int, int, int]:

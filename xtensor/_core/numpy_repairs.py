@@ -29,7 +29,7 @@ def power(a: Any, b: Any) -> Any:
     result = np.power(a, b)
     if result.dtype.kind == "c" and (suspect := ~np.isfinite(result) | (result == 0)).any():
         a, b = np.asarray(a, result.dtype), np.asarray(b, result.dtype)
-        suspect &= np.isfinite(a) & (a != 0) & (b.real < 0) & (b == np.rint(b.real))
+        suspect &= ~np.isnan(a) & (a != 0) & (b.real < 0) & (b == np.rint(b.real))
         return np.where(suspect, np.power(reciprocal(a), -b), result)
     if result.dtype.kind == "f" and (b == 0.5 if type(b) is float else (b == 0.5).any()):
         fixed = np.where(a == -np.inf, np.inf, result + 0)

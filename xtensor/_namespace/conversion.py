@@ -92,7 +92,7 @@ def _from_python(obj: Any, dtype: DType | None) -> NDArray[Any]:
     if data.dtype.kind == "f" and not float(data.max()) >= 2.0**63:
         return data
     items = np.array(obj, object)
-    if all(isinstance(item, int) for item in items.flat):
+    if all(isinstance(item, (int, np.integer)) for item in items.flat):
         if items.min() < 0 or items.max() >= 2**64:
             raise OverflowError("asarray: no integer dtype holds these; give a floating dtype")
         return items.astype(np.uint64)

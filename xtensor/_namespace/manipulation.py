@@ -186,7 +186,9 @@ def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
     x = views.reshape(x, (1,) * (ndim - x.ndim) + x._shape)
     pairs = list(zip((1,) * (ndim - len(counts)) + counts, x._shape, strict=True))
     shape = as_shape("tile", [count * size for count, size in pairs])
-    spread = x._view(sum(pairs, ()), sum(((0, stride) for stride in x._strides), ()))
+    steps = zip(sum(pairs, ()), sum(((0, stride) for stride in x._strides), ()), strict=True)
+    axes = [(size, stride) for size, stride in steps if size != 1]  # or there could be too many
+    spread = x._view(tuple(size for size, _ in axes), tuple(stride for _, stride in axes))
     return views.reshape(elementwise.copy(spread), shape)
 
 
