@@ -5,10 +5,15 @@ from math import e as e, inf as inf, nan as nan, pi as pi
 from xtensor import (
     autograd as autograd,
     fft as fft,
+    io as io,
     linalg as linalg,
+    nn as nn,
     random as random,
     special as special,
 )
+from xtensor._compile.function import compile as compile
+from xtensor._compile.graph import Graph as Graph, trace as trace
+from xtensor._compile.profiler import profile as profile
 from xtensor._core.array import Array as Array
 from xtensor._core.device import (
     Device as Device,
@@ -38,6 +43,7 @@ from xtensor._core.errors import (
     TraceError as TraceError,
 )
 from xtensor._core.exchange import to_numpy as to_numpy
+from xtensor._core.precision import allow_tf32 as allow_tf32
 from xtensor._core.spec import ArraySpec as ArraySpec
 from xtensor._extras import *  # noqa: F403
 from xtensor._namespace.conversion import asarray as asarray, from_dlpack as from_dlpack
@@ -198,6 +204,7 @@ from xtensor.autograd import (
     value_and_grad as value_and_grad,
     vjp as vjp,
 )
+from xtensor.io import load as load, save as save
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

@@ -76,6 +76,8 @@ class LateFloat:
 interceptor: contextvars.ContextVar[Interceptor | None] = contextvars.ContextVar(
     "interceptor", default=None
 )
+# Whether this thread is inside a function that is being differentiated.
+differentiating = contextvars.ContextVar("differentiating", default=False)
 
 # Running NumPy in a copy of this context silences its floating-point warnings, as on the other
 # devices, at a tenth of the cost of `np.errstate`.

@@ -161,10 +161,14 @@ class StandIn:
         self._originals[id(twin)] = node, twin
         return twin
 
+    def stands_for(self, value: Any) -> Any:
+        """What `value` is the stand-in for, or None."""
+        return self._originals.get(id(value), (None,))[0]
+
     def original(self, value: Any) -> Any:
         """`value` with every stand-in in it replaced by what it stands for."""
         if id(value) in self._originals:
-            return self._originals[id(value)][0]
+            return self.stands_for(value)
         if isinstance(value, (dict, list, tuple)):
             return rebuild(value, [self.original(child) for _, child in children(value)])
         return value

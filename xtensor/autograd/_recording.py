@@ -8,7 +8,7 @@ import numpy as np
 
 from xtensor._core import elementwise, trees, views
 from xtensor._core.array import Array
-from xtensor._core.dispatch import LateFloat, current_tracer
+from xtensor._core.dispatch import LateFloat, current_tracer, differentiating
 from xtensor._core.errors import GradientError
 from xtensor._core.layout import contiguous_strides
 from xtensor._core.storage import Storage
@@ -79,6 +79,7 @@ class Recording:
         self, function: Callable[..., Any], args: tuple[Any, ...], argnums: tuple[int, ...]
     ) -> tuple[Any, Any]:
         """The function's result, and the same tree with a place, or None, for each leaf."""
+        token = differentiating.set(True)
         try:
             with self._locks:
                 followed = list(args)
@@ -88,6 +89,7 @@ class Recording:
                 result = function(*followed)
                 return trees.map_leaves(self._release, result), self._places(result)
         finally:
+            differentiating.reset(token)
             self.steps = self._tape.close()
             for stand_in in self._stand_ins:
                 for branch, key, value in list(stand_in.changes()):

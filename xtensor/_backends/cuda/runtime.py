@@ -133,8 +133,25 @@ class CudaRuntime(Runtime):
         grid = (groups, 1, 1, size, 1, 1, 0)
         self.call(driver.launchKernel, program.ptr, *grid, thread.stream.ptr, thread.parameters, 0)
 
+    def time(self, work: Callable[[], Any]) -> float:
+        with self.current():
+            start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+            start.record(self.stream)
+            work()
+            stop.record(self.stream)
+            stop.synchronize()
+            return float(cupy.cuda.get_elapsed_time(start, stop)) / 1e3
+
     def finish(self) -> None:
         self.call(runtime.streamSynchronize, 0)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Queue a copy between two addresses on this GPU."""
+        self.call(runtime.memcpyAsync, target, source, nbytes, runtime.memcpyDeviceToDevice, 0)
+
+    def replay(self, graph: Any) -> None:
+        """Queue a graph from `capture`."""
+        self.call(graph.launch, cupy.cuda.Stream.null)
 
     def capture(self, work: Callable[[], None]) -> Any:
         """The launches that `work` makes, as a CUDA graph. None of them runs."""

@@ -18,7 +18,7 @@ COMBINERS = {
 class Access(NamedTuple):
     """An element for each index of the box: `pointer[offset + sum(index * strides)]`."""
 
-    pointer: int
+    pointer: Any  # its number, once the kernel is complete
     strides: Shape
     offset: int = 0
 
@@ -80,6 +80,11 @@ class Kernel(NamedTuple):
         """Those of the steps, then those of the stores."""
         loads = [step.access for step in self.steps if step.access]
         return loads + [store.access for store in self.stores]
+
+    def used_pointers(self) -> list[int]:
+        """The numbers of the pointers that it loads from or stores to."""
+        loads = {step.access.pointer for step in self.steps if step.kind == "load" and step.access}
+        return sorted(loads | {store.access.pointer for store in self.stores})
 
     def sweeps(self, access: Access) -> bool:
         """Whether `access` moves along the reduced axes."""
@@ -153,7 +158,8 @@ class Kernel(NamedTuple):
     def is_splittable(self) -> bool:
         """Whether parts of the reduced axes can be handled apart, and combined afterwards."""
         levels, _ = self.phases()
-        return max(levels) == 1 and not any(self.sweeps(store.access) for store in self.stores)
+        late = any(levels[store.step] and self.sweeps(store.access) for store in self.stores)
+        return max(levels) == 1 and not late
 
     def pruned(self) -> "Kernel":
         """Without the steps that no store needs."""
@@ -176,7 +182,7 @@ class Kernel(NamedTuple):
         kept = len(self.kept)
         row_strides = tuple(math.prod(self.shape[axis + 1 : kept]) for axis in range(kept))
         pointers, partial_steps = list(self.pointers), list(self.steps)
-        partial_stores: list[Store] = []
+        partial_stores = [store for store in self.stores if self.sweeps(store.access)]
         final_steps: list[Step] = []
         new: dict[int, int] = {}
 
@@ -207,7 +213,11 @@ class Kernel(NamedTuple):
         first = Kernel(
             self.shape, self.reduced, tuple(partial_steps), tuple(partial_stores), tuple(pointers)
         )
-        stores = tuple(Store(new[store.step], per_row(store.access)) for store in self.stores)
+        stores = tuple(
+            Store(new[store.step], per_row(store.access))
+            for store in self.stores
+            if not self.sweeps(store.access)
+        )
         shape = (*self.shape[:kept], parts)
         second = Kernel(shape, (kept,), tuple(final_steps), stores, tuple(pointers))
         return first.pruned(), second.pruned()

@@ -15,6 +15,16 @@ class Renderer:
         self.levels, self.varies = kernel.phases()
         self.lines: list[str] = []
         self._depth = 1
+        # Loop number n completes the reductions of level n. The last loop also makes the stores
+        # along the rows: in an earlier one they could overwrite what a later one reads.
+        self.sweeping = [store for store in kernel.stores if kernel.sweeps(store.access)]
+        count = max(*self.levels, *(self.levels[store.step] + 1 for store in self.sweeping), 0)
+        self.loops = [
+            [arg for number in self.reductions(level) for arg in kernel.steps[number].args]
+            for level in range(1, count + 1)
+        ]
+        if self.sweeping:
+            self.loops[-1] += [store.step for store in self.sweeping]
 
     def emit(self, *lines: str) -> None:
         """Add lines, indented by their braces."""
@@ -43,6 +53,16 @@ class Renderer:
             if number in needed and self.varies[number] and number not in known:
                 needed.update(self.kernel.steps[number].args)
         return [n for n in sorted(needed) if self.varies[n] and n not in known]
+
+    def repeated_steps(self) -> list[int]:
+        """The steps that several loops need."""
+        needs = [number for roots in self.loops for number in self.column_steps(roots)]
+        return [number for number in sorted(set(needs)) if needs.count(number) > 1]
+
+    def is_costly(self, number: int) -> bool:
+        """Whether a step is better kept than computed again."""
+        step = self.kernel.steps[number]
+        return step.kind == "compute" and bool(step.op.costly)
 
     def formula(self, step: Step, names: list[str]) -> str:
         """C for a constant, scalar or compute step whose arguments are called `names`."""

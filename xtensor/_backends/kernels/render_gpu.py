@@ -4,7 +4,7 @@ import struct
 from typing import NamedTuple
 
 from xtensor._backends.kernels import source
-from xtensor._backends.kernels.ir import Access, Kernel, identity
+from xtensor._backends.kernels.ir import Access, Kernel, Store, identity
 from xtensor._backends.kernels.render import NO_POSITION, Renderer, combine
 from xtensor._backends.kernels.schedule import Limits, Schedule, ceil_div, choose, is_vector
 from xtensor._core import dtypes
@@ -33,19 +33,54 @@ class Plan(NamedTuple):
 
 
 def plan(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool, scalar_words: int) -> Plan:
-    """Generate a kernel. If `exact`, its sizes and strides are written into the source."""
+    """Generate a kernel.
+
+    If `exact`, its sizes and strides are written into the source, and no two of its pointers may
+    reach the same memory.
+    """
     passes: list[Pass] = []
     scratch: list[tuple[int, DType]] = []
     while True:
         kernel = kernel.simplified()
         schedule = choose(kernel, limits, aligned=aligned, exact=exact)
         if schedule.parts == 1:
-            passes.append(_GpuRenderer(kernel, schedule, limits, exact, scalar_words).render())
+            passes.append(_pass([_GpuRenderer(kernel, schedule, limits, exact, scalar_words)]))
             return Plan(tuple(passes), tuple(scratch))
         known = len(kernel.pointers)
         partial, kernel = kernel.split(schedule.parts)
         scratch += [(schedule.parts * kernel.rows, dtype) for dtype in kernel.pointers[known:]]
-        passes.append(_GpuRenderer(partial, schedule, limits, exact, scalar_words).render())
+        passes.append(_pass([_GpuRenderer(partial, schedule, limits, exact, scalar_words)]))
+
+
+def plan_together(kernels: list[Kernel], aligned: list[bool], limits: Limits) -> Plan:
+    """One launch for several simplified kernels with the same pointers and no reductions."""
+    renderers = [
+        _GpuRenderer(kernel, choose(kernel, limits, aligned=each, exact=True), limits, True, 0)
+        for kernel, each in zip(kernels, aligned, strict=True)
+    ]
+    return Plan((_pass(renderers),), ())
+
+
+def _pass(renderers: list["_GpuRenderer"]) -> Pass:
+    """A launch in which each renderer's kernel gets a range of the groups."""
+    lines: list[str] = []
+    groups, first = 0, renderers[0]
+    for renderer in renderers:
+        body = [f"    const i64 group = (i64)GROUP_ID - {groups};", *renderer.render()]
+        groups += renderer.groups
+        if len(renderers) > 1:
+            body = [f"if (GROUP_ID < {groups}) {{", *body, "return; }"]
+        lines += body
+    used = sorted({pointer for each in renderers for pointer in each.kernel.used_pointers()})
+    pointers = {f"p{pointer}": first.kernel.pointers[pointer] for pointer in used}
+    if raises := any(each.kernel.raises for each in renderers):
+        pointers["faults"] = dtypes.int64
+    dialect, size, words = first.limits.dialect, first.limits.group_size, first.words
+    head = source.opening(
+        dialect, pointers, first.first_word + len(words), size, restrict=first.exact
+    )
+    text = source.complete(dialect, "\n".join((head, *lines, "}")))
+    return Pass(text, groups, struct.pack(f"{len(words)}q", *words), tuple(used), raises)
 
 
 def _general(kernel: Kernel) -> Kernel:
@@ -78,7 +113,9 @@ class _GpuRenderer(Renderer):
         self.rows = kernel.rows // self.row_width
         self.columns = kernel.columns * self.row_width // self.width
         self.turns = ceil_div(self.columns, schedule.lanes)
-        self.held: frozenset[int] = frozenset()
+        self.groups = ceil_div(self.rows * schedule.parts, limits.group_size // schedule.lanes)
+        self.held: frozenset[int] = frozenset()  # steps with a register for each turn
+        self.known: frozenset[int] = frozenset()  # those of them that have been computed
 
     def number(self, value: int) -> str:
         """A size or stride: a literal, or a word that the launch supplies."""
@@ -87,48 +124,22 @@ class _GpuRenderer(Renderer):
         self.words.append(value)
         return f"(INDEX)WORD({self.first_word + len(self.words) - 1})"
 
-    def render(self) -> Pass:
-        kernel, size = self.kernel, self.limits.group_size
+    def render(self) -> list[str]:
+        kernel = self.kernel
         self.emit(f"typedef {'i32' if kernel.fits_32_bits() else 'i64'} INDEX;")
         self._declare_shared()
         self._find_row()
         self._compute(self.row_steps(0))
-        sweeping = [store for store in kernel.stores if kernel.sweeps(store.access)]
-        loops = [
-            [arg for number in self.reductions(level) for arg in kernel.steps[number].args]
-            for level in range(1, max(self.levels) + 1)
-        ]
-        self._hold_rereads([*loops, [store.step for store in sweeping]])
-        for level, roots in enumerate(loops, 1):
-            self._reduce(self.reductions(level), roots)
+        self._hold_repeated()
+        for level, roots in enumerate(self.loops, 1):
+            self._loop(self.reductions(level), roots, self.sweeping * (level == len(self.loops)))
             self._compute(self.row_steps(level))
-        if sweeping:
-            self.emit("if (is_live) {")
-            self._open_loop([store.step for store in sweeping])
-            for store in sweeping:
-                self._store(store.step, store.access, self.width)
-            self.emit("}", "}", "}")
         self.emit("if (is_live && lane == 0) {")
         for store in kernel.stores:
-            if store not in sweeping:
+            if store not in self.sweeping:
                 self._store(store.step, store.access, self.row_width)
-        self.emit("}", "}")
-
-        loads = [step.access for step in kernel.steps if step.kind == "load" and step.access]
-        used = sorted({a.pointer for a in (*loads, *(store.access for store in kernel.stores))})
-        pointers = {f"p{pointer}": kernel.pointers[pointer] for pointer in used}
-        if kernel.raises:
-            pointers["faults"] = dtypes.int64
-        head = source.opening(
-            self.limits.dialect, pointers, self.first_word + len(self.words), size
-        )
-        return Pass(
-            source.complete(self.limits.dialect, "\n".join((head, *self.lines))),
-            ceil_div(self.rows * self.schedule.parts, size // self.schedule.lanes),
-            struct.pack(f"{len(self.words)}q", *self.words),
-            tuple(used),
-            kernel.raises,
-        )
+        self.emit("}")
+        return self.lines
 
     def _declare_shared(self) -> None:
         if self.schedule.lanes == 1:
@@ -159,7 +170,7 @@ class _GpuRenderer(Renderer):
             )
         self.emit(
             f"const INDEX rows = {self.number(self.rows)};",
-            "INDEX job = (INDEX)GROUP_ID * slots + slot;",
+            "INDEX job = (INDEX)group * slots + slot;",
             f"const int is_live = job < {self.number(self.rows * schedule.parts)};",
             # Spare threads have to reach the barriers, so they repeat the first job.
             "if (!is_live) job = 0;" if schedule.lanes > 1 else "if (!is_live) return;",
@@ -232,7 +243,7 @@ class _GpuRenderer(Renderer):
     def _store(self, number: int, access: Access, width: int) -> None:
         code, name = self.kernel.steps[number].dtype._code, self._name(number)
         place = f"p{access.pointer} + {self._address(access)}"
-        if self.schedule.parts > 1:
+        if self.schedule.parts > 1 and not self.kernel.sweeps(access):
             place += f" + part * rows * {self.row_width}"
         if width > 1 and is_vector(access, self.axis):
             parts = (f"four.{f} = {name.replace('[k]', f'[{k}]')};" for k, f in enumerate("xyzw"))
@@ -243,23 +254,21 @@ class _GpuRenderer(Renderer):
             step = self._stride(access.strides[self.axis]) if width > 1 else "0"
             self._each(width, f"({place})[k * {step}] = {name};")
 
-    def _hold_rereads(self, loops: list[list[int]]) -> None:
-        """Read into registers what several loops would read from memory."""
+    def _hold_repeated(self) -> None:
+        """Keep in registers what several loops would read from memory, or work hard for."""
         if not self.exact or not self.limits.is_gpu or self.schedule.parts > 1:
             return
-        needs = [number for roots in loops for number in self.column_steps(roots)]
-        loads = [n for n, step in enumerate(self.kernel.steps) if step.kind == "load"]
+        repeated = self.repeated_steps()
+        loads = [number for number in repeated if self.kernel.steps[number].kind == "load"]
         room = _HELD_VALUES // (self.turns * self.width)
-        held = [number for number in loads if needs.count(number) > 1][:room]
-        if not held:
-            return
+        held = [*loads, *filter(self.is_costly, repeated)][:room]
         for number in held:
             code = self.kernel.steps[number].dtype._code
             self.emit(f"{code} v{number}[{self.turns}][{self.width}];")
         self.held = frozenset(held)
-        self._open_loop([])
-        self._compute(held)
-        self.emit("}", "}")
+        if held:  # in a loop of their own, all the loads are under way at once
+            self._open_loop(loads[:room])
+            self.emit("}", "}")
 
     def _open_loop(self, roots: list[int]) -> None:
         """Open two blocks that run over this thread's columns, and compute `roots` there."""
@@ -279,9 +288,12 @@ class _GpuRenderer(Renderer):
                 "{",
             )
         self._unravel("column", self.kernel.reduced)
-        self._compute(self.column_steps(roots, self.held))
+        numbers = self.column_steps(roots, self.known)
+        self._compute(numbers)
+        self.known |= self.held.intersection(numbers)
 
-    def _reduce(self, numbers: list[int], roots: list[int]) -> None:
+    def _loop(self, numbers: list[int], roots: list[int], stores: list[Store]) -> None:
+        """Complete the reductions `numbers`, and make `stores` on the way."""
         steps = self.kernel.steps
 
         def total(number: int, k: str) -> list[str]:
@@ -299,6 +311,11 @@ class _GpuRenderer(Renderer):
         for number in numbers:
             term = [self._name(arg) for arg in steps[number].args]
             self._each(self.width, combine(steps[number], total(number, "k"), term))
+        if stores:
+            self.emit("if (is_live) {")
+            for store in stores:
+                self._store(store.step, store.access, self.width)
+            self.emit("}")
         self.emit("}", "}")
         for number in numbers:
             if self.width > self.row_width:

@@ -64,5 +64,9 @@ class Runtime(abc.ABC):
         """Queue `groups` groups of `size` threads, with a pointer to each array's first element."""
 
     @abc.abstractmethod
+    def time(self, work: Callable[[], Any]) -> float:
+        """The seconds that the device spends on what `work` queues."""
+
+    @abc.abstractmethod
     def finish(self) -> None:
         """Wait for the queue."""

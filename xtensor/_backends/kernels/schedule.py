@@ -19,6 +19,7 @@ class Limits(NamedTuple):
     group_size: int  # a power of two
     compute_units: int
     local_bytes: int
+    pointers: int = 240  # how many a kernel may take
 
     @property
     def threads(self) -> int:
@@ -81,3 +82,17 @@ def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Sch
         worthwhile = steps > 32
         parts = max(ceil_div(steps, SERIAL_TERMS), to_fill if worthwhile else 1, 1)
     return Schedule(along_rows, width, lanes, parts, not exact and size < SMALL)
+
+
+def is_worth_one_kernel(kernel: Kernel, limits: Limits) -> bool:
+    """Whether a kernel is fast and accurate even if its rows cannot be summed in parts."""
+    if not any(step.kind == "reduce" for step in kernel.steps) or kernel.is_splittable():
+        return True
+    kernel = kernel.simplified()
+    if limits.dialect == "c":
+        rows = kernel.rows // (64 if kernel.runs_along_rows() else 1)
+        return kernel.rows * kernel.columns <= 16 * SMALL or rows >= 2 * limits.compute_units
+    schedule = choose(kernel, limits, aligned=True, exact=True)
+    steps = kernel.columns // schedule.lanes // (1 if schedule.along_rows else schedule.width)
+    is_busy = not limits.is_gpu or 8 * kernel.rows * schedule.lanes >= limits.threads
+    return steps <= 64 or (is_busy and steps <= 4 * SERIAL_TERMS)

@@ -118,13 +118,21 @@ def complete(dialect: str, text: str) -> str:
     return "\n".join((*headers, *definitions.values(), text))
 
 
-def opening(dialect: str, pointers: Mapping[str, DType], words: int, group_size: int) -> str:
+def opening(
+    dialect: str,
+    pointers: Mapping[str, DType],
+    words: int,
+    group_size: int,
+    *,
+    restrict: bool = False,
+) -> str:
     """The signature of the kernel `run`, which takes pointers and then a block of 64-bit words.
 
     OpenCL cannot point into a buffer, so there the block starts with each pointer's offset.
     """
     shifted = list(pointers) if dialect == "opencl" else []
-    parameters = [f"GLOBAL {dtype._code} *{name}" for name, dtype in pointers.items()]
+    star = "*RESTRICT " if restrict else "*"
+    parameters = [f"GLOBAL {dtype._code} {star}{name}" for name, dtype in pointers.items()]
     kernel = (
         f"__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void"
         if dialect == "opencl"

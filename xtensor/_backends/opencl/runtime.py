@@ -5,7 +5,9 @@ import os
 import shutil
 import struct
 import threading
+import time
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -67,12 +69,17 @@ class OpenCLRuntime(Runtime):
             group_size=1 << (largest.bit_length() - 1),
             compute_units=device.max_compute_units,
             local_bytes=device.local_mem_size,
+            pointers=min(device.max_parameter_size // 16 - 2, 240),  # each comes with an offset
         )
         self._largest_buffer = max(device.max_mem_alloc_size, device.global_mem_size)
         self._options = ["-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         self._identity = f"{platform.version} {device.name} {device.driver_version} {self._options}"
+        self._timed: dict[int, list[Any]] = {}  # for each thread that is timing, its events
+        self._timing_queue = cl.CommandQueue(
+            self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
+        )
         self._launches = 0
         self._marker: Any = None
         self._programs = functools.lru_cache(maxsize=4096)(self._build)
@@ -142,12 +149,35 @@ class OpenCLRuntime(Runtime):
             for position, x in enumerate(arrays):
                 kernel.set_arg(position, x._storage.buffer)
             kernel._set_arg_buf(len(arrays), block)  # set_arg gets here only after an exception
+            if self._timed and threading.get_ident() in self._timed:
+                self.queue.finish()
+                event = cl.enqueue_nd_range_kernel(
+                    self._timing_queue, kernel, (groups * size,), (size,)
+                )
+                self._timed[threading.get_ident()].append(event)
+                event.wait()
+                return
             event = cl.enqueue_nd_range_kernel(self.queue, kernel, (groups * size,), (size,))
         self._launches += 1
         if self._launches % _BACKLOG == 0:
             earlier, self._marker = self._marker, event
             if earlier is not None:
                 earlier.wait()
+
+    def time(self, work: Callable[[], Any]) -> float:
+        """Kernels are timed on a queue of their own, since timing slows every launch."""
+        thread = threading.get_ident()
+        is_outermost, events = thread not in self._timed, self._timed.setdefault(thread, [])
+        known, start = len(events), time.perf_counter()
+        try:
+            work()
+        finally:
+            if is_outermost:
+                del self._timed[thread]
+        self.finish()
+        if len(events) == known:  # a transfer, or a user's own kernel
+            return time.perf_counter() - start
+        return float(sum(event.profile.end - event.profile.start for event in events[known:])) / 1e9
 
     def finish(self) -> None:
         self.queue.finish()

@@ -10,6 +10,7 @@ FOUR_OF(f64, 16) FOUR_OF(c64, 8) FOUR_OF(c128, 8)
 #define FUNCTION static __device__ inline
 #define GLOBAL
 #define LOCAL
+#define RESTRICT __restrict__
 #define SHARED __shared__
 #define BARRIER __syncthreads()
 #define LOCAL_BARRIER __syncthreads()

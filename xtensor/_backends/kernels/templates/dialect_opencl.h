@@ -16,6 +16,7 @@ typedef struct { c128 x, y, z, w; } c128x4;
 #define FUNCTION static inline
 #define GLOBAL __global
 #define LOCAL __local
+#define RESTRICT restrict
 #define SHARED __local
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define LOCAL_BARRIER barrier(CLK_LOCAL_MEM_FENCE)

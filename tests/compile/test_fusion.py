@@ -1,0 +1,182 @@
+"""What fuses into how many kernels, and that the fused kernels are right."""
+
+import numpy as np
+import pytest
+import scipy.special
+import scipy.stats
+from support import arr, check
+
+import xtensor as xt
+from xtensor import nn
+from xtensor._compile import program
+
+
+def gelu(xp, x):
+    return 0.5 * x * (1 + xp.tanh(0.7978845608 * (x + 0.044715 * x**3)))
+
+
+def softmax(xp, x):
+    e = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
+    return e / xp.sum(e, axis=-1, keepdims=True)
+
+
+def zscore(xp, x):
+    return (x - xp.mean(x, axis=-1, keepdims=True)) / xp.std(x, axis=-1, keepdims=True)
+
+
+def nbody(xp, p):
+    d = p[None, :, :] - p[:, None, :]
+    return xp.sum(d * (xp.sum(d * d, axis=-1, keepdims=True) + 0.01) ** -1.5, axis=1)
+
+
+def nbody_by_parts(xp, p):
+    dx, dy, dz = (p[None, :, k] - p[:, None, k] for k in range(3))
+    square = dx * dx + dy * dy + dz * dz + 0.01
+    scale = 1 / (square * xp.sqrt(square))
+    return [xp.sum(d * scale, axis=1) for d in (dx, dy, dz)]
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """The programs that get built during the test."""
+    built, build = [], program.Program.__init__
+    monkeypatch.setattr(program.Program, "__init__", lambda *a: built.append(a[0]) or build(*a))
+    return built
+
+
+def launches(built):
+    return sum(bool(launch.arrays) for op in built.operations for launch in op.launches)
+
+
+def sample(shape, dtype=np.float32):
+    return np.random.default_rng(0).normal(size=shape).astype(dtype)
+
+
+@pytest.mark.parametrize("shape", [(7, 33), (4, 50, 512)])
+@pytest.mark.parametrize("f", [gelu, softmax, zscore])
+def test_one_kernel(f, shape, programs):
+    a = sample(shape)
+    check(xt.compile(lambda x: f(xt, x))(arr(a)), f(np, a.astype(float)), rtol=1e-5, atol=1e-6)
+    assert launches(programs[0]) == 1
+    assert programs[0].workspaces == []
+
+
+@pytest.mark.parametrize("f", [softmax, zscore])
+def test_row_kernels_as_a_gpu_gets_them(f, gpu_shapes):
+    for shape in [(70, 1024), (33, 2001)]:
+        a = sample(shape)
+        compiled = xt.compile(lambda x: f(xt, x))
+        check(compiled(arr(a)), f(np, a.astype(float)), rtol=1e-5, atol=1e-6)
+        check(compiled(arr(a).T), f(np, a.T.astype(float)), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("f", [nbody, nbody_by_parts])
+def test_nbody_stores_no_pairs(f, programs):
+    a = sample((400, 3), np.float64)
+    check(xt.asarray(xt.compile(lambda p: f(xt, p))(arr(a))), f(np, a), atol=1e-9)
+    assert launches(programs[0]) <= 2
+    assert sum(workspace.size for workspace in programs[0].workspaces) < 400 * 400
+
+
+def test_optimizer_update_is_a_few_kernels(programs):
+    tree = [xt.ones((n, 3)) for n in range(1, 13)]
+    opt = nn.optim.Adam(tree, lr=0.5)
+    xt.compile(lambda opt, tree, grads: opt.step(tree, grads))(opt, tree, [-x for x in tree])
+    check(tree[4], np.full((5, 3), 1.5), rtol=1e-7)
+    assert launches(programs[0]) <= 3
+    assert sum(workspace.size for workspace in programs[0].workspaces) <= 2048
+
+
+def test_temporaries_share_memory(programs):
+    def chain(x):
+        for _ in range(10):
+            x = xt.tanh(x @ x)
+        return x
+
+    x = arr(sample((32, 32), np.float64) / 4)
+    check(xt.compile(chain)(x), xt.to_numpy(chain(x)), atol=1e-6)
+    assert programs[0].workspaces[0].size <= 2 * x.nbytes
+
+
+def test_writes_in_a_loop_copy_nothing(programs):
+    def fill(table):
+        for row in range(1, 20):
+            before = table[row - 1] * 2
+            table[row - 1] = 0
+            table[row] = before + 1
+
+    table = xt.zeros((20, 50))
+    xt.compile(fill)(table)
+    check(table[:, 0], [0] * 19 + [2**19 - 1])
+    assert sum(workspace.size for workspace in programs[0].workspaces) < table.nbytes / 4
+
+
+def test_dead_repeated_and_constant_work_is_dropped():
+    def f(x):
+        xt.sort(x)
+        return (x @ x) + (x @ x) + xt.cumulative_sum(xt.asarray([1.0, 2.0]))
+
+    compiled = xt.compile(f)
+    with xt.profile() as profile:
+        result = compiled(xt.eye(2))
+    check(result, [[3, 3], [1, 5]])
+    assert [event.name for event in profile.events if event.is_compiled] == ["matmul", "add"]
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_long_float32_reductions_stay_accurate(axis):
+    a = np.random.default_rng(3).uniform(90.5, 91.5, (1_000_000, 2)).astype(np.float32)
+    a = a.T.copy() if axis == 1 else a
+    mean, spread = xt.compile(lambda x: (xt.mean(x, axis=axis), xt.var(x, axis=axis)))(arr(a))
+    check(mean, a.mean(axis=axis, dtype=float), rtol=1e-5)
+    check(spread, a.var(axis=axis, dtype=float), rtol=1e-4)
+
+
+def test_special_values_survive_fusion():
+    values = [0.0, -0.0, 1e-42, -1.5, 3.0, 1e30, np.inf, -np.inf, np.nan]
+    names = [
+        "exp",
+        "log",
+        "sin",
+        "cos",
+        "tan",
+        "tanh",
+        "sinh",
+        "cosh",
+        "asin",
+        "acos",
+        "atan",
+        "expm1",
+        "log1p",
+        "log2",
+        "log10",
+    ]
+
+    def f(x):
+        powers = [x**power for power in (0.5, -0.5, 1.5, -1.5, -1, -2, 2.5)]
+        rows = xt.reshape(x, (-1, 9))
+        extremes = [xt.max(rows, axis=1), xt.argmax(rows, axis=1), xt.min(rows[:, :8], axis=0)]
+        return [*(getattr(xt, name)(x) for name in names), *powers, *extremes]
+
+    x = arr(values * 8, np.float32)
+    for got, want in zip(xt.compile(f)(x), f(x), strict=True):
+        check(got, xt.to_numpy(want), rtol=1e-6, atol=1e-44)
+
+
+def test_convolutional_gradient(gpu_shapes):
+    def loss(w, b, x):
+        pooled = nn.max_pool2d(nn.relu(nn.bias_add(nn.conv2d(x, w, padding="same"), b)), 2)
+        return xt.sum(nn.max_pool2d(pooled, 3, stride=2, padding="same") ** 2)
+
+    gradient = xt.grad(loss, argnums=(0, 1))
+    arrays = [arr(sample(shape, np.float64)) for shape in [(3, 3, 1, 32), (32,), (16, 12, 12, 1)]]
+    for got, want in zip(xt.compile(gradient)(*arrays), gradient(*arrays), strict=True):
+        check(got, xt.to_numpy(want), rtol=1e-10)
+
+
+@pytest.mark.parametrize("f", [scipy.special.logsumexp, scipy.special.softmax, scipy.stats.zscore])
+def test_scipy_compiles_unmodified(f):
+    compiled = xt.compile(f)
+    for scale in (1, 1000):
+        a = sample((5, 9), np.float64) * scale
+        check(compiled(arr(a), axis=1), f(a, axis=1), rtol=1e-12, atol=1e-300)

@@ -1,0 +1,100 @@
+"""C for the host: built by the system's compiler, loaded, and shared out among threads."""
+
+import _ctypes
+import ctypes
+import functools
+import os
+import shlex
+import subprocess
+import tempfile
+import warnings
+import weakref
+from pathlib import Path
+
+from xtensor._backends.kernels import cache, source
+from xtensor._backends.kernels.schedule import Limits
+from xtensor._core.errors import DeviceError
+
+# None of these changes a result: NaN, infinities and subnormals stay as IEEE 754 has them.
+_FLAGS = (
+    *("-std=gnu11", "-O2", "-march=native", "-fopenmp-simd", "-w", "-fPIC", "-fwrapv"),
+    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-fno-strict-aliasing"),
+)
+# Waking a thread takes about as long as this many additions.
+_WORK_FOR_A_THREAD = 1 << 19
+
+
+def _compiler(*arguments: str, text: str) -> str:
+    command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, "-xc", "-", *arguments]
+    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+
+
+@functools.cache
+def _target() -> str:
+    """The compiler's own macros, which name its version and this processor's instructions."""
+    return "".join(sorted(_compiler("-E", "-dM", text="#include <math.h>\n").splitlines()))
+
+
+@functools.cache
+def limits() -> Limits | None:
+    """What kernels for this machine depend on; None, with one warning, if none can be built."""
+    try:
+        _threads()
+    except (OSError, subprocess.CalledProcessError, DeviceError) as error:
+        cause = getattr(error, "stderr", None) or error
+        warnings.warn(
+            f"xt.compile has no working C compiler ({str(cause).strip()}), so on cpu it replays "
+            "through NumPy, without fusion; install gcc or clang, or name one in CC",
+            stacklevel=2,
+        )
+        return None
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    cores = int(wanted) if wanted.isdecimal() and int(wanted) else len(os.sched_getaffinity(0))
+    return Limits("c", False, 1, cores, 0)
+
+
+def _build(text: str) -> bytes:
+    wide = ["-mprefer-vector-width=512"] if "__AVX512F__" in _target() else []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.so")
+        try:
+            _compiler(*wide, "-shared", "-o", str(path), "-lm", "-lpthread", text=text)
+        except subprocess.CalledProcessError as error:
+            raise DeviceError(f"the C compiler cannot build a kernel: {error.stderr}") from None
+        return path.read_bytes()
+
+
+def _load(text: str) -> ctypes.CDLL:
+    binary = cache.cached(f"{_FLAGS}\n{_target()}\n{text}", lambda: _build(text))
+    with tempfile.NamedTemporaryFile(suffix=".so") as file:
+        file.write(binary)
+        file.flush()
+        return ctypes.CDLL(file.name)
+
+
+@functools.cache
+def _threads() -> ctypes.CDLL:
+    library = _load(source.template("threads.c"))
+    library.run.argtypes = (ctypes.c_void_p, ctypes.c_char_p, *[ctypes.c_int64] * 2, ctypes.c_int)
+    return library
+
+
+class Function:
+    """The function `run(pointers, first, last)` of a C source."""
+
+    def __init__(self, text: str) -> None:
+        library = _load(text)
+        self._run = library.run
+        self._run.argtypes = (ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
+
+    def __call__(self, pointers: bytes, units: int, work: int, cores: int) -> None:
+        """Do all `units`, which together cost about `work` additions."""
+        if cores == 1 or work < 2 * _WORK_FOR_A_THREAD:
+            self._run(pointers, 0, units)
+        else:
+            chunks = min(8 * cores, 2 * work // _WORK_FOR_A_THREAD)
+            _threads().run(self._run, pointers, units, -(-units // chunks), cores)
+
+
+function = functools.lru_cache(maxsize=512)(Function)

@@ -1,0 +1,233 @@
+"""Kernels as C for the host, with inner loops that the compiler vectorises.
+
+The function `run(pointers, first, last)` does a range of independent units of work.
+"""
+
+import math
+from typing import NamedTuple
+
+from xtensor._backends.kernels import source
+from xtensor._backends.kernels.ir import Access, Kernel, Store, identity
+from xtensor._backends.kernels.render import NO_POSITION, Renderer, combine
+from xtensor._backends.kernels.schedule import SERIAL_TERMS, Limits, ceil_div, power_of_two
+from xtensor._core import dtypes
+from xtensor._core.dtypes import DType
+from xtensor._core.primitives import SUM
+
+_LANES = 64  # running totals along a row: enough to hide the latency of an addition
+_BLOCK = 512  # neighbouring rows that are done together, where memory runs along them
+_PART = 1 << 16  # the least elements that are worth a part of their own
+_KEPT_COLUMNS = 1 << 14  # the longest row whose costly steps stay on the stack between loops
+_DOUBLE_OF = {single: double for double, single in dtypes.SINGLE_OF.items()}
+
+
+class Pass(NamedTuple):
+    """One call. If it `raises`, its last pointer is to three words for a fault."""
+
+    source: str
+    units: int
+    work: int  # in rough units of an addition
+    pointers: tuple[int, ...]
+    raises: bool
+
+
+def plan(kernels: list[Kernel], limits: Limits) -> tuple[list[Pass], list[tuple[int, DType]]]:
+    """The calls for simplified kernels with the same pointers, and their scratch arrays."""
+    kernel = kernels[0]
+    parts = _parts(kernel, limits)
+    if parts == 1:
+        return [_pass([_CpuRenderer(each, 1) for each in kernels])], []
+    partial, final = kernel.split(parts)
+    scratch = [(parts * kernel.rows, dtype) for dtype in final.pointers[len(kernel.pointers) :]]
+    renderers = _CpuRenderer(partial, parts, kernel), _CpuRenderer(final.simplified(), 1)
+    return [_pass([renderer]) for renderer in renderers], scratch
+
+
+def _parts(kernel: Kernel, limits: Limits) -> int:
+    """Into how many stretches to cut the first reduced axis, so that every core has work."""
+    if not kernel.reduced or not kernel.is_splittable():
+        return 1
+    units = ceil_div(kernel.rows, _BLOCK) if kernel.runs_along_rows() else kernel.rows
+    wanted = min(8 * limits.compute_units // units, kernel.rows * kernel.columns // _PART)
+    size = kernel.shape[kernel.reduced[0]]
+    return ceil_div(size, ceil_div(size, max(wanted, 1)))
+
+
+def _pass(renderers: list["_CpuRenderer"]) -> Pass:
+    kernels = [renderer.kernel for renderer in renderers]
+    used = sorted({pointer for kernel in kernels for pointer in kernel.used_pointers()})
+    pointers = {f"p{pointer}": kernels[0].pointers[pointer] for pointer in used}
+    if raises := any(kernel.raises for kernel in kernels):
+        pointers["faults"] = dtypes.int64
+    parameters = ", ".join(f"{dtype._code} *restrict {name}" for name, dtype in pointers.items())
+    lines, units = [f"static void work({parameters}, i64 first, i64 last) {{"], 0
+    for renderer in renderers:
+        bounds = f"GREATER(first - {units}, 0); unit < LESSER(last - {units}, {renderer.units})"
+        lines += [f"for (i64 unit = {bounds}; unit++) {{", *renderer.render(), "}"]
+        units += renderer.units
+    arguments = ", ".join(f"pointers[{number}]" for number in range(len(pointers)))
+    lines += [
+        "}",
+        f"void run(void **pointers, i64 first, i64 last) {{ work({arguments}, first, last); }}",
+    ]
+    work = sum(renderer.work for renderer in renderers)
+    return Pass(source.complete("c", "\n".join(lines)), units, work, tuple(used), raises)
+
+
+class _CpuRenderer(Renderer):
+    """A unit is one row, or a block of rows if memory runs along them. `k` counts along vectors."""
+
+    def __init__(self, kernel: Kernel, parts: int, whole: Kernel | None = None) -> None:
+        super().__init__(kernel)
+        self.parts = parts
+        self.along_rows = (whole or kernel).runs_along_rows()
+        self.axis = kernel.kept[-1] if self.along_rows else kernel.reduced[-1]
+        size = kernel.shape[self.axis]
+        self.width = min(size, _BLOCK) if self.along_rows else min(power_of_two(size), _LANES)
+        self.row_units = (
+            kernel.rows // size * ceil_div(size, self.width) if self.along_rows else kernel.rows
+        )
+        self.units = self.row_units * parts
+        costs = (10 if self.is_costly(number) else 1 for number in range(len(kernel.steps)))
+        self.work = math.prod(kernel.shape) * (sum(costs) + len(kernel.stores))
+        self.simd = "" if kernel.raises else "SIMD "
+        can_keep = not self.along_rows and len(kernel.reduced) == 1 and size <= _KEPT_COLUMNS
+        self.kept = frozenset(list(filter(self.is_costly, self.repeated_steps()))[: 8 * can_keep])
+        self.known: frozenset[int] = frozenset()
+
+    def render(self) -> list[str]:
+        kernel = self.kernel
+        self._find_row()
+        for number in self.kept:
+            self.emit(f"{kernel.steps[number].dtype._code} v{number}[{kernel.columns}];")
+        row_stores = [store for store in kernel.stores if store not in self.sweeping]
+        for level, roots in enumerate(self.loops, 1):
+            self._for_rows(self.row_steps(level - 1), [])
+            self._loop(self.reductions(level), roots, self.sweeping * (level == len(self.loops)))
+        self._for_rows(self.row_steps(len(self.loops)), row_stores)
+        return self.lines
+
+    def _find_row(self) -> None:
+        self.emit(
+            f"const i64 part = unit / {self.row_units};", f"i64 rest = unit % {self.row_units};"
+        )
+        for axis in reversed(self.kernel.kept):
+            size = self.kernel.shape[axis]
+            if axis == self.axis:
+                blocks = ceil_div(size, self.width)
+                self.emit(f"const i64 base = rest % {blocks} * {self.width}; rest /= {blocks};")
+                self._count(size if size % self.width else None)
+            else:
+                self.emit(f"const i64 i{axis} = rest % {size}; rest /= {size};")
+
+    def _count(self, stop: int | str | None) -> None:
+        count = self.width if stop is None else f"LESSER({stop} - base, {self.width})"
+        self.emit(f"const int count = {count};")
+
+    def _open_vector(self) -> None:
+        self.emit(
+            f"{self.simd}for (int k = 0; k < count; k++) {{", f"const i64 i{self.axis} = base + k;"
+        )
+
+    def _is_row_array(self, number: int) -> bool:
+        return self.along_rows and bool(self.loops) and not self.varies[number]
+
+    def _name(self, number: int) -> str:
+        if number in self.kept:
+            return f"v{number}[i{self.axis}]"
+        return f"v{number}[k]" if self._is_row_array(number) else f"v{number}"
+
+    def _address(self, access: Access) -> str:
+        terms = [f"i{axis} * {stride}" for axis, stride in enumerate(access.strides) if stride]
+        return " + ".join([*terms, str(access.offset)])
+
+    def _compute(self, numbers: list[int]) -> None:
+        for number in numbers:
+            step, name = self.kernel.steps[number], self._name(number)
+            if step.access is not None:
+                value = self._address(step.access)
+                value = f"p{step.access.pointer}[{value}]" if step.kind == "load" else value
+            elif step.kind == "winner":
+                value = f"at{step.args[0]}[{'k' if self.along_rows else 0}]"
+            else:
+                value = self.formula(step, [self._name(arg) for arg in step.args])
+            self.emit(f"{'' if '[' in name else f'const {step.dtype._code} '}{name} = {value};")
+
+    def _store(self, stores: list[Store]) -> None:
+        for number, access in stores:
+            place = self._address(access)
+            if self.parts > 1 and not self.kernel.sweeps(access):
+                place += f" + part * {self.kernel.rows}"
+            self.emit(f"p{access.pointer}[{place}] = {self._name(number)};")
+
+    def _for_rows(self, numbers: list[int], stores: list[Store]) -> None:
+        """Compute steps with one value to a row, and store some."""
+        for number in filter(self._is_row_array, numbers):
+            self.emit(f"{self.kernel.steps[number].dtype._code} v{number}[{self.width}];")
+        if self.along_rows:
+            self._open_vector()
+        self._compute(numbers)
+        self._store(stores)
+        if self.along_rows:
+            self.emit("}")
+
+    def _open_columns(self) -> int:
+        """Open the loops over the reduced axes, and say how many blocks that takes."""
+        reduced = self.kernel.reduced
+        for axis in reduced:
+            size = self.kernel.shape[axis]
+            start, stop = "0", str(size)
+            if self.parts > 1 and axis == reduced[0]:
+                stretch = ceil_div(size, self.parts)
+                start, stop = f"part * {stretch}", f"LESSER((part + 1) * {stretch}, {size})"
+            if axis == self.axis:
+                self.emit(f"for (i64 base = {start}; base < {stop}; base += {self.width}) {{")
+                self._count(None if start == "0" and size % self.width == 0 else stop)
+            else:
+                self.emit(f"for (i64 i{axis} = {start}; i{axis} < {stop}; i{axis}++) {{")
+        self._open_vector()
+        return len(reduced) + 1
+
+    def _loop(self, numbers: list[int], roots: list[int], stores: list[Store]) -> None:
+        """Complete the reductions `numbers`, and make `stores` on the way."""
+        steps, width = self.kernel.steps, self.width
+        lanes = 1 if self.along_rows else min(width, self.kernel.shape[self.axis])
+        is_long = self.kernel.columns // self.parts // lanes > SERIAL_TERMS
+        totals = {n: steps[n] for n in numbers}
+        for number, step in totals.items():
+            if is_long and step.op is SUM:
+                step = totals[number] = step._replace(dtype=_DOUBLE_OF.get(step.dtype, step.dtype))
+            start = (
+                f"total{number}[k] = {source.literal(identity(step.op, step.dtype), step.dtype)};"
+            )
+            self.emit(f"{step.dtype._code} total{number}[{width}];")
+            if step.op.gives_position:
+                self.emit(f"i64 at{number}[{width}];")
+                start += f" at{number}[k] = {NO_POSITION};"
+            self.emit(f"for (int k = 0; k < {width}; k++) {{ {start} }}")
+
+        def total(number: int, k: str) -> list[str]:
+            return [f"total{number}[{k}]", f"at{number}[{k}]"][: len(steps[number].args)]
+
+        blocks = self._open_columns()
+        needed = self.column_steps(roots, self.known)
+        self._compute(needed)
+        self.known |= self.kept.intersection(needed)
+        for number, step in totals.items():
+            value, *position = (self._name(arg) for arg in step.args)
+            term = source.conversion(value, steps[number].dtype, step.dtype)
+            self.emit(combine(step, total(number, "k"), [term, *position]))
+        self._store(stores)
+        self.emit(*["}"] * blocks)
+        for number, step in totals.items():
+            dtype = steps[number].dtype
+            if self.along_rows:
+                value = source.conversion(f"total{number}[k]", step.dtype, dtype)
+                self.emit(f"{dtype._code} v{number}[{width}];")
+                self.emit(f"for (int k = 0; k < count; k++) v{number}[k] = {value};")
+            else:
+                fold = combine(step, total(number, "k"), total(number, "k + gap"))
+                self.emit(f'_Pragma("GCC unroll 8") for (int gap = {width // 2}; gap; gap /= 2) {{')
+                self.emit(f"SIMD for (int k = 0; k < gap; k++) {{ {fold} }}", "}")
+                value = source.conversion(f"total{number}[0]", step.dtype, dtype)
+                self.emit(f"const {dtype._code} v{number} = {value};")

@@ -1,0 +1,71 @@
+// The threads that share the work of fused kernels on the host. They sleep between kernels, so
+// they never compete with those of BLAS, and a forked child starts its own.
+#include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+
+typedef void (*Kernel)(void **pointers, int64_t first, int64_t last);
+
+static struct Pool {
+    pthread_mutex_t lock;
+    pthread_cond_t has_work, is_done;
+    int started, active, is_taken;
+    Kernel kernel;
+    void **pointers;
+    int64_t next, units, chunk;
+} pool;
+
+static void reset(void) {
+    pool = (struct Pool){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER};
+}
+
+__attribute__((constructor)) static void start(void) {
+    reset();
+    pthread_atfork(0, 0, reset);
+}
+
+// Called with the lock held, which it drops while it works.
+static void take_chunks(void) {
+    pool.active++;
+    while (pool.next < pool.units) {
+        const int64_t first = pool.next, last = first + pool.chunk < pool.units ? first + pool.chunk : pool.units;
+        pool.next = last;
+        pthread_mutex_unlock(&pool.lock);
+        pool.kernel(pool.pointers, first, last);
+        pthread_mutex_lock(&pool.lock);
+    }
+    if (--pool.active == 0) pthread_cond_signal(&pool.is_done);
+}
+
+static void *serve(void *unused) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, 0);
+    pthread_mutex_lock(&pool.lock);
+    for (;;) {
+        while (pool.next >= pool.units) pthread_cond_wait(&pool.has_work, &pool.lock);
+        take_chunks();
+    }
+}
+
+void run(Kernel kernel, void **pointers, int64_t units, int64_t chunk, int threads) {
+    pthread_mutex_lock(&pool.lock);
+    if (pool.is_taken) {  // by another of the program's threads, so the cores are busy anyway
+        pthread_mutex_unlock(&pool.lock);
+        kernel(pointers, 0, units);
+        return;
+    }
+    for (pthread_t thread; pool.started < threads - 1 && !pthread_create(&thread, 0, serve, 0); pool.started++)
+        pthread_detach(thread);
+    pool.is_taken = 1;
+    pool.kernel = kernel;
+    pool.pointers = pointers;
+    pool.next = 0;
+    pool.units = units;
+    pool.chunk = chunk;
+    pthread_cond_broadcast(&pool.has_work);
+    take_chunks();
+    while (pool.active) pthread_cond_wait(&pool.is_done, &pool.lock);
+    pool.is_taken = 0;
+    pthread_mutex_unlock(&pool.lock);
+}

@@ -1,0 +1,128 @@
+"""The arguments of one call, taken apart into a cache key and the memory that a program reads."""
+
+import types
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xtensor._compile.fingerprints import argument_fingerprint
+from xtensor._core.array import Array
+from xtensor._core.layout import extent
+from xtensor._core.storage import Storage
+from xtensor._core.trees import Parameter, Stateful
+from xtensor._namespace.conversion import asarray
+
+_PLAIN = {int, bool, str, type(None)}
+_WIDEST_ITEM = 16
+
+
+class Region(NamedTuple):
+    """A stretch of a storage, in its own elements, and the arrays that lie in it."""
+
+    storage: Storage
+    start: int
+    size: int
+    members: tuple[int, ...]  # positions in `Arguments.arrays`
+
+
+class Arguments:
+    """One walk over the arguments. This runs on every call, so it is written for speed.
+
+    Calls with equal keys have the same tree, the same layouts, and the same overlaps.
+    """
+
+    __slots__ = ("_seen", "arrays", "floats", "key", "objects", "uploads")
+
+    def __init__(self, tree: Any) -> None:
+        self.key: list[Hashable] = []
+        self.objects: list[Any] = []  # every distinct array and mutable branch, in order
+        self.arrays: list[Array] = []
+        self.floats: list[float] = []
+        self.uploads: dict[int, Array] = {}  # by the id of the NumPy array
+        self._seen: dict[int, int] = {}
+        self._visit(tree, False)
+        if len({x._storage.owner or x._storage for x in self.arrays}) < len(self.arrays):
+            for region in self.regions():
+                if len(region.members) > 1:
+                    offsets = [offset_in(region, self.arrays[n]) for n in region.members]
+                    self.key += (region.members, *offsets)
+
+    def _visit(self, children: Any, in_state: bool) -> None:
+        """Floats in a stateful object are its settings, and so part of the key."""
+        key, seen = self.key, self._seen
+        for node in children:
+            kind: Any = type(node)
+            if kind in _PLAIN:
+                key += (kind, node)
+            elif isinstance(node, float):
+                if in_state:
+                    key.append(node.hex())
+                else:
+                    key.append(kind)
+                    self.floats.append(node)
+            elif isinstance(node, tuple):
+                key += (kind, len(node))
+                self._visit(node, in_state)
+            elif id(node) in seen:
+                key += (Ellipsis, seen[id(node)])
+            elif isinstance(node, Array):
+                seen[id(node)] = len(self.objects)
+                self.objects.append(node)
+                self._add_array(node)
+            elif isinstance(node, (Stateful, dict, list)):
+                seen[id(node)] = len(self.objects)
+                self.objects.append(node)
+                is_state = isinstance(node, Stateful)
+                holder: Any = vars(node) if is_state else node
+                is_list = isinstance(holder, list)
+                key += (kind, len(holder) if is_list else tuple(holder))
+                self._visit(holder if is_list else holder.values(), in_state or is_state)
+            elif kind is types.MethodType and isinstance(node.__self__, Stateful):
+                key.append(node.__func__)
+                self._visit((node.__self__,), True)
+            elif isinstance(node, np.ndarray) and not in_state:
+                seen[id(node)] = len(self.objects)
+                self.objects.append(node)
+                self.uploads[id(node)] = asarray(node)
+                self._add_array(self.uploads[id(node)])
+            else:
+                key.append(argument_fingerprint(node))
+
+    def _add_array(self, x: Array) -> None:
+        storage = x._storage
+        role = x.trainable if type(x) is Parameter else x._readonly
+        self.key.append((x._shape, x._dtype, x._strides, id(storage.device), role))
+        if x._dtype is not storage.dtype:
+            self.key += (storage.dtype, x._offset * x._dtype.itemsize % _WIDEST_ITEM)
+        self.arrays.append(x)
+
+    def regions(self) -> list[Region]:
+        """The memory that the arrays cover. Those that may overlap share one region."""
+        spans: dict[Storage, list[tuple[int, int, int]]] = {}
+        for position, x in enumerate(self.arrays):
+            root, itemsize = x._storage.root, x._dtype.itemsize
+            low, high = (n * itemsize for n in extent(x._shape, x._strides, x._offset))
+            if x._dtype is not root.dtype:
+                low -= low % max(itemsize, root.dtype.itemsize)
+                high += -high % root.dtype.itemsize
+            spans.setdefault(root, []).append((low, high, position))
+        regions = []
+        for root, parts in spans.items():
+            groups: list[list[tuple[int, int, int]]] = []
+            for part in sorted(parts):
+                if not groups or part[0] >= max(high for _, high, _ in groups[-1]):
+                    groups.append([])
+                groups[-1].append(part)
+            for group in groups:
+                members = tuple(sorted(position for _, _, position in group))
+                widest = max(self.arrays[position]._dtype.itemsize for position in members)
+                low = group[0][0] - group[0][0] % widest
+                start, stop = (n // root.dtype.itemsize for n in (low, max(g[1] for g in group)))
+                regions.append(Region(root, start, stop - start, members))
+        return sorted(regions, key=lambda region: region.members)
+
+
+def offset_in(region: Region, x: Array) -> int:
+    """The offset of `x` from the start of its region."""
+    return x._offset - region.start * region.storage.dtype.itemsize // x._dtype.itemsize

@@ -1,0 +1,64 @@
+"""The memory of a program: storages that get their buffers anew on each call."""
+
+import threading
+from typing import Any
+
+from xtensor._core import dtypes
+from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.dtypes import DType
+from xtensor._core.storage import Storage
+
+
+class Buffer(Storage):
+    """Launches are made once, with arrays over these, and `bind` then points them at memory."""
+
+    def __init__(self, size: int, dtype: DType, device: Device) -> None:
+        super().__init__(None, size, dtype, device)
+        self.views: dict[int, Array] = {}
+        self.start = 0  # the bytes that the views' offsets include at present
+        self.is_adopted = False  # it takes over the result of a primitive that allocates its own
+        self.address = 0  # on cpu
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its elements."""
+        return self.size * self.dtype.itemsize
+
+    def bind(self, buffer: Any, start: int = 0) -> None:
+        """Let the elements be those from byte `start` of a back end's `buffer`."""
+        self.buffer = buffer
+        if self.device.kind == "cpu":
+            self.address = buffer.ctypes.data
+        if start != self.start:
+            for view in self.views.values():
+                view._offset += (start - self.start) // view._dtype.itemsize
+            self.start = start
+
+
+_idle: dict[Device, Storage] = {}
+_lock = threading.Lock()
+
+
+def borrow_workspace(device: Device, nbytes: int) -> Storage:
+    """Memory for one call's temporaries. All programs share it, so its address seldom changes."""
+    with _lock:
+        idle = _idle.pop(device, None)
+    if idle is not None and idle.size >= nbytes:
+        return idle
+    del idle
+    return device._backend.empty(shape=(nbytes,), dtype=dtypes.uint8)._storage
+
+
+def return_workspace(workspace: Storage) -> None:
+    """Offer it to the next call, whose launches will queue behind this one's."""
+    with _lock:
+        idle = _idle.get(workspace.device)
+        if idle is None or idle.size < workspace.size:
+            _idle[workspace.device] = workspace
+
+
+def release_workspace(device: Device) -> None:
+    """Free the idle workspace of `device`."""
+    with _lock:
+        _idle.pop(device, None)

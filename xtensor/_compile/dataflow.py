@@ -1,0 +1,150 @@
+"""The graph of a traced function. No value in it ever changes: a write makes a new one."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.dtypes import DType
+from xtensor._core.elementwise_ops import CAST
+from xtensor._core.layout import Shape, contiguous_strides, is_contiguous
+from xtensor._core.origin import Origin
+from xtensor._core.primitives import PUT, WRITE, Primitive
+
+
+class Value:
+    """The contents of a storage at one time: C-contiguous elements."""
+
+    __slots__ = ("device", "dtype", "shape", "size")
+
+    def __init__(self, shape: Shape, dtype: DType, device: Device) -> None:
+        self.shape, self.dtype, self.device = shape, dtype, device
+        self.size = math.prod(shape)
+
+    def whole(self) -> "View":
+        """All of it, in its own shape."""
+        return View(self, self.dtype, self.shape, contiguous_strides(self.shape), 0)
+
+    def like(self) -> "Value":
+        """Another value of the same form."""
+        return Value(self.shape, self.dtype, self.device)
+
+
+class View(NamedTuple):
+    """An operand: some elements of a value, as an array's layout picks them."""
+
+    value: Value
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    offset: int
+
+    def is_whole(self) -> bool:
+        """Whether it is all of the value, in order."""
+        return (
+            self.dtype is self.value.dtype
+            and math.prod(self.shape) == self.value.size
+            and is_contiguous(self.shape, self.strides)
+        )
+
+    def over(self, contents: Array) -> Array:
+        """This view of an array that holds the value from the start of its storage."""
+        return Array(contents._storage, self.dtype, self.shape, self.strides, self.offset)
+
+
+class Scalar(NamedTuple):
+    """An operand that is a Python scalar."""
+
+    number: Any
+    dtype: DType
+
+
+class Node(NamedTuple):
+    """One primitive. The result of a write is the whole of its target's storage afterwards."""
+
+    primitive: Primitive
+    operands: tuple[View | Scalar, ...]
+    params: dict[str, Any]
+    results: tuple[Value, ...]
+    origin: Origin
+
+    @property
+    def views(self) -> list[View]:
+        """The operands that are arrays."""
+        return [operand for operand in self.operands if isinstance(operand, View)]
+
+    @property
+    def base(self) -> Value | None:
+        """The value that a write changes; None for any other node."""
+        return self.views[0].value if self.primitive in (WRITE, PUT) else None
+
+    def reading(self, replacements: Mapping[Value, Value]) -> "Node":
+        """The same node with other values behind its operands."""
+        if not any(view.value in replacements for view in self.views):
+            return self
+        operands = tuple(
+            x._replace(value=replacements.get(x.value, x.value)) if isinstance(x, View) else x
+            for x in self.operands
+        )
+        return self._replace(operands=operands)
+
+
+def elementwise_node(
+    op: Primitive, operands: tuple[View | Scalar, ...], result: Value, origin: Origin
+) -> Node:
+    """The node that computes `result` elementwise."""
+    return Node(op, operands, {"shape": result.shape, "dtype": result.dtype}, (result,), origin)
+
+
+def fill_node(number: Any, result: Value, origin: Origin) -> Node:
+    """The node that fills `result` with a number."""
+    return elementwise_node(CAST, (Scalar(number, result.dtype),), result, origin)
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataflow:
+    """Nodes in an order in which they can run."""
+
+    inputs: list[Value]
+    nodes: list[Node]
+    outputs: list[Value]  # each becomes a new storage
+    written: dict[Value, Value]  # for each input that the function changes, its last contents
+
+    @property
+    def results(self) -> list[Value]:
+        """The values that outlive a call."""
+        return [*self.outputs, *self.written.values()]
+
+    def rewritten(self, rewrite: Callable[[Node], list[Node] | tuple[Value, ...]]) -> "Dataflow":
+        """With each node replaced by a list of nodes, or its results by a tuple of values."""
+        nodes: list[Node] = []
+        replacements: dict[Value, Value] = {}
+        for node in self.nodes:
+            outcome = rewrite(node.reading(replacements))
+            if isinstance(outcome, list):
+                nodes += outcome
+            else:
+                replacements.update(zip(node.results, outcome, strict=True))
+        outputs = [replacements.get(value, value) for value in self.outputs]
+        written = {old: replacements.get(new, new) for old, new in self.written.items()}
+        return Dataflow(self.inputs, nodes, outputs, written)
+
+
+def execute(node: Node, device: Device, operands: list[Any]) -> list[Array]:
+    """Run a node's primitive on arrays and scalars. A write changes its target and gives none."""
+    result = node.primitive.execute(device._backend, tuple(operands), node.params)
+    return [result] if isinstance(result, Array) else list(result or ())
+
+
+def evaluate(node: Node, known: dict[Value, Array]) -> None:
+    """Compute a node on the host from the `known` values, and add its results to them."""
+    cpu = Device("cpu")
+    operands = [x.over(known[x.value]) if isinstance(x, View) else x.number for x in node.operands]
+    if (base := node.base) is None:
+        known.update(zip(node.results, execute(node, cpu, operands), strict=True))
+        return
+    changed = cpu._backend.map(CAST, (base.whole().over(known[base]),), base.shape, base.dtype)
+    execute(node, cpu, [node.views[0].over(changed), *operands[1:]])
+    known[node.results[0]] = changed

@@ -1,0 +1,206 @@
+"""`xt.compile`: the cache of traces behind one function."""
+
+import functools
+import inspect
+import threading
+import types
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from xtensor._compile.arguments import Arguments
+from xtensor._compile.capture import Capture
+from xtensor._compile.fingerprints import Environment, argument_fingerprint
+from xtensor._compile.profiler import Profiler
+from xtensor._compile.replay import DECLINED, Replay
+from xtensor._compile.tracer import TracedStorage, Tracer
+from xtensor._core import trees
+from xtensor._core.array import Array
+from xtensor._core.device import resolve
+from xtensor._core.dispatch import differentiating, interceptor
+from xtensor._core.errors import TraceError
+from xtensor._core.origin import user_line
+from xtensor._core.precision import tf32_is_allowed
+
+MOST_TRACES = 64
+_WARN_AT = 10
+Function = Callable[..., Any]
+
+
+class _Attributes(trees.Stateful):
+    """Shares the attributes of a method's `self`, so that they count as arguments."""
+
+
+def _with_attributes(method: Function) -> Function:
+    @functools.wraps(method, updated=())
+    def call(kind: type, attributes: _Attributes, /, *args: Any, **options: Any) -> Any:
+        twin: Any = object.__new__(kind)
+        twin.__dict__ = vars(attributes)
+        return method(twin, *args, **options)
+
+    return call
+
+
+def unbound(f: Function) -> tuple[Function, tuple[Any, ...], dict[str, Any]]:
+    """The plain function behind `f`, and the arguments that `f` has built in."""
+    if isinstance(f, functools.partial):
+        function, args, options = unbound(f.func)
+        return function, args + f.args, options | f.keywords
+    if isinstance(f, trees.Stateful):
+        return type(f).__call__, (f,), {}
+    if (
+        not inspect.ismethod(f)
+        or inspect.isclass(f.__self__)
+        or not hasattr(f.__self__, "__dict__")
+    ):
+        return f, (), {}
+    if isinstance(f.__self__, trees.Stateful):
+        return f.__func__, (f.__self__,), {}
+    attributes = _Attributes()
+    attributes.__dict__ = vars(f.__self__)
+    return _with_attributes(f.__func__), (type(f.__self__), attributes), {}
+
+
+class Compiled:
+    """A function that replays its traces. `xt.compile` makes one."""
+
+    def __init__(self, f: Function) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self._original = f
+        self._function, self._args, self._options = unbound(f)
+        self._environment = Environment(self._function)
+        self._traces: dict[Hashable, list[Replay]] = {}
+        self._order: dict[Replay, Hashable] = {}  # from the least recently used on
+        self._lock = threading.RLock()
+        self._count, self._latest = 0, dict[str, str]()
+        self._for_plain_objects: Compiled | None = None
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        if isinstance(instance, trees.Stateful) or not hasattr(instance, "__dict__"):
+            return types.MethodType(self, instance)
+        if self._for_plain_objects is None:
+            self._for_plain_objects = Compiled(_with_attributes(self._original))
+        return functools.partial(
+            self._for_plain_objects, *unbound(types.MethodType(self, instance))[1]
+        )
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        module, name = inspect.getmodule(self._original), getattr(self, "__qualname__", "")
+        return name if getattr(module, name, None) is self else (Compiled, (self._original,))
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        """Call the function, by a replay if there is a trace for such arguments."""
+        hook = interceptor.get()
+        is_watched = hook is not None and (type(hook) is not Profiler or hook.outer is not None)
+        if is_watched or differentiating.get():
+            return self._original(*args, **options)
+        tree = (self._args + args, self._options | options)
+        arguments = Arguments(tree)
+        key = (*arguments.key, *self._environment.key(), id(resolve(None)), tf32_is_allowed())
+        with self._lock:
+            for replay in self._traces.get(key, ()):
+                if not replay.capture.pins or replay.accepts(arguments.floats):
+                    self._order[replay] = self._order.pop(replay)
+                    break
+            else:
+                replay = self._trace(key, tree, arguments)
+        result = replay.run(arguments, hook.observe if isinstance(hook, Profiler) else None)
+        return self._original(*args, **options) if result is DECLINED else result
+
+    def _trace(self, key: Hashable, tree: tuple[Any, Any], arguments: Arguments) -> Replay:
+        environment = self._environment
+        before, fingerprints = environment.values(), environment.key()
+        try:
+            capture = Capture(self._function, tree, arguments, Tracer())
+            self._refuse_escapes(before)
+        except BaseException:
+            environment.restore(before)
+            raise
+        replay = Replay(capture, capture.dataflow)
+        if environment.key() == fingerprints:  # or a replay would leave out the assignment
+            self._traces.setdefault(key, []).append(replay)
+            self._order[replay] = key
+        if len(self._order) > MOST_TRACES:
+            oldest = next(iter(self._order))
+            old_key = self._order.pop(oldest)
+            self._traces[old_key].remove(oldest)
+            if not self._traces[old_key]:
+                del self._traces[old_key]
+        self._warn_if_frequent(
+            tree, dict(zip(environment.names, fingerprints, strict=True)), capture
+        )
+        return replay
+
+    def _refuse_escapes(self, before: list[Any]) -> None:
+        environment = self._environment
+        for name, old, new in zip(environment.names, before, environment.values(), strict=True):
+            arrays = trees.arrays(new).values() if new is not old else ()
+            if any(isinstance(x._storage.root, TracedStorage) for x in arrays):
+                raise TraceError(
+                    f"the compiled function assigns an array to its outer variable `{name}`; "
+                    f"write into it, as in `{name}[...] = value`, or return the array"
+                )
+
+    def _warn_if_frequent(
+        self, tree: Any, variables: dict[str, Hashable], capture: Capture
+    ) -> None:
+        facts = {f"`{name}`": _plainly(value) for name, value in variables.items()}
+        facts["the default device"] = str(resolve(None))
+        for path, node in named_nodes(self._function, tree):
+            if isinstance(node, Array):
+                facts[path] = (
+                    f"{node._dtype} {node._shape} with strides {node._strides} on {node.device}"
+                )
+            elif isinstance(node, trees.Stateful):
+                settings = {k: v for k, v in vars(node).items() if isinstance(v, (int, float, str))}
+                facts |= {f"{path}.{key}": repr(value) for key, value in settings.items()}
+            elif not isinstance(node, (float, *trees.BRANCHES)):
+                facts[path] = _plainly(argument_fingerprint(node))
+        facts["a float that Python inspects"] = str(
+            [float.fromhex(text) for _, text in capture.pins]
+        )
+        self._count += 1
+        if self._count == _WARN_AT:
+            changes = [
+                f"{name} went from {self._latest.get(name, 'absent')} to {fact}"
+                for name, fact in facts.items()
+                if self._latest.get(name) != fact
+            ]
+            cause = "; ".join(changes[:3]) or "its arguments overlap or nest differently"
+            message = (
+                f"{getattr(self, '__name__', 'a function')} has been compiled {_WARN_AT} times, "
+                f"now because {cause}. Keep shapes fixed, and pass numbers that change as floats "
+                "or arrays"
+            )
+            warnings.warn_explicit(message, UserWarning, *user_line())
+        self._latest = facts
+
+
+def _plainly(fingerprint: Hashable) -> str:
+    is_typed = isinstance(fingerprint, tuple) and len(fingerprint) == 2
+    return str(fingerprint[1] if is_typed else fingerprint)  # type: ignore[index]
+
+
+def named_nodes(function: Function, tree: tuple[Any, Any]) -> list[tuple[str, Any]]:
+    """Everything in (args, options), by a dotted path that starts with its parameter's name."""
+    args, options = tree
+    try:
+        named = inspect.signature(function).bind(*args, **options).arguments
+    except (TypeError, ValueError):
+        named = {f"argument{number}": value for number, value in enumerate(args)} | options
+    return list(trees.walk(dict(named)))[1:]
+
+
+def compile(f: Function) -> Function:
+    """A function that does what `f` does, faster: `f` is traced once, fused and then replayed.
+
+    It is traced again for other shapes, dtypes, devices and non-float Python values, whether in
+    the arguments or in the closure variables and globals that `f` itself names. Deeper Python
+    state is frozen. Modules and optimizers have to be arguments; `f` may itself be a Module or a
+    method. Under `grad` it runs eagerly, so put `compile` outermost.
+    """
+    if not callable(f):
+        raise TypeError(f"compile takes a function or a Module, not {type(f).__name__}")
+    return f if isinstance(f, Compiled) else Compiled(f)

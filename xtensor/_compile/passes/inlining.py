@@ -1,0 +1,246 @@
+"""The first half of fusion: elementwise nodes are computed inside the kernels that read them.
+
+The graph is walked from its end. A node that would be computed too often that way, or that no
+strides can follow, becomes the root of a kernel of its own; `merging` may join those again.
+"""
+
+import math
+from collections import defaultdict
+
+from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
+from xtensor._compile.boxes import Walk, compose, refined
+from xtensor._compile.dataflow import Dataflow, Node, Scalar, Value, View
+from xtensor._compile.tasks import MAX_POINTERS, MAX_STEPS, Steps, Task
+from xtensor._core import dtypes, elementwise_ops as ops
+from xtensor._core.device import Device
+from xtensor._core.elementwise_ops import Elementwise
+from xtensor._core.layout import Shape, broadcast_strides, contiguous_strides, reduced_shape
+from xtensor._core.primitives import IOTA, WRITE, Reduction
+
+# The largest product of short axes that `unrolling` spells out.
+UNROLLED = 4
+# In additions: what may be computed again for free, and what costs as much as a launch.
+_CHEAP = 6
+_LAUNCH = 1 << 15
+_DIVISIONS = {ops.DIVIDE, ops.RECIPROCAL, ops.FLOOR_DIVIDE, ops.REMAINDER}
+
+
+def weight(op: Elementwise) -> int:
+    """The cost of `op`, in rough units of an addition."""
+    return 10 if op.costly else 4 if op in _DIVISIONS else int(op is not ops.CAST)
+
+
+def _is_formula(node: Node) -> bool:
+    return isinstance(node.primitive, Elementwise) or node.primitive is IOTA
+
+
+def _operand_walks(views: list[View], shape: Shape) -> list[Walk]:
+    return [Walk(broadcast_strides(view.shape, view.strides, shape), view.offset) for view in views]
+
+
+def _through(node: Node, box: Shape, walk: Walk) -> tuple[Shape, list[Walk]] | None:
+    shape = node.results[0].shape
+    return compose(box, walk, shape, _operand_walks(node.views, shape))
+
+
+class _Root:
+    """A node whose result is stored, and the box that its kernel runs over."""
+
+    def __init__(self, node: Node, position: int) -> None:
+        self.node, self.position, self.inlined = node, position, 0
+        (result,), op = node.results, node.primitive
+        self.sources, self.target = node.views, result.whole()
+        shape, marks = result.shape, (0,) * len(result.shape)
+        if op is WRITE:
+            self.target, *self.sources = node.views
+            shape, marks = self.target.shape, (0,) * len(self.target.shape)
+        elif isinstance(op, Reduction):
+            shape, axes = self.sources[0].shape, node.params["axes"]
+            marks = tuple(int(axis in axes) for axis in range(len(shape)))
+            kept = contiguous_strides(reduced_shape(shape, axes, True))
+            strides = tuple(0 if mark else step for mark, step in zip(marks, kept, strict=True))
+            self.target = self.target._replace(strides=strides)
+        self._shape, self._marks = shape, Walk(marks, 0)
+        self.box = self._first_box = tuple(size for size in shape if size > 1)
+        self.frontier = {view.value for view in self.sources}
+
+    def on_box(self, walk: Walk) -> Walk:
+        """A walk over the node's own shape, as one over the present box."""
+        strides = tuple(s for s, size in zip(walk.strides, self._shape, strict=True) if size > 1)
+        return Walk(refined(strides, self._first_box, self.box), walk.offset)
+
+    def source_walks(self) -> list[Walk]:
+        return [self.on_box(walk) for walk in _operand_walks(self.sources, self._shape)]
+
+    def counter(self) -> Walk:
+        """A walk that counts along the reduced axes, and stands still along the others."""
+        return self.on_box(self._marks)
+
+    def evaluations(self, walk: Walk) -> int:
+        """How often the kernel would compute a value that it reads by `walk`."""
+        axes = list(zip(self.box, walk.strides, self.counter().strides, strict=True))
+        if not any(stride for _, stride, is_reduced in axes if is_reduced):
+            axes = [axis for axis in axes if not axis[2]]  # once for each row
+        short = math.prod(size for size, stride, _ in axes if size <= UNROLLED and not stride)
+        return math.prod(size for size, _, _ in axes) // (short if short <= UNROLLED else 1)
+
+
+class _Inliner:
+    def __init__(self, graph: Dataflow, fusing: set[Device]) -> None:
+        self._nodes, self._fusing = graph.nodes, fusing
+        self._stored = set(graph.results)
+        self._inlined: dict[Value, Node] = {}
+        self._uses: dict[Value, dict[tuple[_Root, Shape, Walk], None]] = defaultdict(dict)
+        self._estimate()
+
+    def _estimate(self) -> None:
+        """What each formula would cost, and read, if all that it needs were computed with it."""
+        self._weights: dict[Value, int] = {}
+        self._leaves: dict[Value, frozenset[Value]] = {}
+        # The position from which on computing it would read something that has been written over.
+        self._expiry = {
+            node.base: n for n, node in reversed(list(enumerate(self._nodes))) if node.base
+        }
+        for position, node in enumerate(self._nodes):
+            if not _is_formula(node):
+                continue
+            (result,), op = node.results, node.primitive
+            sources = {view.value for view in node.views}
+            own = weight(op) if isinstance(op, Elementwise) else 1
+            full = [
+                value for value in sources if 2 * value.size > result.size or value in self._weights
+            ]
+            self._weights[result] = min(own + sum(self._weights.get(v, 0) for v in full), 1000)
+            leaves = frozenset().union(*(self._leaves.get(value, {value}) for value in full))
+            self._leaves[result] = frozenset(v for v in leaves if 2 * v.size > result.size)
+            if len(leaves) > 4:
+                self._weights[result], self._leaves[result] = 1000, frozenset()
+            expiries = [self._expiry.get(value, math.inf) for value in (result, *sources)]
+            self._expiry[result] = min((n for n in expiries if n > position), default=math.inf)
+
+    def tasks(self) -> list[Task]:
+        found: list[_Root | Node] = []
+        for position, node in reversed(list(enumerate(self._nodes))):
+            result, op = node.results[0], node.primitive
+            is_fusable = _is_formula(node) or op is WRITE or isinstance(op, Reduction)
+            is_empty = not result.size or any(0 in view.shape for view in node.views)
+            if not is_fusable or is_empty or result.device not in self._fusing:
+                self._stored.update(view.value for view in node.views)
+                found.append(node)
+            elif not (_is_formula(node) and self._inline(node)):
+                root = _Root(node, position)
+                self._note(root, root.sources, root.source_walks())
+                if node.base is not None:
+                    self._stored.add(node.base)
+                found.append(root)
+        return [
+            self._build(each) if isinstance(each, _Root) else _call(each) for each in found[::-1]
+        ]
+
+    def _note(self, root: _Root, views: list[View], walks: list[Walk]) -> None:
+        for view, walk in zip(views, walks, strict=True):
+            self._uses[view.value][root, root.box, walk] = None
+            if view.dtype is not view.value.dtype:
+                self._stored.add(view.value)
+
+    def _current_uses(self, value: Value) -> list[tuple[_Root, Walk]]:
+        uses = self._uses[value]
+        return list(
+            dict.fromkeys(
+                (root, Walk(refined(walk.strides, box, root.box), walk.offset))
+                for root, box, walk in uses
+            )
+        )
+
+    def _inline(self, node: Node) -> bool:
+        """Compute `node` in the kernels that read it, if that is possible and pays."""
+        (result,) = node.results
+        if result in self._stored or node.primitive.raises:
+            return False
+        uses, sources = self._current_uses(result), {view.value for view in node.views}
+        boxes = {root: root.box for root, _ in uses}
+        for root, walk in uses:
+            is_full = (
+                2 * root.inlined > MAX_STEPS or 2 * len(root.frontier | sources) > MAX_POINTERS
+            )
+            if (is_full and sources) or root.position > self._expiry[result]:
+                return False
+            strides = refined(walk.strides, root.box, boxes[root])
+            composed = _through(node, boxes[root], Walk(strides, walk.offset))
+            if composed is None:
+                return False
+            boxes[root] = composed[0]
+        evaluations = sum(root.evaluations(walk) for root, walk in uses)
+        cost = self._weights[result]
+        is_cheap = cost <= _CHEAP and len(self._leaves[result]) <= 1
+        is_small = len(boxes) == 1 and evaluations * cost <= _LAUNCH
+        if evaluations > result.size and not is_cheap and not is_small:
+            return False
+        for root, box in boxes.items():
+            root.box, root.frontier = box, (root.frontier - {result}) | sources
+        for root, walk in self._current_uses(result):
+            composed = _through(node, root.box, walk)
+            assert composed is not None
+            root.inlined += 1
+            self._note(root, node.views, composed[1])
+        self._inlined[result] = node
+        return True
+
+    def _build(self, root: _Root) -> Task:
+        steps, nodes = Steps(), {root.node.results[0]: root.node}
+        numbers: dict[tuple[Value, Walk], int] = {}
+
+        def read(view: View, walk: Walk) -> int:
+            node = self._inlined.get(view.value)
+            if node is None:
+                return steps.add(
+                    Step("load", view.dtype, access=Access((view.value, view.dtype), *walk))
+                )
+            if (view.value, walk) not in numbers:
+                composed = _through(node, root.box, walk)
+                assert composed is not None
+                nodes[view.value] = node
+                numbers[view.value, walk] = compute(node, node.operands, composed[1], walk)
+            return numbers[view.value, walk]
+
+        def compute(
+            node: Node, operands: tuple[View | Scalar, ...], walks: list[Walk], own: Walk
+        ) -> int:
+            op, dtype, next_walk = node.primitive, node.results[0].dtype, iter(walks)
+            args = tuple(
+                read(x, next(next_walk))
+                if isinstance(x, View)
+                else steps.add(Step("constant", x.dtype, value=x.number))
+                for x in operands
+            )
+            if op is IOTA:
+                return steps.add(Step("position", dtype, access=Access(None, *own)))
+            if op is WRITE or (op is ops.CAST and steps.steps[args[0]].dtype is dtype):
+                return args[0]
+            if not isinstance(op, Reduction):
+                return steps.add(Step("compute", dtype, op, args))
+            if not op.gives_position:
+                return steps.add(Step("reduce", dtype, op, args))
+            position = steps.add(
+                Step("position", dtypes.int64, access=Access(None, *root.counter()))
+            )
+            best = steps.add(Step("reduce", steps.steps[args[0]].dtype, op, (*args, position)))
+            return steps.add(Step("winner", dtype, args=(best,)))
+
+        node, target = root.node, root.target
+        (result,), walk = node.results, root.on_box(Walk(target.strides, target.offset))
+        operands = node.operands[1:] if node.primitive is WRITE else node.operands
+        last = compute(node, operands, root.source_walks(), walk)
+        reduced = tuple(axis for axis, stride in enumerate(root.counter().strides) if stride)
+        store = Store(last, Access((result, target.dtype), *walk))
+        kernel = Kernel(root.box, reduced, tuple(steps.steps), (store,), ())
+        return Task(list(nodes.values())[::-1], kernel, {result: node.base} if node.base else {})
+
+
+def _call(node: Node) -> Task:
+    return Task([node], None, {node.results[0]: node.base} if node.base else {})
+
+
+def inline(graph: Dataflow, fusing: set[Device]) -> list[Task]:
+    """The tasks that compute `graph`, with kernels on the devices in `fusing`."""
+    return _Inliner(graph, fusing).tasks()

@@ -1,0 +1,122 @@
+"""Runs a capture for real arguments."""
+
+from typing import Any
+
+import numpy as np
+
+from xtensor._compile.arguments import Arguments
+from xtensor._compile.capture import Call, Capture
+from xtensor._compile.dataflow import Dataflow
+from xtensor._compile.program import Observer, Program, alignments, optimize
+from xtensor._core import dispatch, elementwise
+from xtensor._core.array import Array
+from xtensor._core.elementwise_ops import CAST
+from xtensor._core.storage import Storage
+
+# What `Replay.run` gives if the graph would not do what the function does.
+DECLINED: Any = object()
+
+
+class Replay:
+    """A capture with its programs, which are built on first use."""
+
+    def __init__(self, capture: Capture, graph: Dataflow) -> None:
+        self.capture, self._captured = capture, capture.captured
+        self._graph = optimize(graph)
+        self._alignments = alignments(graph)
+        self._programs: dict[tuple[int, ...], Program] = {}
+        inputs = graph.inputs[len(graph.inputs) - len(capture.floats.inputs) :]
+        self._float_inputs = [
+            (key[0], v) for key, v in zip(capture.floats.inputs, inputs, strict=True)
+        ]
+        self._float_cache: tuple[str, list[Storage]] = ("", [])
+
+    def accepts(self, floats: list[float]) -> bool:
+        """Whether the floats that Python inspected are those of the trace."""
+        return all(floats[number].hex() == text for number, text in self.capture.pins)
+
+    def run(self, arguments: Arguments, observer: Observer | None) -> Any:
+        """The function's result."""
+        capture, arrays = self.capture, arguments.arrays
+        storages, starts = [], []
+        for position, distance in capture.anchors:
+            x = arrays[position]
+            storages.append(x._storage)
+            starts.append(x._offset * x._dtype.itemsize - distance)
+        for storage, value in zip(self._captured, self._graph.inputs[len(starts) :], strict=False):
+            if storage.device is not value.device:  # a graph that runs on another device
+                whole = Array(storage, storage.dtype, (storage.size,), (1,))
+                storage = value.device._backend.transfer(whole)._storage
+            storages.append(storage)
+        if any(each.slots is not None and each.open_tapes() for each in storages):
+            return DECLINED
+        if capture.written and not self._prepare_writes(storages, starts):
+            return DECLINED
+        floats = capture.floats.evaluate(arguments.floats) if arguments.floats else []
+        if self._float_inputs:
+            storages += self._on_devices(floats)
+        starts += [0] * (len(storages) - len(starts))
+        misaligned = tuple(
+            [n for n, start in enumerate(starts) if start and start % self._alignments[n]]
+        )
+        if misaligned not in self._programs:
+            self._programs[misaligned] = Program(self._graph, misaligned)
+        outputs = self._programs[misaligned].run(storages, starts, observer)
+        if arguments.uploads and capture.written:
+            self._write_back(arguments, [storages[number] for number in capture.written])
+        return capture.finish(Call(arguments, floats, outputs, {}))
+
+    def _prepare_writes(self, storages: list[Storage], starts: list[int]) -> bool:
+        """False if a written input overlaps another in a way that the trace has not seen."""
+        roots, count = [each.owner or each for each in storages], len(starts)
+        if self._captured and not set(roots[:count]).isdisjoint(self._captured):
+            both = set(roots[:count]).intersection(self._captured)
+            if any(roots[number] in both for number in self.capture.written):
+                return False
+        shared = [root for root in roots if root.is_shared]
+        for number in self.capture.written:
+            root = roots[number]
+            if root.is_shared and any(each is not root and _overlap(root, each) for each in shared):
+                return False
+            if root.locks or root.dependents:
+                size, start = (
+                    self._graph.inputs[number].size,
+                    starts[number] if number < count else 0,
+                )
+                dispatch.prepare_write(
+                    Array(root, root.dtype, (size,), (1,), start // root.dtype.itemsize)
+                )
+        return True
+
+    def _on_devices(self, floats: list[Any]) -> list[Storage]:
+        """The floats as 0-d arrays, which are kept for as long as the values stay."""
+        numbers = [floats[index] for index, _ in self._float_inputs]
+        text, storages = self._float_cache
+        if text != repr(numbers):
+            storages = []
+            for number, (_, value) in zip(numbers, self._float_inputs, strict=True):
+                operand = elementwise.convert("compile", number, value.dtype, value.device)
+                storages.append(
+                    value.device._backend.map(CAST, (operand,), (), value.dtype)._storage
+                )
+            self._float_cache = repr(numbers), storages
+        return storages
+
+    def _write_back(self, arguments: Arguments, written: list[Storage]) -> None:
+        """Carry writes over to the NumPy arguments that had to be copied."""
+        for original in arguments.objects:
+            x = arguments.uploads.get(id(original))
+            if x is not None and x._storage in written and not x._storage.is_shared:
+                np.copyto(original, dispatch.read(x))
+
+
+def _overlap(a: Storage, b: Storage) -> bool:
+    """Whether two imports from other libraries have memory in common."""
+    if a.device is not b.device:
+        return False
+    if a.device.kind == "cpu":
+        return np.may_share_memory(a.buffer, b.buffer)
+    if a.device.kind == "opencl":
+        return bool(a.buffer.int_ptr == b.buffer.int_ptr)
+    ends = [each.buffer.ptr + each.size * each.dtype.itemsize for each in (a, b)]
+    return bool(max(a.buffer.ptr, b.buffer.ptr) < min(ends))

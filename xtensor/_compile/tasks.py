@@ -1,0 +1,68 @@
+"""The units that a fused graph is made of: generated kernels, and calls of single primitives."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterable
+
+from xtensor._backends.kernels.ir import Access, Kernel, Step
+from xtensor._compile.dataflow import Node, Value
+from xtensor._core.device import Device
+
+# No kernel grows past these: drivers limit parameters, and build time grows faster than size.
+MAX_STEPS = 384
+MAX_POINTERS = 32
+
+
+@dataclasses.dataclass(eq=False)
+class Task:
+    """A kernel, whose pointers are (value, dtype) pairs for now; without one, its only node."""
+
+    nodes: list[Node]
+    kernel: Kernel | None = None
+    bases: dict[Value, Value] = dataclasses.field(default_factory=dict)  # of what it partly writes
+
+    @property
+    def device(self) -> Device:
+        """Where it runs."""
+        return self.nodes[0].results[0].device
+
+    @functools.cached_property
+    def loads(self) -> list[Access]:
+        """The kernel's reads of memory."""
+        steps = self.kernel.steps if self.kernel else ()
+        return [step.access for step in steps if step.kind == "load" and step.access]
+
+    @functools.cached_property
+    def reads(self) -> dict[Value, None]:
+        """The values that it needs, as an ordered set."""
+        if self.kernel is None:
+            return dict.fromkeys(view.value for view in self.nodes[0].views)
+        return dict.fromkeys([*(access.pointer[0] for access in self.loads), *self.bases.values()])
+
+    @functools.cached_property
+    def writes(self) -> dict[Value, None]:
+        """The values that it makes, as an ordered set."""
+        if self.kernel is None:
+            return dict.fromkeys(self.nodes[0].results)
+        return dict.fromkeys(store.access.pointer[0] for store in self.kernel.stores)
+
+
+def describe(nodes: Iterable[Node]) -> str:
+    """A name for some nodes that run as one."""
+    names = list(dict.fromkeys(node.primitive.name for node in nodes))
+    return "+".join(names[:6]) + ("+..." if len(names) > 6 else "")
+
+
+class Steps:
+    """The steps of a kernel, in which an equal step is never added twice."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._numbers: dict[Hashable, int] = {}
+
+    def add(self, step: Step) -> int:
+        """The number of `step`."""
+        number = self._numbers.setdefault((*step[:-1], repr(step.value)), len(self.steps))
+        if number == len(self.steps):
+            self.steps.append(step)
+        return number

@@ -1,0 +1,155 @@
+"""Records primitives in place of running them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xtensor._compile.dataflow import Node, Scalar, Value, View, elementwise_node, evaluate
+from xtensor._core import host
+from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.dispatch import Interceptor
+from xtensor._core.elementwise_ops import CAST, Elementwise
+from xtensor._core.errors import TraceError
+from xtensor._core.layout import contiguous_strides
+from xtensor._core.origin import Origin, user_line
+from xtensor._core.primitives import NONZERO, PUT, REGISTRY, UPLOAD, WRITE, Primitive
+from xtensor._core.storage import Storage
+
+_ESCAPED = (
+    "this array was made while a function was traced, and has no values; return it from the "
+    "function, in a dict, list or tuple, or store it in an argument"
+)
+
+
+class TracedStorage(Storage):
+    """Memory that does not exist yet. `value` stands for its present contents."""
+
+    def __init__(self, tracer: "Tracer", value: Value) -> None:
+        self.size, self.dtype, self.device = value.size, value.dtype, value.device
+        self.tracer, self.value = tracer, value
+
+    @property
+    def buffer(self) -> Any:
+        raise TraceError(_ESCAPED)
+
+
+class Tracer(Interceptor):
+    """Builds the nodes of a graph. Real arrays that it meets become further inputs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.nodes: list[Node] = []
+        self.captured: dict[Storage, tuple[Value, TracedStorage]] = {}
+        self._constant_nodes: dict[Value, Node] = {}
+        self._constants: dict[Value, Array] = {}
+
+    @property
+    def tracer(self) -> "Tracer":
+        return self
+
+    def array(self, value: Value) -> Array:
+        """A new traced array with the contents `value`."""
+        shape = value.shape
+        return Array(TracedStorage(self, value), value.dtype, shape, contiguous_strides(shape))
+
+    def storage_of(self, x: Array) -> TracedStorage:
+        """The traced storage that holds the contents of `x`."""
+        root = x._storage.root
+        if isinstance(root, TracedStorage):
+            if root.tracer is not self:
+                raise TraceError(_ESCAPED)
+            return root
+        if root not in self.captured:
+            if root.is_state:
+                raise TraceError(
+                    "a Module, Parameter or optimizer is reached through a closure or a global "
+                    f"at {user_line().quoted()}, where changes to it would be missed; pass it to "
+                    "the compiled function as an argument"
+                )
+            value = Value((root.size,), root.dtype, root.device)
+            self.captured[root] = value, TracedStorage(self, value)
+        return self.captured[root][1]
+
+    def view(self, x: Array) -> View:
+        """`x` with its present contents, as an operand."""
+        return View(self.storage_of(x).value, x._dtype, x._shape, x._strides, x._offset)
+
+    def add(self, node: Node) -> None:
+        """Append a node."""
+        self.nodes.append(node)
+        is_ours = REGISTRY.get(node.primitive.name) is node.primitive
+        if is_ours and all(view.value in self._constant_nodes for view in node.views):
+            self._constant_nodes.update(dict.fromkeys(node.results, node))
+
+    def run(
+        self,
+        primitive: Primitive,
+        device: Device,
+        operands: tuple[Any, ...],
+        params: dict[str, Any],
+    ) -> Any:
+        origin = user_line()
+        if primitive in (WRITE, PUT):
+            return self._write(primitive, operands, params, origin)
+        if primitive is NONZERO:
+            if self.view(operands[0]).value not in self._constant_nodes:
+                raise TraceError(
+                    f"a shape depends on traced values at {origin.quoted()}; in place of a mask, "
+                    "nonzero or unique use xt.where, or do this outside the compiled function"
+                )
+            return self.run(UPLOAD, device, (), {"data": np.flatnonzero(self.read(operands[0]))})
+        if primitive is UPLOAD:
+            params = {"data": np.array(params["data"], order="C")}
+        assert primitive.infer is not None
+        specs = primitive.infer(*operands, **params)
+        several = specs if isinstance(specs, list) else [specs]
+        results = tuple(Value(shape, dtype, device) for shape, dtype in several)
+        if isinstance(primitive, Elementwise):
+            kinds = primitive.operand_dtypes(operands, params["dtype"])
+            inputs = tuple(map(self._operand, operands, kinds))
+        else:
+            inputs = tuple(map(self.view, operands))
+        self.add(Node(primitive, inputs, params, results, origin))
+        arrays = tuple(map(self.array, results))
+        return arrays if isinstance(specs, list) else arrays[0]
+
+    def _operand(self, x: Any, dtype: Any) -> View | Scalar:
+        return self.view(x) if isinstance(x, Array) else Scalar(x, dtype)
+
+    def _write(
+        self,
+        primitive: Primitive,
+        operands: tuple[Any, ...],
+        params: dict[str, Any],
+        origin: Origin,
+    ) -> None:
+        storage, target = self.storage_of(operands[0]), self.view(operands[0])
+        sources = tuple(self._operand(x, target.dtype) for x in operands[1:])
+        if primitive is WRITE and target.is_whole():
+            storage.value = Value(target.shape, target.dtype, storage.device)
+            self.add(elementwise_node(CAST, sources, storage.value, origin))
+        else:
+            storage.value = target.value.like()
+            self.add(Node(primitive, (target, *sources), params, (storage.value,), origin))
+
+    def read(self, x: Array) -> NDArray[Any]:
+        """The values of an array that was made from Python data alone."""
+        view = self.view(x)
+        if view.value not in self._constant_nodes:
+            raise TraceError(
+                f"the value of a traced array is needed at {user_line().quoted()}, but is not "
+                "known until the function runs; choose with xt.where, pass a Python number as an "
+                "argument, or return the array and look at it outside"
+            )
+        needed, pending = set(), [view.value]
+        while pending:
+            value = pending.pop()
+            if value not in needed and value not in self._constants:
+                needed.add(value)
+                pending += [each.value for each in self._constant_nodes[value].views]
+        for value, node in self._constant_nodes.items():
+            if value in needed and value not in self._constants:
+                evaluate(node, self._constants)
+        return host.view(view.over(self._constants[view.value]))
