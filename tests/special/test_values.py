@@ -10,7 +10,7 @@ from support import arr, check
 
 import xtensor as xt
 from xtensor._backends.kernels import source
-from xtensor._core import special_ops
+from xtensor._core import elementwise, special_ops
 from xtensor._core.elementwise_ops import Elementwise
 
 EDGES = [0.0, -0.0, 0.5, -0.5, 1, -1, 2, -2, 3, np.inf, -np.inf, np.nan]
@@ -118,6 +118,19 @@ def test_polygamma():
         atol=1e-14,
     )
     check(xt.special.polygamma(1, arr([1], np.float32)), [np.pi**2 / 6], 1e-7, dtype=np.float32)
+
+
+def test_polygamma_of_a_fractional_order_is_nan():
+    check(xt.special.polygamma(arr([0.5]), arr([2.0])), [np.nan])
+
+
+@pytest.mark.devices("cuda", "opencl")
+def test_the_single_precision_forms_for_devices_without_doubles():
+    a, b, x = magnitudes(-2, 3), magnitudes(-2, 3, seed=1), np.random.default_rng(8).random(SIZE)
+    for name, operands in [("gammainc", (a, b)), ("betainc", (a, b, x)), ("gamma", (a / 40,))]:
+        single = [each.astype("f") for each in operands]
+        got = elementwise.call(getattr(special_ops, name.upper()), *map(arr, single))
+        check(got, getattr(scipy.special, name)(*single), rtol=5e-4, atol=1e-35, dtype=np.float32)
 
 
 def test_gamma_functions_to_the_last_digits():

@@ -37,7 +37,7 @@ def _times_logarithm(name: str, log: str) -> Elementwise:
 def _polygamma(order: Any, x: Any) -> Any:
     if np.ndim(order) == 0 and order == 0:
         return _from_scipy("psi")(x)
-    return _from_scipy("polygamma")(order, x)
+    return np.where(order == np.floor(order), _from_scipy("polygamma")(order, x), np.nan)
 
 
 def _t_quantile(df: Any, p: Any) -> Any:

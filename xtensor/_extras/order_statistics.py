@@ -94,8 +94,8 @@ def nanmedian(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Arra
 
 def quantile(
     x: Array,
-    q: Probabilities,
     /,
+    q: Probabilities,
     *,
     axis: Axes = None,
     method: str = "linear",
@@ -110,8 +110,8 @@ def quantile(
 
 def nanquantile(
     x: Array,
-    q: Probabilities,
     /,
+    q: Probabilities,
     *,
     axis: Axes = None,
     method: str = "linear",
