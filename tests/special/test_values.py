@@ -130,7 +130,8 @@ def test_the_single_precision_forms_for_devices_without_doubles():
     for name, operands in [("gammainc", (a, b)), ("betainc", (a, b, x)), ("gamma", (a / 40,))]:
         single = [each.astype("f") for each in operands]
         got = elementwise.call(getattr(special_ops, name.upper()), *map(arr, single))
-        check(got, getattr(scipy.special, name)(*single), rtol=5e-4, atol=1e-35, dtype=np.float32)
+        want = getattr(scipy.special, name)(*(each.astype(float) for each in single))
+        check(got, want, rtol=5e-4, atol=1e-35, dtype=np.float32)
 
 
 def test_gamma_functions_to_the_last_digits():
