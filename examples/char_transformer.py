@@ -51,6 +51,7 @@ class Transformer(nn.Module):
         return self.norm(self.blocks(x)) @ self.characters.weight.T  # one table in and out
 
 
+@xt.compile
 def step(model, opt, windows):
     inputs, targets = windows[:, :-1], windows[:, 1:]
     loss, grads = xt.value_and_grad(common.classification_loss)(model, inputs, targets)
@@ -58,6 +59,7 @@ def step(model, opt, windows):
     return loss
 
 
+@xt.compile
 def next_token(model, window):
     return xt.random.categorical(model(window[None])[0, -1] / 0.7)
 

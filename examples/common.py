@@ -73,16 +73,24 @@ def _read_one(folder, names, kind):
     return np.asarray(io.read_idx(paths[0], device="cpu"))
 
 
+def training_batches(images, labels, batch_size, device):
+    """Shuffled batches of one size, so that the step is compiled only once."""
+    size = min(batch_size, len(images))
+    return nn.Batches(images, labels, batch_size=size, drop_last=True, device=device)
+
+
 def classification_loss(model, x, labels):
     return nn.cross_entropy(model(x), labels)
 
 
+@xt.compile
 def step(model, opt, x, labels):
     loss, grads = xt.value_and_grad(classification_loss)(model, x, labels)
     opt.step(model, grads)
     return loss
 
 
+@xt.compile
 def count_correct(model, x, labels):
     return xt.sum(xt.argmax(model(x), axis=-1) == labels)
 

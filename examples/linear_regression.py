@@ -15,6 +15,7 @@ def error(weights, x, y):
     return nn.mse_loss(x @ weights["slopes"] + weights["intercept"], y)
 
 
+@xt.compile
 def step(weights, opt, x, y):
     loss, grads = xt.value_and_grad(error)(weights, x, y)
     opt.step(weights, grads)

@@ -36,7 +36,7 @@ def main(argv=None):
     if args.device:
         model.to_device(args.device)
     print(model)
-    batches = nn.Batches(images, labels, batch_size=64, device=args.device)
+    batches = common.training_batches(images, labels, 64, args.device)
     opt = nn.optim.Adam(model, lr=nn.optim.CosineDecay(1e-2, epochs * len(batches)))
     losses, speed = common.fit(model, opt, batches, epochs, "LSTM")
     accuracy = common.accuracy(model, *test, args.device)

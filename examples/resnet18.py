@@ -65,7 +65,7 @@ def pretrained(path=None):
     state = {
         # PyTorch's filters are (out, in, height, width), and its dense weights (out, in).
         name: xt.permute_dims(x, (2, 3, 1, 0)) if x.ndim == 4 else x.T
-        for name, x in io.load(path or download(*WEIGHTS), device="cpu").items()
+        for name, x in xt.load(path or download(*WEIGHTS), device="cpu").items()
         if not name.endswith("num_batches_tracked")
     }
     return ResNet18().load_state(state).eval()
@@ -102,8 +102,9 @@ def main(argv=None):
         parser.exit(1, f"error: {error}\n")
     if len(names) < 1000:
         parser.error(f"{args.names} names {len(names)} classes, not 1000")
+    logits = xt.compile(model)
     for path, image in zip(args.photos, images, strict=True):
-        chances = xt.to_numpy(nn.softmax(model(image[None])[0]))
+        chances = xt.to_numpy(nn.softmax(logits(image[None])[0]))
         print(path)
         for number in np.argsort(-chances)[:5]:
             print(f"{chances[number]:8.1%}  {names[number]}")

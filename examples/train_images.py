@@ -3,7 +3,7 @@
 import numpy as np
 
 import xtensor as xt
-from xtensor import io, nn
+from xtensor import nn
 
 if __package__:
     from . import common
@@ -53,14 +53,14 @@ def main(argv=None):
     for device in [args.device] if args.device else [d for d in xt.devices() if d.index == 0]:
         xt.random.seed(args.seed)
         model = convnet(*images.shape[1:3], classes).to_device(device)
-        batches = nn.Batches(images, labels, batch_size=batch_size, seed=args.seed, device=device)
+        batches = common.training_batches(images, labels, batch_size, device)
         opt = nn.optim.Adam(model, lr=nn.optim.CosineDecay(3e-3, args.epochs * len(batches)))
         curves[str(device)], speed = common.fit(model, opt, batches, args.epochs, str(device))
         accuracy = common.accuracy(model, *test, device)
         print(f"{device}: test accuracy {accuracy:.2%}, {speed:,.0f} images/s on {device.name}")
     common.plot_losses(args.plot, curves)
     if args.save:
-        io.save(args.save, model.state())
+        xt.save(args.save, model.state())
 
 
 if __name__ == "__main__":

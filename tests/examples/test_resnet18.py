@@ -10,6 +10,7 @@ from sklearn.datasets import load_sample_image
 from support import arr, check
 from torch.nn import functional as F
 
+import xtensor as xt
 from examples import resnet18
 from xtensor import io
 
@@ -42,10 +43,17 @@ def in_pytorch(state, x):
     return F.linear(x.mean((2, 3)), state["fc.weight"], state["fc.bias"])
 
 
-def test_the_logits_are_pytorchs(weights, photo):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_logits_are_pytorchs(weights, photo, compiled):
     images = resnet18.prepare(photo)[None]
     want = in_pytorch(safetensors.torch.load_file(weights), torch.tensor(images).movedim(-1, 1))
-    check(resnet18.pretrained(weights)(arr(images)), want.numpy(), atol=1e-3, dtype=np.float32)
+    model = resnet18.pretrained(weights)
+    check(
+        (xt.compile(model) if compiled else model)(arr(images)),
+        want.numpy(),
+        atol=1e-3,
+        dtype=np.float32,
+    )
 
 
 def test_it_classifies_a_photo(weights, photo, device, capsys):

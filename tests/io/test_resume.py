@@ -35,7 +35,7 @@ def train(run, steps, mode):
                 break
 
 
-@pytest.mark.parametrize("mode", ["eager"])
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
 def test_a_resumed_run_equals_the_unbroken_one_bit_for_bit(tmp_path, device, mode):
     unbroken = start(1)
     train(unbroken, 12, mode)

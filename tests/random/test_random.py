@@ -59,6 +59,32 @@ def test_the_default_stream_goes_on_wherever_it_is_drawn(other_device):
     check(Generator(3).uniform(16), np.concatenate([xt.to_numpy(part) for part in parts]))
 
 
+def test_a_compiled_function_draws_on_from_the_default_stream(other_device):
+    compiled = xt.compile(lambda: xt.random.uniform(2))
+    for seed in (3, 4):
+        xt.random.seed(seed)
+        parts = [compiled(), compiled(), xt.random.uniform(2, device=other_device), compiled()]
+        check(Generator(seed).uniform(8), np.concatenate([xt.to_numpy(part) for part in parts]))
+
+
+def test_every_distribution_compiles_with_changing_parameters():
+    def draw(generator, p):
+        return [
+            generator.uniform(5, high=p),
+            generator.normal(5, std=p, dtype=xt.float32),
+            generator.truncated_normal(5, low=p),
+            generator.integers(-3, 9, 5),
+            generator.bernoulli(p, 5),
+            generator.categorical(xt.zeros((5, 3))),
+            generator.permutation(5),
+        ]
+
+    compiled, ours, theirs = xt.compile(draw), Generator(0), Generator(0)
+    for p in (0.2, 0.9, 0.5):
+        for got, want in zip(compiled(ours, p), draw(theirs, p), strict=True):
+            check(got, xt.to_numpy(want), atol=1e-6)
+
+
 @pytest.mark.parametrize("make", [lambda: Generator(1), lambda: xt.random])
 def test_state_and_seed_repeat_the_stream(make, other_device):
     generator = make()

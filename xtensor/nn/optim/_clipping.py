@@ -6,6 +6,7 @@ from typing import Any
 
 from xtensor._core import dtypes, trees
 from xtensor._core.array import Array
+from xtensor._core.dispatch import LateFloat
 from xtensor._core.elementwise import cast, where
 from xtensor._namespace.elementwise import add, clip, maximum, minimum, sqrt
 
@@ -41,5 +42,5 @@ def clip_grad_value(grads: Any, clip_value: float) -> Any:
 
 
 def _check_limit(name: str, limit: float) -> None:
-    if isinstance(limit, (int, float)) and not limit >= 0:
+    if not isinstance(limit, (Array, LateFloat)) and not limit >= 0:
         raise ValueError(f"{name}: the limit must be at least 0, not {limit}")

@@ -74,7 +74,7 @@ class Optimizer(Stateful):
         if callable(value):
             self._schedule = value
             return
-        if isinstance(value, (int, float)):
+        if not isinstance(value, (Array, dispatch.LateFloat)):  # comparing one would recompile
             self._at_least_zero("lr", value)
         self._lr[...] = value.to_device(self._lr.device) if isinstance(value, Array) else value
         self._schedule = None
