@@ -199,3 +199,9 @@ def test_moving(device, other_device):
         assert y.device == xt.asarray(y).device == other_device
         same(y, [[1, 3], [2, 4]])
     assert x.to_device(device) is x
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("name", CALLS)
+def test_no_value_is_read_unless_a_size_depends_on_it(name, device):
+    xt.trace(CALLS[name], *operands(device))  # reading a traced value raises
