@@ -10,9 +10,11 @@ from xtensor import (
     nn as nn,
     random as random,
     special as special,
+    testing as testing,
 )
 from xtensor._compile.function import compile as compile
 from xtensor._compile.graph import Graph as Graph, trace as trace
+from xtensor._compile.memory import memory_info as memory_info, release_memory as release_memory
 from xtensor._compile.profiler import profile as profile
 from xtensor._core.array import Array as Array
 from xtensor._core.device import (

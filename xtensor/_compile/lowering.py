@@ -28,12 +28,17 @@ from xtensor._core.errors import fault
 from xtensor._core.layout import Shape, contiguous_strides
 from xtensor._core.storage import Storage
 
+TUNED = {
+    primitives.MATMUL,
+    primitives.CONV,
+    primitives.CONV_IMAGE_GRAD,
+    primitives.CONV_FILTER_GRAD,
+}
 # On a GPU these queue all their work through `submit`. Any other primitive is called each time.
 _RECORDABLE = {
     *(primitives.IOTA, primitives.WRITE, primitives.PUT, primitives.TAKE, primitives.INDEX_ADD),
     *(primitives.CUMULATIVE_SUM, primitives.CUMULATIVE_PROD, primitives.SEARCHSORTED),
-    *(primitives.SORT, primitives.ARGSORT, primitives.MATMUL),
-    *(primitives.CONV, primitives.CONV_IMAGE_GRAD, primitives.CONV_FILTER_GRAD),
+    *(primitives.SORT, primitives.ARGSORT, *TUNED),
 }
 
 
@@ -104,13 +109,16 @@ class Lowering:
 
             self._submit(_Unbuilt(runtime.program, text, bind), *arrays)
 
-        def submit(run: Any, *arrays: Array) -> None:
-            self._submit(run, *arrays)
-
         twin.empty, twin.upload = functools.partial(self._empty, device), backend.upload
-        twin.submit, twin._launch = submit, launch
+        twin.submit, twin._launch, twin.is_compiling = self._submit, launch, True
         recorder: Launcher = twin
         return recorder
+
+    def tune(self, node: Node) -> None:
+        """Find the fastest way to compute `node`, which the back end then remembers."""
+        if node.results[0].device.kind != "cpu":
+            apart = Lowering(self._owners, self._limits)
+            apart._add_primitive(node, node.results[0].device)
 
     def add(self, tasks: list[Task]) -> None:
         """Lower one task, or several kernels that share a launch."""

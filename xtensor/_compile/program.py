@@ -5,6 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from typing import Any
 
 from xtensor._backends.cpu import native
@@ -12,7 +13,7 @@ from xtensor._backends.kernels.schedule import VECTOR, Limits
 from xtensor._compile.buffers import Buffer, borrow_workspace, return_workspace
 from xtensor._compile.cuda_graphs import GraphReplay
 from xtensor._compile.dataflow import Dataflow
-from xtensor._compile.lowering import Launch, Lowering, Operation
+from xtensor._compile.lowering import TUNED, Launch, Lowering, Operation
 from xtensor._compile.passes.bundling import bundle
 from xtensor._compile.passes.common_subexpressions import share_common_subexpressions
 from xtensor._compile.passes.constant_folding import fold_constants
@@ -72,9 +73,18 @@ class Program:
         steps = alignments(graph)
         for number in misaligned:
             self._inputs[number].start = steps[number] // VECTOR
-        for run in bundle(tasks, owners, limits):
-            lowering.add(run)
+        kinds = {
+            (n.primitive, repr(n.params), *(v[1:4] for v in n.views)): n
+            for n in graph.nodes
+            if n.primitive in TUNED
+        }
         with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+            for job in [
+                threads.submit(copy_context().run, lowering.tune, n) for n in kinds.values()
+            ]:
+                job.result()
+            for run in bundle(tasks, owners, limits):
+                lowering.add(run)
             lowering.build(threads.map)
 
         self.operations = lowering.operations

@@ -50,6 +50,7 @@ class CudaRuntime(Runtime):
         properties = runtime.getDeviceProperties(index)
         self.name = properties["name"].decode()
         self.architecture = f"{properties['major']}{properties['minor']}"
+        self.identity = f"{self.name} CUDA {runtime.driverGetVersion()}"
         self.limits = Limits(
             dialect="cuda",
             is_gpu=True,
@@ -142,6 +143,13 @@ class CudaRuntime(Runtime):
             stop.synchronize()
             return float(cupy.cuda.get_elapsed_time(start, stop)) / 1e3
 
+    def best_time(self, work: Callable[[], Any]) -> float:
+        """Timed as a graph, or the host's time between launches would count."""
+        work()
+        count = 8 if self.time(work) < 2e-4 else 1
+        graph = self.capture(lambda: [work() for _ in range(count)])
+        return super().best_time(lambda: self.replay(graph)) / count
+
     def finish(self) -> None:
         self.call(runtime.streamSynchronize, 0)
 
@@ -153,7 +161,7 @@ class CudaRuntime(Runtime):
         """Queue a graph from `capture`."""
         self.call(graph.launch, cupy.cuda.Stream.null)
 
-    def capture(self, work: Callable[[], None]) -> Any:
+    def capture(self, work: Callable[[], Any]) -> Any:
         """The launches that `work` makes, as a CUDA graph. None of them runs."""
         with self.current():
             stream = self._thread.stream = cupy.cuda.Stream(non_blocking=True)

@@ -5,11 +5,12 @@ import math
 from xtensor._backends.kernels import products, source
 from xtensor._backends.kernels.matrices import KernelMatrices
 from xtensor._backends.kernels.schedule import ceil_div
+from xtensor._backends.kernels.tuning import Way, best_way
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import Shape, reshaped_strides, with_size
-from xtensor._core.primitives import Convolution
+from xtensor._core.primitives import CONV, CONV_FILTER_GRAD, CONV_IMAGE_GRAD, Convolution, Primitive
 
 _SCAN_CHUNK = 32
 _SORT_RUN = 32
@@ -164,14 +165,31 @@ class KernelBackend(KernelMatrices):
         self.run_template("searchsorted.c", out.size, arrays, numbers)
         return out
 
+    def matmul_ways(self, a: Array, b: Array) -> dict[str, Way]:
+        """How a product can be computed, the likely best first."""
+        return products.matmul_ways(self, a, b)
+
+    def conv_ways(self, op: Primitive, geometry: Convolution, x: Array) -> dict[str, Way]:
+        """How a convolution or one of its transposes can be computed, the likely best first."""
+        return products.conv_ways(self, op, geometry, x._dtype)
+
     def matmul(self, a: Array, b: Array) -> Array:
-        return products.matmul(self, a, b)
+        if 0 in a._shape or 0 in b._shape:
+            return self.zeros((*a._shape[:-1], b._shape[-1]), a._dtype)
+        return best_way(self, "matmul", self.matmul_ways(a, b), a, b)
+
+    def _convolve(
+        self, op: Primitive, a: Array, b: Array, geometry: Convolution, shape: Shape
+    ) -> Array:
+        if 0 in (*a._shape, *b._shape, *shape):
+            return self.zeros(shape, a._dtype)
+        return best_way(self, f"{op} {geometry}", self.conv_ways(op, geometry, a), a, b)
 
     def conv(self, x: Array, w: Array, *, geometry: Convolution) -> Array:
-        return products.conv(self, x, w, geometry)
+        return self._convolve(CONV, x, w, geometry, geometry.output)
 
     def conv_image_grad(self, g: Array, w: Array, *, geometry: Convolution) -> Array:
-        return products.conv_image_grad(self, g, w, geometry)
+        return self._convolve(CONV_IMAGE_GRAD, g, w, geometry, geometry.image)
 
     def conv_filter_grad(self, x: Array, g: Array, *, geometry: Convolution) -> Array:
-        return products.conv_filter_grad(self, x, g, geometry)
+        return self._convolve(CONV_FILTER_GRAD, x, g, geometry, geometry.filter)

@@ -46,6 +46,8 @@ class Faults:
 class Launcher(Backend):
     """Everything that reaches the queue goes through `submit`, so that it can be recorded."""
 
+    is_compiling = False  # the launches will be replayed, so they are worth tuning
+
     def __init__(self, device: Device, runtime: Runtime) -> None:
         self.device, self.runtime = device, runtime
         self.name, self.has_doubles = runtime.name, runtime.has_doubles

@@ -1,20 +1,31 @@
 """Matrix products and convolutions: one tiled kernel, with several ways to find its operands."""
 
+import functools
 import math
 import string
 from typing import NamedTuple
 
-from xtensor._backends.kernels import source
+from xtensor._backends.kernels import render_gpu, source
+from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div
+from xtensor._backends.kernels.tuning import Way
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
-from xtensor._core.layout import Shape, extent, reshaped_strides
-from xtensor._core.primitives import SUM, Convolution
+from xtensor._core.layout import Shape, contiguous_strides, extent, reshaped_strides
+from xtensor._core.primitives import (
+    CONV,
+    CONV_FILTER_GRAD,
+    CONV_IMAGE_GRAD,
+    SUM,
+    Convolution,
+    Primitive,
+)
 
 # From this many multiplications on, a kernel is worth building for one exact shape.
-_EXACT_WORK = 1 << 24
+EXACT_WORK = 1 << 24
+_TUNED_WORK = 1 << 20
 _SERIAL_DEPTH = 1 << 14
 
 
@@ -61,15 +72,27 @@ class Product(NamedTuple):
 GPU_TILINGS = {
     Tiling(128, 128, 8, 8, 8): 1.0,
     Tiling(128, 64, 8, 8, 8): 0.95,
+    Tiling(128, 64, 16, 8, 4): 0.85,
     Tiling(64, 64, 16, 4, 4): 0.7,
     Tiling(128, 32, 16, 4, 4): 0.65,
     Tiling(32, 32, 16, 4, 4): 0.5,
 }
+_TRIED_TILINGS = 3
 
 
-def _tiling(product: Product, dtype: DType, limits: Limits) -> Tiling:
-    if not limits.is_gpu:
-        return Tiling(32, 64, 64, 4, max(64 // max(dtype.itemsize, 4), 4))
+@functools.lru_cache(maxsize=1024)
+def _shapings(product: Product, dtype: DType, limits: Limits) -> list[tuple[Tiling, int]]:
+    """Tilings, each with the depth that one group sums; the likely best first."""
+
+    def groups(tiling: Tiling) -> int:
+        tiles = ceil_div(product.rows, tiling.tile_m) * ceil_div(product.columns, tiling.tile_n)
+        return tiles * product.batches
+
+    def part_depth(tiling: Tiling, wanted: int, shallowest: int) -> int:
+        # A deep product with few tiles is summed in parts, to fill the device and to stay accurate.
+        parts = min(wanted // groups(tiling), product.depth // shallowest)
+        parts = max(parts, ceil_div(product.depth, _SERIAL_DEPTH))
+        return ceil_div(product.depth, parts * tiling.tile_k) * tiling.tile_k
 
     def fits(tiling: Tiling) -> bool:
         local = 2 * tiling.tile_k * (tiling.tile_m + tiling.tile_n + 8) * dtype.itemsize
@@ -79,12 +102,31 @@ def _tiling(product: Product, dtype: DType, limits: Limits) -> Tiling:
         )
 
     def cost(tiling: Tiling) -> float:
-        tiles = ceil_div(product.rows, tiling.tile_m) * ceil_div(product.columns, tiling.tile_n)
-        groups = tiles * product.batches * max(product.depth // 256, 1)
-        waves = max(groups / limits.compute_units, 1)
+        waves = max(groups(tiling) * max(product.depth // 256, 1) / limits.compute_units, 1)
         return waves * tiling.tile_m * tiling.tile_n / GPU_TILINGS[tiling]
 
-    return min(filter(fits, GPU_TILINGS), key=cost, default=Tiling(16, 16, 8, 4, 4))
+    units = limits.compute_units
+    if not limits.is_gpu:
+        tiling = Tiling(32, 64, 64, 4, max(64 // max(dtype.itemsize, 4), 4))
+        return [(tiling, part_depth(tiling, 4 * units, 128))]
+    tilings = sorted(filter(fits, GPU_TILINGS), key=cost)[:_TRIED_TILINGS] or [
+        Tiling(16, 16, 8, 4, 4)
+    ]
+    shapings = [
+        (tiling, part_depth(tiling, units * max(threads // tiling.threads, 1), shallowest))
+        for tiling in tilings
+        for threads, shallowest in ((512, 128), (1024, 48))
+    ]
+    return list(dict.fromkeys(shapings))
+
+
+def _ways(backend: Launcher, product: Product, dtype: DType, function: Way) -> dict[str, Way]:
+    shapings = _shapings(product, dtype, backend.runtime.limits)
+    is_tuned = backend.is_compiling and math.prod(product[:4]) >= _TUNED_WORK
+    return {
+        str(each): functools.partial(function, product, each)
+        for each in shapings[: None if is_tuned else 1]
+    }
 
 
 def _multiply_add(dtype: DType) -> str:
@@ -98,6 +140,7 @@ def _run(
     backend: Launcher,
     shape: Shape,
     product: Product,
+    shaping: tuple[Tiling, int],
     a: Operand,
     b: Operand,
     locate: str,
@@ -105,20 +148,14 @@ def _run(
 ) -> Array:
     """`locate` is the source that finds the operands' elements, from `numbers`."""
     dtype, limits = a.array._dtype, backend.runtime.limits
-    if 0 in shape or not product.depth:
-        return backend.zeros(shape, dtype)
-    tiling = _tiling(product, dtype, limits)
+    tiling, part_depth = shaping
     size = tiling.threads if limits.is_gpu else 1
     groups = ceil_div(product.rows, tiling.tile_m) * ceil_div(product.columns, tiling.tile_n)
     groups *= product.batches
-    # A deep product with few tiles is summed in parts, to fill the device and to stay accurate.
-    wanted = limits.compute_units * (512 // size if limits.is_gpu else 4)
-    parts = max(min(wanted // groups, product.depth // 128), ceil_div(product.depth, _SERIAL_DEPTH))
-    part_depth = ceil_div(product.depth, parts * tiling.tile_k) * tiling.tile_k
     parts = ceil_div(product.depth, part_depth)
     out = backend.empty(shape=(parts, *shape) if parts > 1 else shape, dtype=dtype)
 
-    is_large = math.prod(product[:4]) >= _EXACT_WORK
+    is_large = math.prod(product[:4]) >= (_TUNED_WORK if backend.is_compiling else EXACT_WORK)
     reaches = [abs(n) for x in (a.array, b.array, out) for n in extent(x._shape, x._strides, 0)]
     backend.run_template(
         "product_gpu.c" if limits.is_gpu else "product_cpu.c",
@@ -156,21 +193,51 @@ def _matrix_operand(x: Array, k_axis: int) -> Operand:
     return Operand(x, fast == k_axis, x._strides[fast] == 1 and not any(n % VECTOR for n in others))
 
 
-def matmul(backend: Launcher, a: Array, b: Array) -> Array:
-    """The products of two equally long stacks of matrices."""
+def is_tiny(a: Array, b: Array) -> bool:
+    """Whether each product has so few elements that even the smallest tile would be mostly idle."""
+    return a._shape[-2] * b._shape[-1] <= 64
+
+
+def matmul_ways(backend: Launcher, a: Array, b: Array) -> dict[str, Way]:
+    """The ways to multiply two equally long stacks of matrices."""
+    (rows, depth), columns = a._shape[-2:], b._shape[-1]
+    product = Product(math.prod(a._shape[:-2]), rows, columns, depth, rows * columns, columns)
+    if min(rows, columns) <= 2 or is_tiny(a, b):
+        return {"sums": _summed_products}
+    return _ways(backend, product, a._dtype, _tiled_matmul)
+
+
+def _tiled_matmul(
+    product: Product, shaping: tuple[Tiling, int], backend: Launcher, a: Array, b: Array
+) -> Array:
     shape = (*a._shape[:-1], b._shape[-1])
     a, b = as_stack(backend, a), as_stack(backend, b)
-    (batches, rows, depth), columns = a._shape, b._shape[2]
     names = ("a_batch", "a_row", "a_column", "b_batch", "b_row", "b_column")
+    operands = _matrix_operand(a, 2), _matrix_operand(b, 1)
+    numbers = dict(zip(names, a._strides + b._strides, strict=True))
     return _run(
-        backend,
-        shape,
-        Product(batches, rows, columns, depth, rows * columns, columns),
-        _matrix_operand(a, 2),
-        _matrix_operand(b, 1),
-        source.template("operands_matmul.h"),
-        dict(zip(names, a._strides + b._strides, strict=True)),
+        backend, shape, product, shaping, *operands, source.template("operands_matmul.h"), numbers
     )
+
+
+def _summed_products(backend: Launcher, a: Array, b: Array) -> Array:
+    out = backend.empty(shape=(*a._shape[:-1], b._shape[-1]), dtype=a._dtype)
+    walks = (*a._strides[:-1], 0, a._strides[-1]), (*b._strides[:-2], 0, *b._strides[:-3:-1])
+    aligned, limits = (a._offset | b._offset) % VECTOR == 0, backend.runtime.limits
+    plan = _sums_plan((*out._shape, a._shape[-1]), walks, a._dtype, aligned, limits)
+    backend.run_plan(plan, (out, a, b))
+    return out
+
+
+@functools.lru_cache(maxsize=1024)
+def _sums_plan(
+    box: Shape, walks: tuple[Shape, ...], dtype: DType, aligned: bool, limits: Limits
+) -> render_gpu.Plan:
+    loads = (Step("load", dtype, access=Access(n, walk)) for n, walk in enumerate(walks, 1))
+    steps = (*loads, Step("compute", dtype, ops.MULTIPLY, (0, 1)), Step("reduce", dtype, SUM, (2,)))
+    store = Store(3, Access(0, (*contiguous_strides(box[:-1]), 0)))
+    kernel = Kernel(box, (len(box) - 1,), steps, (store,), (dtype,) * 3)
+    return render_gpu.plan(kernel, limits, aligned=aligned, exact=False, scalar_words=0)
 
 
 def _numbers(geometry: Convolution) -> dict[str, int]:
@@ -188,47 +255,29 @@ def _numbers(geometry: Convolution) -> dict[str, int]:
     }
 
 
-def _patch_product(
-    backend: Launcher, x: Array, other: Array, geometry: Convolution, *, for_filters: bool
-) -> Array:
-    """The patches of `x` times the filters; or, transposed, times the result's gradient."""
-    numbers = _numbers(geometry)
+def conv_ways(
+    backend: Launcher, op: Primitive, geometry: Convolution, dtype: DType
+) -> dict[str, Way]:
+    """The ways to compute a convolution, or one of its two transposes, as a product of patches."""
+    numbers, groups = _numbers(geometry), geometry.groups
     inputs, outputs = numbers["inputs"], numbers["outputs"]
-    pixels, taps = math.prod(geometry.output[:3]), math.prod(geometry.filter[:3])
-    rows, depth = (taps, pixels) if for_filters else (pixels, taps)
+    pixels, taps = math.prod(geometry.output[:3]), math.prod(geometry.filter[:2])
     locate = string.Template(source.template("operands_conv.h"))
-    return _run(
-        backend,
-        geometry.filter if for_filters else geometry.output,
-        Product(geometry.groups, rows, outputs, depth, outputs, geometry.filter[3]),
-        Operand(backend.contiguous(x), not for_filters, inputs % VECTOR == 0),
-        Operand(backend.contiguous(other), False, outputs % VECTOR == 0),
-        locate.substitute(FOR_FILTERS=int(for_filters)),
-        numbers,
-    )
+    if op is CONV_IMAGE_GRAD:
+        shape, channels = geometry.image, outputs
+        product = Product(groups, math.prod(shape[:3]), inputs, taps * outputs, inputs, shape[3])
+        text = source.template("operands_conv_transposed.h")
+    else:
+        shape, channels = geometry.output if op is CONV else geometry.filter, inputs
+        rows, depth = (pixels, taps * inputs) if op is CONV else (taps * inputs, pixels)
+        product = Product(groups, rows, outputs, depth, outputs, shape[3])
+        text = locate.substitute(FOR_FILTERS=int(op is not CONV))
 
+    def way(
+        product: Product, shaping: tuple[Tiling, int], backend: Launcher, a: Array, b: Array
+    ) -> Array:
+        patches = Operand(backend.contiguous(a), op is not CONV_FILTER_GRAD, channels % VECTOR == 0)
+        other = Operand(backend.contiguous(b), op is CONV_IMAGE_GRAD, outputs % VECTOR == 0)
+        return _run(backend, shape, product, shaping, patches, other, text, numbers)
 
-def conv(backend: Launcher, x: Array, w: Array, geometry: Convolution) -> Array:
-    """The convolution."""
-    return _patch_product(backend, x, w, geometry, for_filters=False)
-
-
-def conv_filter_grad(backend: Launcher, x: Array, g: Array, geometry: Convolution) -> Array:
-    """The gradient for the filters."""
-    return _patch_product(backend, x, g, geometry, for_filters=True)
-
-
-def conv_image_grad(backend: Launcher, g: Array, w: Array, geometry: Convolution) -> Array:
-    """The gradient for the images."""
-    numbers = _numbers(geometry)
-    inputs, outputs = numbers["inputs"], numbers["outputs"]
-    pixels, depth = math.prod(geometry.image[:3]), math.prod(geometry.filter[:2]) * outputs
-    return _run(
-        backend,
-        geometry.image,
-        Product(geometry.groups, pixels, inputs, depth, inputs, geometry.image[3]),
-        Operand(backend.contiguous(g), True, outputs % VECTOR == 0),
-        Operand(backend.contiguous(w), True, outputs % VECTOR == 0),
-        source.template("operands_conv_transposed.h"),
-        numbers,
-    )
+    return _ways(backend, product, dtype, way)

@@ -20,6 +20,7 @@ class Runtime(abc.ABC):
     """Memory and one in-order queue on a device."""
 
     name: str
+    identity: str  # of the device and its driver, for the cache
     has_doubles: bool
     limits: Limits
     was_forked = False
@@ -66,6 +67,10 @@ class Runtime(abc.ABC):
     @abc.abstractmethod
     def time(self, work: Callable[[], Any]) -> float:
         """The seconds that the device spends on what `work` queues."""
+
+    def best_time(self, work: Callable[[], Any]) -> float:
+        """The least seconds that the launches of `work` take when they are made repeatedly."""
+        return min(self.time(work) for _ in range(4))
 
     @abc.abstractmethod
     def finish(self) -> None:

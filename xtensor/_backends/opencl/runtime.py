@@ -75,7 +75,7 @@ class OpenCLRuntime(Runtime):
         self._options = ["-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        self._identity = f"{platform.version} {device.name} {device.driver_version} {self._options}"
+        self.identity = f"{platform.version} {device.name} {device.driver_version} {self._options}"
         self._timed: dict[int, list[Any]] = {}  # for each thread that is timing, its events
         self._timing_queue = cl.CommandQueue(
             self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
@@ -129,7 +129,7 @@ class OpenCLRuntime(Runtime):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", cl.CompilerWarning)
-                binary = cache.cached(f"{self._identity}\n{source}", from_source)
+                binary = cache.cached(f"{self.identity}\n{source}", from_source)
                 if not built or not binary:
                     args = ([self.cl_device], [binary]) if binary else (source,)
                     built = [cl.Program(self.context, *args).build(self._options)]

@@ -1,0 +1,289 @@
+"""Adapters for xtensor and its peers. Each imports its library only when it is made.
+
+Images are NHWC and filters HWIO throughout. `prepare` gives the function that is timed.
+"""
+
+import functools
+import importlib
+import os
+
+import numpy as np
+
+ADAM = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8}
+
+
+class Library:
+    has_nn = True
+
+    def supports(self, name, workload):
+        return self.has_nn or not workload.needs_nn
+
+    def compile(self, function):
+        return function
+
+    def wait(self, result):
+        """Return once `result` is computed."""
+
+    def peak_bytes(self, call):
+        """The most device memory in use during `call`, if the library tells."""
+
+    def softmax(self, x):
+        e = self.xp.exp(x - x.max(axis=-1, keepdims=True))
+        return e / e.sum(axis=-1, keepdims=True)
+
+    def dense(self, x, w, b):
+        return x @ w + b
+
+    def prepare(self, workload):
+        weights, arrays = ([self.array(a) for a in part] for part in workload.inputs())
+        function = functools.partial(workload.function, self)
+        if workload.trains:
+            return self.trainer(function, weights, *arrays)
+        return functools.partial(self.compile(function), *([weights] if weights else []), *arrays)
+
+
+class Xtensor(Library):
+    def __init__(self, device, compiled):
+        import xtensor as xt
+
+        self.xp, self.device, nn = xt, xt.Device(device), xt.nn
+        self.softmax, self.dense, self.relu = nn.softmax, nn.dense, nn.relu
+        self.to_numpy = xt.to_numpy
+        if compiled:
+            self.compile = xt.compile
+
+    def array(self, a):
+        return self.xp.asarray(a, device=self.device, copy=True)
+
+    def wait(self, result):
+        self.xp.synchronize(self.device)
+
+    def conv(self, x, w, stride=1):
+        return self.xp.nn.conv2d(x, w, stride=stride, padding=w.shape[0] // 2)
+
+    def pool(self, x, window, stride, padding):
+        return self.xp.nn.max_pool2d(x, window, stride=stride, padding=padding)
+
+    def lstm(self, x, w_input, w_hidden, bias):
+        return self.xp.nn.lstm(x, w_input, w_hidden, bias)[1][0]
+
+    def gradients(self, loss, *arrays):
+        return self.xp.grad(loss, argnums=(0, 1))(*arrays)
+
+    def trainer(self, logits, weights, x, y):
+        xt, nn = self.xp, self.xp.nn
+        model = nn.Module()
+        model.weights = [nn.Parameter(w) for w in weights]
+
+        def step(model, opt, x, y):
+            loss = xt.value_and_grad(lambda m: nn.cross_entropy(logits(m.weights, x), y))
+            value, grads = loss(model)
+            opt.step(model, grads)
+            return value
+
+        return functools.partial(self.compile(step), model, nn.optim.Adam(model, **ADAM), x, y)
+
+    def peak_bytes(self, call):
+        if self.device.kind != "cuda":
+            return None
+        import cupy
+
+        pool, used = self.device._backend.runtime.pool, [0]
+
+        class Watch(cupy.cuda.MemoryHook):
+            def malloc_postprocess(self, **_):
+                used.append(pool.used_bytes())
+
+        with Watch():
+            call()
+        return max(used)
+
+
+class Arrays(Library):
+    """NumPy or CuPy."""
+
+    has_nn = False
+
+    def __init__(self, name):
+        self.xp = importlib.import_module(name)
+        self.array, self.to_numpy = self.xp.asarray, getattr(self.xp, "asnumpy", np.asarray)
+
+    def wait(self, result):
+        if self.xp is not np:
+            self.xp.cuda.runtime.deviceSynchronize()
+
+
+class Torch(Library):
+    def __init__(self, is_gpu, compiled):
+        import torch
+
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+        self.xp, self.device = torch, "cuda" if is_gpu else "cpu"
+        self.functional, self.relu = torch.nn.functional, torch.relu
+        self.softmax = functools.partial(torch.softmax, dim=-1)
+        if compiled:
+            torch._dynamo.config.recompile_limit = 64  # all the workloads enter through one frame
+            self.compile = functools.partial(torch.compile, dynamic=False)
+
+    def array(self, a):
+        x = self.xp.tensor(a, device=self.device)
+        is_filter = x.ndim == 4 and x.shape[0] == x.shape[1] <= 7
+        # Filters keep the layout that PyTorch wants for channels-last images.
+        return x.permute(3, 0, 1, 2).contiguous().permute(1, 2, 3, 0) if is_filter else x
+
+    def to_numpy(self, x):
+        return x.detach().cpu().numpy()
+
+    def wait(self, result):
+        if self.device == "cuda":
+            self.xp.cuda.synchronize()
+
+    def dense(self, x, w, b):
+        return self.xp.addmm(b, x, w)
+
+    def conv(self, x, w, stride=1):
+        planes, filters = x.permute(0, 3, 1, 2), w.permute(3, 2, 0, 1)
+        return self.functional.conv2d(planes, filters, None, stride, len(w) // 2).permute(
+            0, 2, 3, 1
+        )
+
+    def pool(self, x, *geometry):
+        return self.functional.max_pool2d(x.permute(0, 3, 1, 2), *geometry).permute(0, 2, 3, 1)
+
+    def lstm(self, x, w_input, w_hidden, bias):
+        start = x.new_zeros(1, len(x), len(w_hidden))
+        weights = [w_input.T.contiguous(), w_hidden.T.contiguous(), bias, self.xp.zeros_like(bias)]
+        return self.xp.lstm(x, (start, start), weights, True, 1, 0.0, True, False, True)[1][0]
+
+    def gradients(self, loss, *arrays):
+        return self.xp.func.grad(loss, argnums=(0, 1))(*arrays)
+
+    def trainer(self, logits, weights, x, y):
+        optimizer = self.xp.optim.Adam([w.requires_grad_() for w in weights], fused=True, **ADAM)
+        loss = self.compile(lambda x, y: self.functional.cross_entropy(logits(weights, x), y))
+
+        def step():
+            optimizer.zero_grad()
+            value = loss(x, y)
+            value.backward()
+            optimizer.step()
+            return value
+
+        return step
+
+    def peak_bytes(self, call):
+        if self.device != "cuda":
+            return None
+        self.xp.cuda.reset_peak_memory_stats()
+        call()
+        return self.xp.cuda.max_memory_allocated()
+
+
+class Jax(Library):
+    def __init__(self, is_gpu):
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        os.environ["JAX_PLATFORMS"] = "cuda" if is_gpu else "cpu"
+        import jax
+
+        jax.config.update("jax_default_matmul_precision", "highest")
+        self.jax, self.xp, self.compile, self.wait = jax, jax.numpy, jax.jit, jax.block_until_ready
+        self.softmax, self.relu = jax.nn.softmax, jax.nn.relu
+        self.array, self.to_numpy = jax.numpy.asarray, np.asarray
+
+    def supports(self, name, workload):
+        return workload.dtype is np.float32  # doubles would be a switch for the whole process
+
+    def conv(self, x, w, stride=1):
+        padding, layout = [(len(w) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+        return self.jax.lax.conv_general_dilated(
+            x, w, (stride,) * 2, padding, dimension_numbers=layout
+        )
+
+    def pool(self, x, window, stride, padding):
+        sizes = ((1, n, n, 1) for n in (window, stride))
+        border = [(0, 0), (padding, padding), (padding, padding), (0, 0)]
+        return self.jax.lax.reduce_window(x, -np.inf, self.jax.lax.max, *sizes, border)
+
+    def lstm(self, x, w_input, w_hidden, bias):
+        xp, sigmoid = self.xp, self.jax.nn.sigmoid
+
+        def cell(state, gates):
+            enter, forget, new, show = xp.split(gates + state[0] @ w_hidden, 4, axis=1)
+            memory = sigmoid(forget) * state[1] + sigmoid(enter) * xp.tanh(new)
+            return (sigmoid(show) * xp.tanh(memory), memory), None
+
+        start = xp.zeros((len(x), len(w_hidden)))
+        return self.jax.lax.scan(cell, (start, start), x.swapaxes(0, 1) @ w_input + bias)[0][0]
+
+    def gradients(self, loss, *arrays):
+        return self.jax.grad(loss, argnums=(0, 1))(*arrays)
+
+    def trainer(self, logits, weights, x, y):
+        jax, xp, (beta1, beta2) = self.jax, self.xp, ADAM["betas"]
+
+        def loss(weights, x, y):
+            return -xp.take_along_axis(jax.nn.log_softmax(logits(weights, x)), y[:, None], 1).mean()
+
+        @functools.partial(jax.jit, donate_argnums=0)
+        def update(state, x, y):
+            weights, means, squares, count = state
+            value, grads = jax.value_and_grad(loss)(weights, x, y)
+            means = jax.tree.map(lambda m, g: beta1 * m + (1 - beta1) * g, means, grads)
+            squares = jax.tree.map(lambda v, g: beta2 * v + (1 - beta2) * g * g, squares, grads)
+
+            def moved(w, m, v):
+                scale = xp.sqrt(v / (1 - beta2**count)) + ADAM["eps"]
+                return w - ADAM["lr"] * m / (1 - beta1**count) / scale
+
+            return (jax.tree.map(moved, weights, means, squares), means, squares, count + 1), value
+
+        state = (weights, *(jax.tree.map(xp.zeros_like, weights) for _ in range(2)), xp.ones(()))
+
+        def step():
+            nonlocal state
+            state, value = update(state, x, y)
+            return value
+
+        return step
+
+
+class Tinygrad(Library):
+    """On OpenCL, with its JIT and no search."""
+
+    def __init__(self):
+        os.environ["DEV"] = "CL"
+        import tinygrad
+
+        self.tinygrad = tinygrad
+
+    def supports(self, name, workload):
+        return name in ("sum", "sum_axis1", "softmax", "matmul", "conv2d")
+
+    def compile(self, function):
+        return self.tinygrad.TinyJit(lambda *arrays: function(*arrays).realize())
+
+    def array(self, a):
+        return self.tinygrad.Tensor(a).realize()
+
+    def to_numpy(self, x):
+        return x.numpy()
+
+    def wait(self, result):
+        self.tinygrad.Device["CL"].synchronize()
+
+    def softmax(self, x):
+        return x.softmax(-1)
+
+    def conv(self, x, w):
+        planes = x.permute(0, 3, 1, 2).conv2d(w.permute(3, 2, 0, 1), padding=1)
+        return planes.permute(0, 2, 3, 1).contiguous()
+
+
+def make(name, is_gpu):
+    """The adapter for a peer's name, or for ours as in "cuda eager" and "opencl compiled"."""
+    if " " in name:
+        device, mode = name.split()
+        return Xtensor(device, mode == "compiled")
+    if name.startswith("torch"):
+        return Torch(is_gpu, name == "torch.compile")
+    return Jax(is_gpu) if name == "jax.jit" else Tinygrad() if name == "tinygrad" else Arrays(name)

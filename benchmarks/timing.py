@@ -1,0 +1,86 @@
+"""Runs each library in a process of its own, and times it while the others are idle."""
+
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+import traceback
+import warnings
+
+import numpy as np
+
+from benchmarks import libraries, workloads
+
+BATCH_SECONDS = 0.04
+
+
+def sample(library, result):
+    """A few thousand of the result's elements."""
+    arrays = [library.to_numpy(x).ravel() for x in (result if type(result) is tuple else [result])]
+    return np.concatenate([a[:: a.size // 2003 + 1] for a in arrays])
+
+
+def seconds_per_call(library, call):
+    def batch(count):
+        start = time.perf_counter()
+        for _ in range(count):
+            result = call()
+        library.wait(result)
+        return (time.perf_counter() - start) / count
+
+    count = 1
+    while count * (estimate := batch(count)) < BATCH_SECONDS:
+        count *= 2
+    return statistics.median([estimate, *(batch(count) for _ in range(4))])
+
+
+def serve(name, is_gpu, chosen, connection):
+    """Prepare every workload when told to, and then time them when told to."""
+    warnings.simplefilter("ignore")
+    table = workloads.standard(is_gpu) | workloads.varied(is_gpu)
+    calls, results = {}, {}
+    connection.recv()
+    library = libraries.make(name, is_gpu)
+    # The steps go first, while nothing is loaded yet and nothing else takes memory.
+    for key in sorted(chosen, key=lambda key: (key != "convnet_step", not table[key].trains)):
+        try:
+            if library.supports(key, table[key]):
+                call = library.prepare(table[key])
+                start = time.perf_counter()
+                library.wait(result := call())
+                results[key] = {
+                    "first": time.perf_counter() - start,
+                    "sample": sample(library, result),
+                }
+                if key == "convnet_step":
+                    results[key]["peak"] = library.peak_bytes(call)
+                calls[key] = call
+        except Exception:
+            print(f"{name} fails at {key}:\n{traceback.format_exc(-4)[-1500:]}", file=sys.stderr)
+    connection.send(None)
+    connection.recv()
+    for key, call in calls.items():
+        results[key]["seconds"] = seconds_per_call(library, call)
+    connection.send(results)
+
+
+def measure(ours, peers, is_gpu, chosen):
+    context, connections = multiprocessing.get_context("spawn"), {}
+    for name in (*peers, *ours):
+        connections[name], theirs = context.Pipe()
+        context.Process(target=serve, args=(name, is_gpu, chosen, theirs)).start()
+        theirs.close()
+
+    def tell(*names):
+        for name in names:
+            connections[name].send(None)
+        return [connections[name].recv() for name in names]
+
+    # With cores to spare the peers compile side by side. xtensor times its candidates, so is alone.
+    together = len(os.sched_getaffinity(0)) >= 8
+    for group in [peers] if together else [[name] for name in peers]:
+        tell(*group)
+    for name in ours:
+        tell(name)
+    return {name: tell(name)[0] for name in connections}

@@ -1,0 +1,95 @@
+"""The generated CUDA C builds with NVRTC. This needs no GPU."""
+
+import re
+
+import numpy as np
+import pytest
+
+import xtensor as xt
+from xtensor import nn
+from xtensor._backends.cuda import nvrtc
+from xtensor._backends.kernels.backend import KernelBackend
+from xtensor._backends.kernels.runtime import Runtime
+from xtensor._backends.kernels.schedule import Limits
+from xtensor._core import primitives
+from xtensor._core.elementwise_ops import Elementwise
+
+pytestmark = pytest.mark.devices("cpu")
+
+
+class BuildOnly(Runtime):
+    """Builds what a GPU would be given, and runs nothing."""
+
+    name = identity = "NVRTC"
+    has_doubles = True
+    limits = Limits("cuda", True, 256, 132, 48 << 10)
+
+    def __init__(self):
+        self.cubins = {}
+
+    def program(self, source):
+        if source not in self.cubins:
+            self.cubins[source] = nvrtc.build(source, "80")
+
+    def read(self, source, data):
+        data[...] = 0
+
+    def time(self, work):
+        return 0.0
+
+    allocate = pool_bytes = release_pool = write = launch = finish = lambda *_: 0
+
+
+def arity(op):
+    return (
+        max("abcd".index(name) for name in re.findall(r"\b[a-d]\b", str(op.c_forms.values()))) + 1
+    )
+
+
+@pytest.fixture
+def cubins():
+    device = object.__new__(xt.Device)
+    device.kind, device.index = "nvrtc", 0
+    device._backend = KernelBackend(device, BuildOnly())
+    with xt.default_device(device):
+        yield device._backend.runtime.cubins
+    assert all(cubin.startswith(b"\x7fELF") for cubin in device._backend.runtime.cubins.values())
+
+
+@pytest.mark.parametrize(
+    "name", ["bool", "int8", "uint64", "float32", "float64", "complex64", "complex128"]
+)
+def test_every_elementwise_op(name, cubins):
+    dtype = getattr(xt, name)
+    table = [op for op in primitives.REGISTRY.values() if isinstance(op, Elementwise)]
+    table = [op for op in table if dtype in op.results and not op.raises and op.name != "where"]
+
+    def everything(x):
+        params = {op: {"shape": x.shape, "dtype": op.results[dtype]} for op in table}
+        return [xt._core.dispatch.apply(op, *[x] * arity(op), **params[op]) for op in table]
+
+    assert len(xt.compile(everything)(xt.empty(1 << 16, dtype=dtype))) > 15
+    assert cubins
+
+
+@pytest.mark.parametrize("dtype", [xt.float32, xt.complex128, xt.int16], ids=str)
+def test_eager_kernels(dtype, cubins):
+    x, index = xt.ones((300, 400), dtype=dtype), xt.arange(5)
+    x[index] = xt.cumulative_sum(x, axis=0, dtype=dtype)[index]
+    results = [x @ x.T, x @ x[0], xt.sum(x), xt.prod(x, axis=0), xt.nonzero(x[:4])]
+    if dtype is not xt.complex128:
+        results += [xt.argmax(x, axis=1), xt.sort(x), xt.searchsorted(x[0], x[1]), xt.min(x.T)]
+    assert len(cubins) > len(results)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, xt.compile], ids=["eager", "compiled"])
+def test_training_step(transform, cubins):
+    layers = nn.Conv2d(4, 8, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Dense(72, 10)
+    model = nn.Sequential(*layers, nn.Dropout(0.5), nn.LayerNorm(10))
+
+    def step(model, opt, x, y):
+        opt.step(model, xt.grad(lambda m: nn.cross_entropy(m(x), y))(model))
+
+    images, labels = xt.asarray(np.ones((64, 8, 8, 4), np.float32)), xt.zeros(64, dtype=xt.int64)
+    transform(step)(model, nn.optim.Adam(model), images, labels)
+    assert len(cubins) > 8

@@ -1,0 +1,75 @@
+"""Times the ways to compute something, once for each device and shape, and remembers the best."""
+
+import concurrent.futures
+import copy
+import functools
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from xtensor._backends.kernels import cache
+from xtensor._backends.kernels.launcher import Launcher
+from xtensor._core.array import Array
+from xtensor._core.layout import extent
+
+# Queues a computation on a back end, or gives None if it cannot handle the operands.
+Way = Callable[..., Array | None]
+_winners: dict[str, str] = {}
+_timing = threading.Lock()
+
+
+def best_way(backend: Launcher, what: str, ways: Mapping[str, Way], *operands: Array) -> Array:
+    """The result by the first of `ways` that works; for a compiled function, by the fastest."""
+    names = list(ways)
+    if backend.is_compiling and len(names) > 1:
+        real: Any = backend.device._backend
+        layouts = [(x._dtype, x._shape, x._strides, x._offset % 4) for x in operands]
+        key = f"tuning {real.runtime.identity} {what} {layouts} {names}"
+        if key not in _winners:
+            _winners[key] = cache.cached(key, lambda: _race(real, ways, operands).encode()).decode()
+        names.insert(0, _winners[key])
+    for name in names:
+        if (result := ways[name](backend, *operands)) is not None:
+            return result
+    raise AssertionError(f"no way to compute {what}")
+
+
+def _race(backend: Launcher, ways: Mapping[str, Way], operands: tuple[Array, ...]) -> str:
+    samples = [_sample(backend, x) for x in operands]
+    with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+        entries = list(threads.map(functools.partial(_entry, backend, samples), ways.values()))
+    with _timing:
+        times = {
+            name: backend.runtime.best_time(entry)
+            for name, entry in zip(ways, entries, strict=True)
+            if entry is not None
+        }
+    return min(times, key=times.__getitem__)
+
+
+def _sample(backend: Launcher, x: Array) -> Array:
+    """An array with the layout of `x`, which has no memory yet."""
+    low, high = extent(x._shape, x._strides, 0)
+    offset = -low + (x._offset + low) % 4
+    storage = backend.zeros((offset + high,), x._dtype)._storage
+    return Array(storage, x._dtype, x._shape, x._strides, offset)
+
+
+def _entry(backend: Launcher, samples: list[Array], way: Way) -> Callable[[], None] | None:
+    """A function that makes the launches of `way`, and does nothing else."""
+    launches: list[Callable[[], None]] = []
+    twin: Any = copy.copy(backend)
+    twin.is_compiling = True
+    twin.submit = lambda launch, *arrays: launches.append(functools.partial(launch, *arrays))
+    try:
+        if way(twin, *samples) is None:
+            return None
+    except MemoryError:
+        return None
+
+    def run() -> None:
+        for launch in launches:
+            launch()
+
+    return run
