@@ -39,10 +39,11 @@ def with_shifts(images, labels):
 def main(argv=None):
     parser = common.options(__doc__)
     parser.add_argument("--data", metavar="DIR", help="a folder of IDX files, gzipped or not")
-    parser.add_argument("--epochs", type=common.positive, default=3)
+    parser.add_argument("--epochs", type=common.positive, help="3 with --data, else 6")
     parser.add_argument("--batch-size", type=common.positive, help="128 with --data, else 32")
     parser.add_argument("--save", metavar="FILE", help="write the trained weights to this file")
     args = parser.parse_args(argv)
+    epochs = args.epochs or (3 if args.data else 6)
     batch_size = args.batch_size or (128 if args.data else 32)
     (images, labels), test = common.load_images(args.data)
     if not args.data:  # there are only 1,437 digits to learn from
@@ -54,8 +55,8 @@ def main(argv=None):
         xt.random.seed(args.seed)
         model = convnet(*images.shape[1:3], classes).to_device(device)
         batches = common.training_batches(images, labels, batch_size, device)
-        opt = nn.optim.Adam(model, lr=nn.optim.CosineDecay(3e-3, args.epochs * len(batches)))
-        curves[str(device)], speed = common.fit(model, opt, batches, args.epochs, str(device))
+        opt = nn.optim.Adam(model, lr=nn.optim.CosineDecay(3e-3, epochs * len(batches)))
+        curves[str(device)], speed = common.fit(model, opt, batches, epochs, str(device))
         accuracy = common.accuracy(model, *test, device)
         print(f"{device}: test accuracy {accuracy:.2%}, {speed:,.0f} images/s on {device.name}")
     common.plot_losses(args.plot, curves)
