@@ -105,7 +105,7 @@ ABS = Elementwise(
     bu="a",
     i="a < 0 ? -($U)a : ($U)a",
     f="fabs(a)",
-    c="hypot(a.re, a.im)",
+    c="hypot_$R(a.re, a.im)",
 )
 SIGN = Elementwise(
     "sign",
@@ -142,7 +142,7 @@ ASINH = _function("asinh", np.arcsinh)
 ACOSH = _function("acosh", np.arccosh)
 ATANH = _function("atanh", np.arctanh)
 ATAN2 = Elementwise("atan2", np.arctan2, costly=True, f="atan2(a, b)")
-HYPOT = Elementwise("hypot", np.hypot, costly=True, f="hypot(a, b)")
+HYPOT = Elementwise("hypot", np.hypot, costly=True, f="hypot_$T(a, b)")
 LOGADDEXP = Elementwise("logaddexp", np.logaddexp, costly=True, f="logaddexp_$T(a, b)")
 COPYSIGN = Elementwise("copysign", np.copysign, f="copysign(a, b)")
 NEXTAFTER = Elementwise("nextafter", np.nextafter, f="nextafter(a, b)")

@@ -38,6 +38,12 @@ FUNCTION $T floordiv_$T($T a, $T b) {
     return quotient - whole > 0.5$F ? whole + 1 : whole;
 }
 
+FUNCTION $T hypot_$T($T a, $T b) {
+    // A negligible side is left out: beside the largest double, CUDA's hypot rounds to infinity.
+    const $T x = fabs(a), y = fabs(b), size = hypot(a, b);
+    return y < x * 1e-8$F ? x : x < y * 1e-8$F ? y : size;
+}
+
 FUNCTION $T logaddexp_$T($T a, $T b) {
     if (a == b) return a + 0.693147180559945309$F;  // covers two infinities of one sign
     return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
