@@ -71,7 +71,8 @@ def _if_supported(name, kind):
 @functools.cache
 def estimators():
     """The estimators that claim support, by name. FrozenEstimator only forwards the claim."""
-    found = {name: _if_supported(name, kind) for name, kind in all_estimators()}
+    with warnings.catch_warnings(action="ignore"):  # some are deprecated
+        found = {name: _if_supported(name, kind) for name, kind in all_estimators()}
     return {n: each for n, each in found.items() if each is not None and n != "FrozenEstimator"}
 
 

@@ -159,11 +159,12 @@ def test_integers_scalars_and_broadcasting():
         [[0.5, 0.25], [0.25, 0.0625]],
         1e-14,
     )
-    for name in ("erf", "gammaln"):
-        with pytest.raises(TypeError, match=name):
+    for name in ("erf", "gammaln", "i0", "digamma"):
+        with pytest.raises(TypeError, match=f"^{name} takes real numbers"):
             getattr(xt.special, name)(arr([1j]))
 
 
+@pytest.mark.filterwarnings("ignore:overflow:RuntimeWarning:scipy")
 @pytest.mark.parametrize("name", ["logsumexp", "softmax", "log_softmax"])
 def test_softmax_family(name):
     a = np.array([[1000, 1001, 1001], [-1e4, -1e4 - 3, -np.inf], [1, np.nan, 2]])

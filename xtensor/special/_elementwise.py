@@ -3,23 +3,22 @@
 from xtensor._core import elementwise_ops as ops, special_ops
 from xtensor._core.array import Array
 from xtensor._core.elementwise import binary, unary
-from xtensor._namespace import checks
-from xtensor.special._evaluate import Operand
+from xtensor.special._evaluate import Operand, real
 
 
 def erf(x: Array, /) -> Array:
     """The error function, `2 / sqrt(pi)` times the integral of `exp(-t**2)` from 0 to `x`."""
-    return unary(special_ops.ERF, x)
+    return unary(special_ops.ERF, real("erf", x))
 
 
 def erfc(x: Array, /) -> Array:
     """`1 - erf(x)`, accurate for large `x`."""
-    return unary(special_ops.ERFC, x)
+    return unary(special_ops.ERFC, real("erfc", x))
 
 
 def erfcx(x: Array, /) -> Array:
     """`exp(x**2) * erfc(x)`, which does not underflow."""
-    return unary(special_ops.ERFCX, x)
+    return unary(special_ops.ERFCX, real("erfcx", x))
 
 
 def erfinv(y: Array, /) -> Array:
@@ -29,12 +28,12 @@ def erfinv(y: Array, /) -> Array:
 
 def ndtr(x: Array, /) -> Array:
     """The distribution function of the standard normal distribution."""
-    return unary(special_ops.NDTR, x)
+    return unary(special_ops.NDTR, real("ndtr", x))
 
 
 def log_ndtr(x: Array, /) -> Array:
     """`log(ndtr(x))`, accurate in both tails."""
-    return unary(special_ops.LOG_NDTR, x)
+    return unary(special_ops.LOG_NDTR, real("log_ndtr", x))
 
 
 def ndtri(p: Array, /) -> Array:
@@ -79,19 +78,19 @@ def xlog1py(x: Operand | complex, y: Operand | complex, /) -> Array:
 
 def i0(x: Array, /) -> Array:
     """The modified Bessel function of the first kind and order 0."""
-    return binary(special_ops.BESSEL_I, 0, checks.array("i0", x))
+    return binary(special_ops.BESSEL_I, 0, real("i0", x))
 
 
 def i1(x: Array, /) -> Array:
     """The modified Bessel function of the first kind and order 1."""
-    return binary(special_ops.BESSEL_I, 1, checks.array("i1", x))
+    return binary(special_ops.BESSEL_I, 1, real("i1", x))
 
 
 def i0e(x: Array, /) -> Array:
     """`exp(-abs(x)) * i0(x)`, which does not overflow."""
-    return binary(special_ops.BESSEL_IE, 0, checks.array("i0e", x))
+    return binary(special_ops.BESSEL_IE, 0, real("i0e", x))
 
 
 def i1e(x: Array, /) -> Array:
     """`exp(-abs(x)) * i1(x)`, which does not overflow."""
-    return binary(special_ops.BESSEL_IE, 1, checks.array("i1e", x))
+    return binary(special_ops.BESSEL_IE, 1, real("i1e", x))

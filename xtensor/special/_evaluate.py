@@ -7,15 +7,29 @@ from xtensor._core.array import Array
 from xtensor._core.device import narrowed
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
+from xtensor._namespace import checks
 
 Operand = Array | int | float
+
+
+def _refuse_complex(name: str, dtype: DType) -> None:
+    if dtype.kind == "c":
+        raise TypeError(
+            f"{name} takes real numbers, not {dtype}; for those, call SciPy on xt.to_numpy(x)"
+        )
+
+
+def real(name: str, x: Any) -> Array:
+    """`x`, which has to be an array of real numbers."""
+    result = checks.array(name, x)
+    _refuse_complex(name, result.dtype)
+    return result
 
 
 def widened(name: str, *operands: Any) -> tuple[list[Any], DType]:
     """The operands in the device's widest real dtype, and the dtype that their result gets."""
     values, device, dtype = elementwise.unify(name, operands)
-    if dtype.kind == "c":
-        raise TypeError(f"{name} takes real numbers, not {dtype}; take xt.real or xt.abs first")
+    _refuse_complex(name, dtype)
     wide = narrowed(dtypes.float64, device)
     converted = [elementwise.convert(name, value, wide, device) for value in values]
     return converted, narrowed(dtypes.floating(dtype), device)

@@ -5,7 +5,7 @@ import math
 from xtensor._core import elementwise, special_ops
 from xtensor._core.array import Array
 from xtensor._namespace import checks
-from xtensor.special._evaluate import Operand, in_double, widened
+from xtensor.special._evaluate import Operand, in_double, real, widened
 
 
 def gamma(x: Array, /) -> Array:
@@ -25,7 +25,7 @@ def gammasgn(x: Array, /) -> Array:
 
 def digamma(x: Array, /) -> Array:
     """The derivative of `gammaln`. Its other name is `psi`."""
-    return in_double(special_ops.POLYGAMMA, 0, checks.array("digamma", x))
+    return in_double(special_ops.POLYGAMMA, 0, real("digamma", x))
 
 
 psi = digamma
