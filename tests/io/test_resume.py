@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,14 +38,8 @@ def train(run, steps, mode):
 
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
 def test_a_resumed_run_equals_the_unbroken_one_bit_for_bit(tmp_path, device, mode):
-    unbroken = start(1)
-    train(unbroken, 12, mode)
-    io.save_checkpoint(tmp_path / "unbroken", **unbroken)
-    broken = start(1)
-    train(broken, 7, mode)
-    io.save_checkpoint(tmp_path / "broken", **broken)
-    command = [sys.executable, __file__, tmp_path / "broken", str(device), mode]
-    subprocess.run(command, check=True)
+    for stage in ("begin", "resume"):
+        subprocess.run([sys.executable, __file__, stage, str(device), mode, tmp_path], check=True)
     got, want = io.load(tmp_path / "broken"), io.load(tmp_path / "unbroken")
     assert got.keys() == want.keys()
     for name, x in want.items():
@@ -67,9 +62,17 @@ def test_a_checkpoint_moves_between_devices(tmp_path, other_device):
     )
 
 
+def main(stage, device, mode, folder):
+    """Both stages are new processes, so that --gpu-shapes can't give them different kernels."""
+    runs = {"unbroken": 12, "broken": 7} if stage == "begin" else {"broken": 5}
+    with xt.default_device(device):
+        for name, steps in runs.items():
+            run = start(1 if stage == "begin" else 2)
+            if stage == "resume":
+                io.load_checkpoint(Path(folder, name), **run)
+            train(run, steps, mode)
+            io.save_checkpoint(Path(folder, name), **run)
+
+
 if __name__ == "__main__":
-    with xt.default_device(sys.argv[2]):
-        resumed = start(2)
-        io.load_checkpoint(sys.argv[1], **resumed)
-        train(resumed, 5, sys.argv[3])
-        io.save_checkpoint(sys.argv[1], **resumed)
+    main(*sys.argv[1:])

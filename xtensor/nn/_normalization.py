@@ -125,6 +125,7 @@ def layer_norm(
     return _affine(_standardized(x, axes, eps), weight, bias)
 
 
+@composite
 def rms_norm(x: Array, weight: Array | None = None, *, eps: float | None = None) -> Array:
     """x / sqrt(mean(x²) + eps) * weight over the last axis; eps is the dtype's unless given."""
     x = _checks.alike("rms_norm", x, weight)
@@ -133,6 +134,7 @@ def rms_norm(x: Array, weight: Array | None = None, *, eps: float | None = None)
     return _affine(x * (1 / sqrt((x**2).mean(axes, keepdims=True) + floor)), weight, None)
 
 
+@composite
 def group_norm(
     x: Array,
     num_groups: int,
