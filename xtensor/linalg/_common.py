@@ -65,3 +65,13 @@ def conjugate(x: Array) -> Array:
 def adjoint(x: Array) -> Array:
     """The conjugate transpose; a view if `x` is real."""
     return conjugate(x).mT
+
+
+def raised_now(result: Array) -> Array:
+    """`result`, once the device has had its chance to raise LinAlgError.
+
+    SciPy and scikit-learn fall back to another method by `try` around the call itself.
+    """
+    if dispatch.current_tracer() is None:
+        result.device._backend.synchronize()
+    return result

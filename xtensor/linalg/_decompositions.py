@@ -6,7 +6,7 @@ from xtensor._core import dispatch, elementwise, matrix_primitives as primitives
 from xtensor._core.array import Array
 from xtensor._core.storage import is_tracked
 from xtensor._namespace import creation, elementwise as functions, searching, statistics
-from xtensor.linalg._common import decompose, floating_square, floating_stack
+from xtensor.linalg._common import decompose, floating_square, floating_stack, raised_now
 
 
 class EigResult(NamedTuple):
@@ -38,8 +38,8 @@ def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     """
     x = floating_square("cholesky", x)
     if upper:
-        return views.contiguous(dispatch.apply(primitives.CHOLESKY, x.mT).mT)
-    return dispatch.apply(primitives.CHOLESKY, x)
+        return views.contiguous(cholesky(x.mT).mT)
+    return raised_now(dispatch.apply(primitives.CHOLESKY, x))
 
 
 def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:

@@ -7,7 +7,7 @@ from xtensor._core import dispatch, matrix_primitives as primitives, views
 from xtensor._core.array import Array
 from xtensor._core.layout import broadcast_shapes
 from xtensor._core.primitives import Primitive
-from xtensor.linalg._common import decompose, floating_square, square, system
+from xtensor.linalg._common import decompose, floating_square, raised_now, square, system
 
 
 class SlogdetResult(NamedTuple):
@@ -37,7 +37,7 @@ def solve(x1: Array, x2: Array, /) -> Array:
 
     LinAlgError if a matrix is singular.
     """
-    return _solve(primitives.SOLVE, x1, x2)
+    return raised_now(_solve(primitives.SOLVE, x1, x2))
 
 
 def solve_triangular(
@@ -53,7 +53,7 @@ def solve_triangular(
 
 def inv(x: Array, /) -> Array:
     """The inverse of each matrix. LinAlgError if one is singular."""
-    return dispatch.apply(primitives.INV, floating_square("inv", x))
+    return raised_now(dispatch.apply(primitives.INV, floating_square("inv", x)))
 
 
 def det(x: Array, /) -> Array:
