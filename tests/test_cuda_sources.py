@@ -68,7 +68,7 @@ def test_every_elementwise_op(name, cubins):
         params = {op: {"shape": x.shape, "dtype": op.results[dtype]} for op in table}
         return [xt._core.dispatch.apply(op, *[x] * arity(op), **params[op]) for op in table]
 
-    assert len(xt.compile(everything)(xt.empty(1 << 16, dtype=dtype))) > 15
+    assert len(xt.compile(everything)(xt.empty(1001, dtype=dtype))) > 15
     assert cubins
 
 

@@ -1,5 +1,7 @@
 """What fuses into how many kernels, and that the fused kernels are right."""
 
+import copy
+
 import numpy as np
 import pytest
 import scipy.special
@@ -8,6 +10,7 @@ from support import arr, check
 
 import xtensor as xt
 from xtensor import nn
+from xtensor._backends.kernels import products
 from xtensor._compile import program
 
 
@@ -180,3 +183,35 @@ def test_scipy_compiles_unmodified(f):
     for scale in (1, 1000):
         a = sample((5, 9), np.float64) * scale
         check(compiled(arr(a), axis=1), f(a, axis=1), rtol=1e-12, atol=1e-300)
+
+
+@pytest.mark.parametrize(
+    ("images", "filters", "options", "dtype"),
+    [
+        ((3, 13, 11, 32), (3, 2, 32, 64), {"padding": "same", "dilation": (1, 2)}, np.float32),
+        ((5, 31, 29, 3), (5, 5, 3, 32), {"padding": 3, "stride": (2, 1)}, np.float64),
+    ],
+)
+def test_convolutions_with_many_channels(images, filters, options, dtype):
+    def f(x, w):
+        out, pullback = xt.vjp(lambda x, w: nn.conv2d(x, w, **options), x[:, ::-1], w)
+        return out, *pullback(xt.sin(out))
+
+    x, w = arr(sample(images, dtype)), arr(sample(filters, dtype) / 10)
+    for got, want in zip(xt.compile(f)(x, w), f(x, w), strict=True):
+        want = xt.to_numpy(want)
+        check(got, want, atol=300 * np.finfo(dtype).eps * abs(want).max())
+
+
+@pytest.mark.devices("opencl", "cuda")
+def test_every_tiling_of_a_product_is_right(device, gpu_shapes, monkeypatch):
+    monkeypatch.setattr(products, "_TRIED_TILINGS", len(products.GPU_TILINGS))
+    monkeypatch.setattr(products, "TUNED_WORK", 1)
+    products._shapings.cache_clear()
+    a, b = sample((260, 140)).round(), sample((140, 132)).round()
+    backend, operands = copy.copy(device._backend), (arr(a), arr(b.T.copy()).T)
+    backend.is_compiling = True
+    for way in backend.matmul_ways(*operands).values():
+        check(way(backend, *operands), a @ b)
+    check(xt.compile(xt.matmul)(*operands), a @ b)
+    products._shapings.cache_clear()

@@ -15,6 +15,7 @@ from xtensor._namespace.conversion import asarray
 
 _PLAIN = {int, bool, str, type(None)}
 _WIDEST_ITEM = 16
+_constants: dict[int, tuple[str, Any]] = {}
 
 
 class Region(NamedTuple):
@@ -50,52 +51,54 @@ class Arguments:
 
     def _visit(self, children: Any, in_state: bool) -> None:
         """Floats in a stateful object are its settings, and so part of the key."""
-        key, seen = self.key, self._seen
+        key, seen, objects = self.key, self._seen, self.objects
         for node in children:
             kind: Any = type(node)
             if kind in _PLAIN:
                 key += (kind, node)
-            elif isinstance(node, float):
-                if in_state:
-                    key.append(node.hex())
+            elif kind is Array or kind is Parameter or isinstance(node, (Array, np.ndarray)):
+                if (position := seen.setdefault(id(node), len(objects))) < len(objects):
+                    key += (Ellipsis, position)
+                    continue
+                objects.append(node)
+                if kind is not Array and kind is not Parameter and isinstance(node, np.ndarray):
+                    if in_state:
+                        key.append(argument_fingerprint(node))
+                        continue
+                    node = self.uploads.setdefault(id(node), asarray(node))
+                storage, dtype = node._storage, node._dtype
+                role = node.trainable if kind is Parameter else node._readonly
+                key.append((node._shape, dtype, node._strides, id(storage.device), role))
+                if dtype is not storage.dtype:
+                    key += (storage.dtype, node._offset * dtype.itemsize % _WIDEST_ITEM)
+                self.arrays.append(node)
+            elif isinstance(node, (dict, Stateful, list)):
+                if (position := seen.setdefault(id(node), len(objects))) < len(objects):
+                    key += (Ellipsis, position)
+                    continue
+                objects.append(node)
+                if isinstance(node, list):
+                    key += (kind, len(node))
+                    self._visit(node, in_state)
                 else:
-                    key.append(kind)
+                    holder = node if isinstance(node, dict) else vars(node)
+                    key += (kind, len(holder), *holder)
+                    self._visit(holder.values(), in_state or holder is not node)
+            elif isinstance(node, float):
+                key.append(node.hex() if in_state else kind)
+                if not in_state:
                     self.floats.append(node)
             elif isinstance(node, tuple):
-                key += (kind, len(node))
-                self._visit(node, in_state)
-            elif id(node) in seen:
-                key += (Ellipsis, seen[id(node)])
-            elif isinstance(node, Array):
-                seen[id(node)] = len(self.objects)
-                self.objects.append(node)
-                self._add_array(node)
-            elif isinstance(node, (Stateful, dict, list)):
-                seen[id(node)] = len(self.objects)
-                self.objects.append(node)
-                is_state = isinstance(node, Stateful)
-                holder: Any = vars(node) if is_state else node
-                is_list = isinstance(holder, list)
-                key += (kind, len(holder) if is_list else tuple(holder))
-                self._visit(holder if is_list else holder.values(), in_state or is_state)
+                if in_state and (text := _constants.get(id(node)) or _as_constant(node)):
+                    key.append(text[0])
+                else:
+                    key += (kind, len(node))
+                    self._visit(node, in_state)
             elif kind is types.MethodType and isinstance(node.__self__, Stateful):
                 key.append(node.__func__)
                 self._visit((node.__self__,), True)
-            elif isinstance(node, np.ndarray) and not in_state:
-                seen[id(node)] = len(self.objects)
-                self.objects.append(node)
-                self.uploads[id(node)] = asarray(node)
-                self._add_array(self.uploads[id(node)])
             else:
                 key.append(argument_fingerprint(node))
-
-    def _add_array(self, x: Array) -> None:
-        storage = x._storage
-        role = x.trainable if type(x) is Parameter else x._readonly
-        self.key.append((x._shape, x._dtype, x._strides, id(storage.device), role))
-        if x._dtype is not storage.dtype:
-            self.key += (storage.dtype, x._offset * x._dtype.itemsize % _WIDEST_ITEM)
-        self.arrays.append(x)
 
     def regions(self) -> list[Region]:
         """The memory that the arrays cover. Those that may overlap share one region."""
@@ -121,6 +124,21 @@ class Arguments:
                 start, stop = (n // root.dtype.itemsize for n in (low, max(g[1] for g in group)))
                 regions.append(Region(root, start, stop - start, members))
         return sorted(regions, key=lambda region: region.members)
+
+
+def _as_constant(values: tuple[Any, ...]) -> tuple[str, Any] | None:
+    """The text of nested tuples of numbers and strings, which is then remembered by identity."""
+
+    def is_plain(value: Any) -> bool:
+        kind = type(value)
+        return all(map(is_plain, value)) if kind is tuple else kind in _PLAIN or kind is float
+
+    if not is_plain(values):
+        return None
+    if len(_constants) > 1024:
+        _constants.clear()
+    entry = _constants[id(values)] = repr(values), values  # alive, so that its id stays unique
+    return entry
 
 
 def offset_in(region: Region, x: Array) -> int:

@@ -1,7 +1,8 @@
 """The memory of a program: storages that get their buffers anew on each call."""
 
-import threading
 from typing import Any
+
+import numpy as np
 
 from xtensor._core import dtypes
 from xtensor._core.array import Array
@@ -25,6 +26,19 @@ class Buffer(Storage):
         """The size of its elements."""
         return self.size * self.dtype.itemsize
 
+    def fresh(self) -> Storage:
+        """A new storage like this one; without memory yet, if it will adopt some."""
+        backend: Any = self.device._backend
+        if self.is_adopted:
+            return Storage(None, self.size, self.dtype, self.device)
+        if self.device.kind == "cpu":
+            return Storage(
+                np.empty(self.size, self.dtype._numpy), self.size, self.dtype, self.device
+            )
+        return Storage(
+            backend.runtime.allocate(self.nbytes or 1), self.size, self.dtype, self.device
+        )
+
     def bind(self, buffer: Any, start: int = 0) -> None:
         """Let the elements be those from byte `start` of a back end's `buffer`."""
         self.buffer = buffer
@@ -36,14 +50,12 @@ class Buffer(Storage):
             self.start = start
 
 
-_idle: dict[Device, Storage] = {}
-_lock = threading.Lock()
+_idle: dict[int, Storage] = {}  # by the id of the device
 
 
 def borrow_workspace(device: Device, nbytes: int) -> Storage:
     """Memory for one call's temporaries. All programs share it, so its address seldom changes."""
-    with _lock:
-        idle = _idle.pop(device, None)
+    idle = _idle.pop(id(device), None)
     if idle is not None and idle.size >= nbytes:
         return idle
     del idle
@@ -52,13 +64,10 @@ def borrow_workspace(device: Device, nbytes: int) -> Storage:
 
 def return_workspace(workspace: Storage) -> None:
     """Offer it to the next call, whose launches will queue behind this one's."""
-    with _lock:
-        idle = _idle.get(workspace.device)
-        if idle is None or idle.size < workspace.size:
-            _idle[workspace.device] = workspace
+    if _idle.setdefault(id(workspace.device), workspace).size < workspace.size:
+        _idle[id(workspace.device)] = workspace
 
 
 def release_workspace(device: Device) -> None:
     """Free the idle workspace of `device`."""
-    with _lock:
-        _idle.pop(device, None)
+    _idle.pop(id(device), None)

@@ -4,9 +4,10 @@ import dataclasses
 import dis
 import functools
 import inspect
+import operator
 import types
 import zlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,7 @@ class Environment:
         self.names: list[str] = []
         self._cells: list[types.CellType] = []
         self._globals: list[tuple[dict[str, Any], str]] = []
+        self._latest: tuple[list[Any], tuple[Hashable, ...]] = [], ()
         layer: Any = function
         while layer is not None:
             if inspect.isfunction(layer):
@@ -104,7 +106,14 @@ class Environment:
 
     def key(self) -> tuple[Hashable, ...]:
         """Their fingerprints."""
-        return tuple(map(fingerprint, self.values()))
+        if not self.names:
+            return ()
+        values, (earlier, key) = self.values(), self._latest
+        if len(values) != len(earlier) or not all(map(operator.is_, values, earlier)):
+            key = tuple(map(fingerprint, values))
+            can_change = any(isinstance(leaf, np.ndarray) for leaf in _in_tuples(values))
+            self._latest = [] if can_change else values, key
+        return key
 
     def restore(self, values: list[Any]) -> None:
         """Bind the names to earlier `values` again."""
@@ -114,6 +123,11 @@ class Environment:
         for (scope, name), value in zip(self._globals, values[len(self._cells) :], strict=True):
             if value is not _UNSET:
                 scope[name] = value
+
+
+def _in_tuples(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from _in_tuples(value) if isinstance(value, tuple) else (value,)
 
 
 def _contents(cell: types.CellType) -> Any:

@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import itertools
+import math
 import threading
 import types
 import warnings
@@ -24,6 +26,7 @@ from xtensor._core.precision import tf32_is_allowed
 
 MOST_TRACES = 64
 _WARN_AT = 10
+_clock = itertools.count()
 Function = Callable[..., Any]
 
 
@@ -64,13 +67,14 @@ def unbound(f: Function) -> tuple[Function, tuple[Any, ...], dict[str, Any]]:
 class Compiled:
     """A function that replays its traces. `xt.compile` makes one."""
 
-    def __init__(self, f: Function) -> None:
+    def __init__(self, f: Function, *, patience: float = math.inf) -> None:
+        """After `patience` traces, a call that none of them fits runs eagerly."""
+        self._patience = patience
         functools.update_wrapper(self, f, updated=())
         self._original = f
         self._function, self._args, self._options = unbound(f)
         self._environment = Environment(self._function)
-        self._traces: dict[Hashable, list[Replay]] = {}
-        self._order: dict[Replay, Hashable] = {}  # from the least recently used on
+        self._traces: dict[Hashable, tuple[Replay, ...]] = {}
         self._lock = threading.RLock()
         self._count, self._latest = 0, dict[str, str]()
         self._for_plain_objects: Compiled | None = None
@@ -99,13 +103,18 @@ class Compiled:
         tree = (self._args + args, self._options | options)
         arguments = Arguments(tree)
         key = (*arguments.key, *self._environment.key(), id(resolve(None)), tf32_is_allowed())
-        with self._lock:
-            for replay in self._traces.get(key, ()):
-                if not replay.capture.pins or replay.accepts(arguments.floats):
-                    self._order[replay] = self._order.pop(replay)
-                    break
-            else:
-                replay = self._trace(key, tree, arguments)
+        for replay in self._traces.get(key, ()):
+            if not replay.capture.pins or replay.accepts(arguments.floats):
+                replay.last_use = next(_clock)
+                break
+        else:
+            if self._count >= self._patience:
+                return self._original(*args, **options)
+            with self._lock:
+                known = [
+                    each for each in self._traces.get(key, ()) if each.accepts(arguments.floats)
+                ]
+                replay = known[0] if known else self._trace(key, tree, arguments)
         result = replay.run(arguments, hook.observe if isinstance(hook, Profiler) else None)
         return self._original(*args, **options) if result is DECLINED else result
 
@@ -119,15 +128,14 @@ class Compiled:
             environment.restore(before)
             raise
         replay = Replay(capture, capture.dataflow)
+        replay.last_use = next(_clock)
         if environment.key() == fingerprints:  # or a replay would leave out the assignment
-            self._traces.setdefault(key, []).append(replay)
-            self._order[replay] = key
-        if len(self._order) > MOST_TRACES:
-            oldest = next(iter(self._order))
-            old_key = self._order.pop(oldest)
-            self._traces[old_key].remove(oldest)
-            if not self._traces[old_key]:
-                del self._traces[old_key]
+            self._traces[key] = (*self._traces.get(key, ()), replay)
+        entries = [(each, key) for key, replays in self._traces.items() for each in replays]
+        if len(entries) > MOST_TRACES:
+            oldest, key = min(entries, key=lambda entry: entry[0].last_use)
+            if others := tuple(each for each in self._traces.pop(key) if each is not oldest):
+                self._traces[key] = others
         self._warn_if_frequent(
             tree, dict(zip(environment.names, fingerprints, strict=True)), capture
         )

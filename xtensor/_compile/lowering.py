@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xtensor._backends.cpu import native
+from xtensor._backends.cpu.direct import DirectConvolution
 from xtensor._backends.kernels import render_cpu, render_gpu
 from xtensor._backends.kernels.ir import Access, Kernel
 from xtensor._backends.kernels.launcher import Launcher
@@ -153,8 +154,15 @@ class Lowering:
                 self.storages[result] = made._storage
             return True
         if op is primitives.MATMUL:
-            self._submit(_host_matmul, *operands, self._array(result.whole()))
+            self._submit(_on_host(np.matmul), *operands, self._array(result.whole()))
             return False
+        if op in TUNED and device in self._limits:
+            cores = self._limits[device].compute_units
+            direct = DirectConvolution(op, node.params["geometry"], result.dtype, cores)
+            if direct.source is not None:
+                run = _Unbuilt(native.function, direct.source, lambda f: _on_host(direct.bind(f)))
+                self._submit(run, *operands, self._array(result.whole()))
+                return False
         results = [self._array(value.whole()) for value in node.results if node.base is None]
         buffers: list[Any] = [x._storage for x in results]
         for buffer in buffers:
@@ -240,9 +248,13 @@ class Lowering:
             ]
 
 
-def _host_matmul(*arrays: Array) -> None:
-    a, b, out = (host.view(x._view(x._shape, x._strides)) for x in arrays)
-    quiet.copy().run(np.matmul, a, b, out=out)
+def _on_host(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A launch that calls `function` with NumPy's views of the arrays' present memory."""
+
+    def launch(*arrays: Array) -> None:
+        quiet.copy().run(function, *[host.view(x._view(x._shape, x._strides)) for x in arrays])
+
+    return launch
 
 
 def _host_address(x: Array) -> int:

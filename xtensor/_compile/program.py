@@ -65,6 +65,9 @@ class Program:
 
     def __init__(self, graph: Dataflow, misaligned: Sequence[int]) -> None:
         devices = {value.device for node in graph.nodes for value in node.results}
+        for value in (value for node in graph.nodes for value in node.results):
+            if not value.device._backend.has_doubles:
+                value.device._backend.empty(shape=(), dtype=value.dtype)  # which refuses doubles
         limits = {device: found for device in devices if (found := _limits(device))}
         tasks = merge(inline(graph, set(limits)), graph.results, limits)
         tasks, owners = place(tasks, graph, set(limits))
@@ -136,14 +139,9 @@ class Program:
         self, inputs: list[Storage], starts: list[int], observer: Observer | None = None
     ) -> list[Storage]:
         """The outputs' storages, for inputs that begin `starts` bytes into their storages."""
-        outputs = [
-            Storage(None, each.size, each.dtype, each.device)
-            if each.is_adopted
-            else each.device._backend.empty(shape=(each.size,), dtype=each.dtype)._storage
-            for each in self._outputs
-        ]
+        outputs = [each.fresh() for each in self._outputs]
         workspaces = [borrow_workspace(each.device, each.size) for each in self.workspaces]
-        memory = [storage.buffer for storage in (*inputs, *outputs, *workspaces)]
+        memory = [storage.buffer for storage in inputs + outputs + workspaces]
         starts = starts + [0] * (len(memory) - len(starts))
         try:
             with self._lock:

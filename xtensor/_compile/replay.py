@@ -6,7 +6,7 @@ import numpy as np
 
 from xtensor._compile.arguments import Arguments
 from xtensor._compile.capture import Call, Capture
-from xtensor._compile.dataflow import Dataflow
+from xtensor._compile.dataflow import Dataflow, Value
 from xtensor._compile.program import Observer, Program, alignments, optimize
 from xtensor._core import dispatch, elementwise
 from xtensor._core.array import Array
@@ -20,8 +20,13 @@ DECLINED: Any = object()
 class Replay:
     """A capture with its programs, which are built on first use."""
 
+    last_use = 0
+
     def __init__(self, capture: Capture, graph: Dataflow) -> None:
         self.capture, self._captured = capture, capture.captured
+        self._positions = [position for position, _ in capture.anchors]
+        distances = [distance for _, distance in capture.anchors]
+        self._distances = distances if any(distances) else []
         self._graph = optimize(graph)
         self._alignments = alignments(graph)
         self._programs: dict[tuple[int, ...], Program] = {}
@@ -38,27 +43,27 @@ class Replay:
     def run(self, arguments: Arguments, observer: Observer | None) -> Any:
         """The function's result."""
         capture, arrays = self.capture, arguments.arrays
-        storages, starts = [], []
-        for position, distance in capture.anchors:
-            x = arrays[position]
-            storages.append(x._storage)
-            starts.append(x._offset * x._dtype.itemsize - distance)
-        for storage, value in zip(self._captured, self._graph.inputs[len(starts) :], strict=False):
-            if storage.device is not value.device:  # a graph that runs on another device
-                whole = Array(storage, storage.dtype, (storage.size,), (1,))
-                storage = value.device._backend.transfer(whole)._storage
-            storages.append(storage)
-        if any(each.slots is not None and each.open_tapes() for each in storages):
-            return DECLINED
+        anchors = [arrays[position] for position in self._positions]
+        storages = [x._storage for x in anchors]
+        starts = [x._offset * x._dtype.itemsize for x in anchors]
+        if self._distances:
+            starts = [
+                start - distance for start, distance in zip(starts, self._distances, strict=True)
+            ]
+        if self._captured:
+            storages += map(_on_device, self._captured, self._graph.inputs[len(starts) :])
+        for each in storages:
+            if each.slots is not None and each.open_tapes():
+                return DECLINED
         if capture.written and not self._prepare_writes(storages, starts):
             return DECLINED
         floats = capture.floats.evaluate(arguments.floats) if arguments.floats else []
         if self._float_inputs:
             storages += self._on_devices(floats)
         starts += [0] * (len(storages) - len(starts))
-        misaligned = tuple(
-            [n for n, start in enumerate(starts) if start and start % self._alignments[n]]
-        )
+        misaligned: tuple[int, ...] = ()
+        if any(starts):
+            misaligned = tuple(n for n, step in enumerate(self._alignments) if starts[n] % step)
         if misaligned not in self._programs:
             self._programs[misaligned] = Program(self._graph, misaligned)
         outputs = self._programs[misaligned].run(storages, starts, observer)
@@ -108,6 +113,14 @@ class Replay:
             x = arguments.uploads.get(id(original))
             if x is not None and x._storage in written and not x._storage.is_shared:
                 np.copyto(original, dispatch.read(x))
+
+
+def _on_device(storage: Storage, value: Value) -> Storage:
+    """A closed-over storage, or its copy for a graph that runs on another device."""
+    if storage.device is value.device:
+        return storage
+    whole = Array(storage, storage.dtype, (storage.size,), (1,))
+    return value.device._backend.transfer(whole)._storage
 
 
 def _overlap(a: Storage, b: Storage) -> bool:

@@ -110,12 +110,14 @@ def run(
         result = primitive.execute(device._backend, operands, params)
     else:
         result = hook.run(primitive, device, operands, params)
-    tapes: list[Recorder] = []
+    tapes: tuple[Recorder, ...] = ()
     for operand in operands:
-        if isinstance(operand, Array) and operand._storage.slots is not None:
-            for tape in operand._storage.open_tapes():
-                if tape not in tapes:
-                    tapes.append(tape)
+        if isinstance(operand, Array) and (slots := operand._storage.slots) is not None:
+            for tape in slots:
+                if not tape.is_open:
+                    operand._storage.open_tapes()  # which forgets it
+                elif tape not in tapes:
+                    tapes += (tape,)
     for tape in tapes:
         tape.record(primitive, operands, params, result)
     return result

@@ -53,8 +53,13 @@ def limits() -> Limits | None:
     return Limits("c", False, 1, cores, 0)
 
 
+def vector_bytes() -> int:
+    """The width of this processor's vector registers."""
+    return 64 if "__AVX512F__" in _target() else 32 if "__AVX__" in _target() else 16
+
+
 def _build(text: str) -> bytes:
-    wide = ["-mprefer-vector-width=512"] if "__AVX512F__" in _target() else []
+    wide = ["-mprefer-vector-width=512"] if vector_bytes() == 64 else []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.so")
         try:

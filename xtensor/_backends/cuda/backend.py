@@ -13,9 +13,10 @@ from xtensor._backends.kernels.tuning import Way
 from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.precision import tf32_is_allowed
-from xtensor._core.primitives import Convolution, Primitive
+from xtensor._core.primitives import CONV, Convolution, Primitive
 
-_CUDNN_PLANS = 3  # how many of them a compiled function tries
+_CUDNN_WORK = 1 << 30  # the multiplications from which cuDNN is worth loading
+_CUDNN_PLANS = 2  # how many of them a compiled function tries
 _LARGEST_RIVALLED = 1 << 32  # beyond this many multiplications our own product never wins
 _loading = threading.RLock()
 
@@ -57,10 +58,12 @@ class CudaBackend(CudaMatrices):
                 handle = _cublas(self.runtime)
             return handle and handle.matmul(*arguments)  # type: ignore[no-any-return]
 
-        own = super().matmul_ways(a, b)
-        if a._dtype.kind not in "fc" or products.is_tiny(a, b):
+        own, work = super().matmul_ways(a, b), a.size * b._shape[-1]
+        # A replay has no Python between its launches, and then our small products are the faster.
+        is_small = self.is_compiling and a._dtype is dtypes.float32 and work < products.TUNED_WORK
+        if a._dtype.kind not in "fc" or products.is_tiny(a, b) or is_small:
             return own
-        if a.size * b._shape[-1] > _LARGEST_RIVALLED:
+        if work > _LARGEST_RIVALLED:
             own = dict([next(iter(own.items()))])
         return {f"cuBLAS tf32={tf32_is_allowed()}": library, **own}
 
@@ -71,12 +74,16 @@ class CudaBackend(CudaMatrices):
             return handle and handle.convolve(op, geometry, rank, *arguments)  # type: ignore[no-any-return]
 
         own = super().conv_ways(op, geometry, x)
-        # For a small convolution, planning would take longer than many runs of our own kernel.
         work = math.prod(geometry.output) * math.prod(geometry.filter[:3])
+        # Tensor cores, and groups too narrow for our tiles, are where cuDNN is ahead at any size.
+        is_ahead = tf32_is_allowed() or (geometry.groups > 1 and geometry.filter[2] < 16)
         is_too_large = max(math.prod(geometry.image), math.prod(geometry.output)) >= 2**31
-        if x._dtype is not dtypes.float32 or work < products.EXACT_WORK or is_too_large:
+        is_too_small = work < (products.EXACT_WORK // 16 if is_ahead else _CUDNN_WORK)
+        if x._dtype is not dtypes.float32 or is_too_small or is_too_large:
             return own
-        plans = range(_CUDNN_PLANS if self.is_compiling else 1)
-        return {
-            f"cuDNN {n} tf32={tf32_is_allowed()}": functools.partial(library, n) for n in plans
-        } | own
+        ranks = range(_CUDNN_PLANS if self.is_compiling else 1)
+        plans = {
+            f"cuDNN {n} tf32={tf32_is_allowed()}": functools.partial(library, n) for n in ranks
+        }
+        # Its deterministic float32 gradients for NHWC take two to four times as long as ours.
+        return plans | own if is_ahead or op is CONV else own | plans

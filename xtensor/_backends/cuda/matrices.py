@@ -104,7 +104,14 @@ class CudaMatrices(CupyInterop):
         signs = self.empty(shape=(count,), dtype=a._dtype)
         arrays = {"signs": signs, "pivots": pivots, "order": order}
         blocks.run(self, "matrix_order.c", count * size, arrays, {"count": count, "size": size})
+        self._keep_nan(a, work)
         return LU(work.mT, order, signs)
+
+    def _keep_nan(self, a: Array, factors: Array) -> None:
+        """Make the factors NaN for each matrix that has one; cuSOLVER's pivoting can drop it."""
+        is_nan = self.map(ops.ISNAN, (a,), a._shape, dtypes.bool)
+        has_nan = self.reduce(MAX, is_nan, axes=(1, 2), keepdims=True)
+        self.map(ops.WHERE, (has_nan, math.nan, factors), factors._shape, a._dtype, factors)
 
     def _substitute(self, a: Array, b: Array, *, lower: bool, is_unit: bool, name: str) -> None:
         if not _suits_library(a):

@@ -26,17 +26,24 @@ def address(x: Array) -> int:
     return int(x._storage.buffer.ptr + x._offset * x._dtype.itemsize)
 
 
+@functools.cache
+def _packer(pointers: int, nbytes: int) -> Callable[..., None]:
+    return struct.Struct(f"{pointers}Q{nbytes}s").pack_into
+
+
 class _PerThread(threading.local):
     """The stream that a thread launches on, and room for a launch's parameters."""
 
     def __init__(self) -> None:
-        self.stream = cupy.cuda.Stream.null
-        self.values = (ctypes.c_uint64 * _PARAMETER_WORDS)()
-        start = ctypes.addressof(self.values)
-        self.places = (ctypes.c_uint64 * _PARAMETER_WORDS)(
-            *range(start, start + 8 * _PARAMETER_WORDS, 8)
-        )
-        self.parameters = ctypes.addressof(self.places)
+        self._values = (ctypes.c_uint64 * _PARAMETER_WORDS)()
+        start = ctypes.addressof(self._values)
+        places = range(start, start + 8 * _PARAMETER_WORDS, 8)
+        self._places = (ctypes.c_uint64 * _PARAMETER_WORDS)(*places)
+        self.use(cupy.cuda.Stream.null)
+
+    def use(self, stream: Any) -> None:
+        self.stream = stream
+        self.launching = self._values, ctypes.addressof(self._places), stream.ptr
 
 
 class CudaRuntime(Runtime):
@@ -92,8 +99,10 @@ class CudaRuntime(Runtime):
 
     def allocate(self, nbytes: int) -> Any:
         try:
-            if nbytes <= self._capacity:
-                return self.call(self.pool.malloc, nbytes)  # frees idle blocks before it gives up
+            if nbytes <= self._capacity:  # the pool frees its idle blocks before it gives up
+                if not self.was_forked and driver.ctxGetCurrent() == self._context:
+                    return self.pool.malloc(nbytes)
+                return self.call(self.pool.malloc, nbytes)
         except cupy.cuda.memory.OutOfMemoryError:
             pass
         raise MemoryError(
@@ -128,11 +137,13 @@ class CudaRuntime(Runtime):
             return module.get_function("run")
 
     def launch(self, program: Any, groups: int, size: int, words: bytes, *arrays: Array) -> None:
-        thread = self._thread
-        layout = f"{len(arrays)}Q{len(words)}s"
-        struct.pack_into(layout, thread.values, 0, *map(address, arrays), words)
-        grid = (groups, 1, 1, size, 1, 1, 0)
-        self.call(driver.launchKernel, program.ptr, *grid, thread.stream.ptr, thread.parameters, 0)
+        if self.was_forked or driver.ctxGetCurrent() != self._context:
+            with self.current():
+                return self.launch(program, groups, size, words, *arrays)
+        values, parameters, stream = self._thread.launching
+        pointers = [x._storage.buffer.ptr + x._offset * x._dtype.itemsize for x in arrays]
+        _packer(len(arrays), len(words))(values, 0, *pointers, words)
+        driver.launchKernel(program.ptr, groups, 1, 1, size, 1, 1, 0, stream, parameters, 0)
 
     def time(self, work: Callable[[], Any]) -> float:
         with self.current():
@@ -164,7 +175,8 @@ class CudaRuntime(Runtime):
     def capture(self, work: Callable[[], Any]) -> Any:
         """The launches that `work` makes, as a CUDA graph. None of them runs."""
         with self.current():
-            stream = self._thread.stream = cupy.cuda.Stream(non_blocking=True)
+            stream = cupy.cuda.Stream(non_blocking=True)
+            self._thread.use(stream)
             try:
                 stream.begin_capture()
                 try:
@@ -172,5 +184,5 @@ class CudaRuntime(Runtime):
                 finally:
                     graph = stream.end_capture()
             finally:
-                self._thread.stream = cupy.cuda.Stream.null
+                self._thread.use(cupy.cuda.Stream.null)
             return graph

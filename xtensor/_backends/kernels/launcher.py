@@ -33,6 +33,8 @@ from xtensor._core.layout import (
 from xtensor._core.primitives import Reduction
 from xtensor._core.storage import Storage
 
+_SHORTCUTS = 2048
+
 
 class Faults:
     """The buffer in which kernels report bad values: a code, a value and a limit."""
@@ -51,11 +53,8 @@ class Launcher(Backend):
     def __init__(self, device: Device, runtime: Runtime) -> None:
         self.device, self.runtime = device, runtime
         self.name, self.has_doubles = runtime.name, runtime.has_doubles
+        self._shortcuts: dict[tuple[Any, ...], tuple[Launch, int, int, Shape]] = {}
         self.faults = Faults(self.upload(data=np.zeros(3, np.int64)))
-
-    def allocate(self, nbytes: int) -> Any:
-        """A buffer for a new storage."""
-        return self.runtime.allocate(nbytes)
 
     def submit(self, launch: Launch, *arrays: Array) -> None:
         """Queue `launch(*arrays)`."""
@@ -68,7 +67,9 @@ class Launcher(Backend):
                 f"use {dtypes.SINGLE_OF[dtype]}"
             )
         size = math.prod(shape)
-        storage = Storage(self.allocate(size * dtype.itemsize or 1), size, dtype, self.device)
+        storage = Storage(
+            self.runtime.allocate(size * dtype.itemsize or 1), size, dtype, self.device
+        )
         return Array(storage, dtype, shape, contiguous_strides(shape))
 
     def upload(self, *, data: NDArray[Any]) -> Array:
@@ -169,7 +170,19 @@ class Launcher(Backend):
         dtype: DType,
         out: Array | None = None,
     ) -> Array:
+        key = None
         if out is None:
+            # Small arrays spend most of their time here, so a call like an earlier one is short.
+            a, b = operands[0], operands[-1]
+            is_plain = len(operands) < 3 and isinstance(a, Array) and isinstance(b, Array)
+            if is_plain and not (a._offset or b._offset or self.is_compiling):
+                key = op, dtype, a._dtype, a._shape, a._strides, b._shape, b._strides, shape
+                if shortcut := self._shortcuts.get(key):
+                    launch, size, nbytes, strides = shortcut
+                    storage = Storage(self.runtime.allocate(nbytes), size, dtype, self.device)
+                    out = Array(storage, dtype, shape, strides)
+                    launch(out, *operands)
+                    return out
             out = self.empty(shape=shape, dtype=dtype)
         if 0 in shape:
             return out
@@ -186,7 +199,17 @@ class Launcher(Backend):
         aligned, limits = offsets % VECTOR == 0, self.runtime.limits
         plan = _map_plan(op, tuple(layouts), dtype, shape, out._strides, aligned, limits)
         self.run_plan(plan, arrays, scalars)
+        if key is not None and not op.raises:
+            self._remember(key, plan.passes[0], out)
         return out
+
+    def _remember(self, key: tuple[Any, ...], only: render_gpu.Pass, out: Array) -> None:
+        if len(self._shortcuts) >= _SHORTCUTS:
+            self._shortcuts.clear()
+        runtime = self.runtime
+        grid = runtime.program(only.source), only.groups, runtime.limits.group_size, only.words
+        launch = functools.partial(runtime.launch, *grid)
+        self._shortcuts[key] = launch, out.size, out.nbytes, out._strides
 
     def write(self, target: Array, source: Any) -> None:
         self.map(ops.CAST, (source,), target._shape, target._dtype, target)

@@ -25,7 +25,9 @@ from xtensor._core.primitives import (
 
 # From this many multiplications on, a kernel is worth building for one exact shape.
 EXACT_WORK = 1 << 24
-_TUNED_WORK = 1 << 20
+_COMPILED_EXACT_WORK = 1 << 20
+# Below this many, the first guess is within a few microseconds of the best way.
+TUNED_WORK = 1 << 28
 _SERIAL_DEPTH = 1 << 14
 
 
@@ -70,8 +72,9 @@ class Product(NamedTuple):
 
 # Each with a rough share of the speed of the best: smaller tiles load more for each product.
 GPU_TILINGS = {
-    Tiling(128, 128, 8, 8, 8): 1.0,
-    Tiling(128, 64, 8, 8, 8): 0.95,
+    Tiling(128, 128, 8, 8, 8): 0.95,
+    Tiling(128, 64, 8, 8, 8): 1.0,
+    Tiling(64, 128, 8, 8, 8): 0.9,
     Tiling(128, 64, 16, 8, 4): 0.85,
     Tiling(64, 64, 16, 4, 4): 0.7,
     Tiling(128, 32, 16, 4, 4): 0.65,
@@ -91,6 +94,8 @@ def _shapings(product: Product, dtype: DType, limits: Limits) -> list[tuple[Tili
     def part_depth(tiling: Tiling, wanted: int, shallowest: int) -> int:
         # A deep product with few tiles is summed in parts, to fill the device and to stay accurate.
         parts = min(wanted // groups(tiling), product.depth // shallowest)
+        if limits.is_gpu and 2 * parts * groups(tiling) < limits.compute_units:
+            parts = min(wanted // groups(tiling), product.depth // 48)
         parts = max(parts, ceil_div(product.depth, _SERIAL_DEPTH))
         return ceil_div(product.depth, parts * tiling.tile_k) * tiling.tile_k
 
@@ -122,7 +127,7 @@ def _shapings(product: Product, dtype: DType, limits: Limits) -> list[tuple[Tili
 
 def _ways(backend: Launcher, product: Product, dtype: DType, function: Way) -> dict[str, Way]:
     shapings = _shapings(product, dtype, backend.runtime.limits)
-    is_tuned = backend.is_compiling and math.prod(product[:4]) >= _TUNED_WORK
+    is_tuned = backend.is_compiling and math.prod(product[:4]) >= TUNED_WORK
     return {
         str(each): functools.partial(function, product, each)
         for each in shapings[: None if is_tuned else 1]
@@ -155,7 +160,9 @@ def _run(
     parts = ceil_div(product.depth, part_depth)
     out = backend.empty(shape=(parts, *shape) if parts > 1 else shape, dtype=dtype)
 
-    is_large = math.prod(product[:4]) >= (_TUNED_WORK if backend.is_compiling else EXACT_WORK)
+    is_large = math.prod(product[:4]) >= (
+        _COMPILED_EXACT_WORK if backend.is_compiling else EXACT_WORK
+    )
     reaches = [abs(n) for x in (a.array, b.array, out) for n in extent(x._shape, x._strides, 0)]
     backend.run_template(
         "product_gpu.c" if limits.is_gpu else "product_cpu.c",

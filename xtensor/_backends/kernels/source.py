@@ -5,6 +5,7 @@ import importlib.resources
 import math
 import re
 import string
+import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from xtensor._core.elementwise_ops import Elementwise
 _TEMPLATES = importlib.resources.files(__package__) / "templates"
 _BY_CODE = {dtype._code: dtype for dtype in dtypes.ALL}
 _TYPED_CALL = re.compile(rf"\b(\w+)_({'|'.join(_BY_CODE)})\(")
+_INLINED_LINES = 16  # inlining longer functions makes a GPU kernel take seconds to build
 _DEFINITION = re.compile(r"^FUNCTION \S+ (\w+)_\$T\(.*?(?=^FUNCTION |\Z)", re.M | re.S)
 
 
@@ -58,6 +60,8 @@ def scalar_words(value: Any, dtype: DType) -> bytes:
     if dtype.kind == "c":
         real = dtypes.real_of(dtype)
         return scalar_words(value.real, real) + scalar_words(value.imag, real)
+    if dtype.kind == "f" and abs(value) < 1e38:
+        return struct.pack("d" if dtype.itemsize == 8 else "f4x", value)
     number: np.generic = quiet.copy().run(dtype._numpy.type, value)
     return number.tobytes().ljust(8, b"\0")
 
@@ -111,6 +115,8 @@ def complete(dialect: str, text: str) -> str:
                 seen.add(call)
                 definition = typed(_functions()[call[0]], _BY_CODE[call[1]])
                 collect(definition)
+                if definition.count("\n") > _INLINED_LINES:
+                    definition = f"LONG_{definition}"
                 definitions[call] = definition
 
     collect(text)

@@ -6,6 +6,7 @@ typedef float f32; typedef double f64;
 typedef struct { f32 re, im; } c64;
 typedef struct { f64 re, im; } c128;
 #define FUNCTION static inline
+#define LONG_FUNCTION static
 #define GLOBAL
 #define SIMD _Pragma("omp simd")
 #define BITS_AS_f32(bits) (((union { u32 whole; f32 real; }){(u32)(bits)}).real)

@@ -8,6 +8,7 @@ FOUR_OF(b8, 4) FOUR_OF(i8, 4) FOUR_OF(u8, 4) FOUR_OF(i16, 8) FOUR_OF(u16, 8)
 FOUR_OF(i32, 16) FOUR_OF(u32, 16) FOUR_OF(f32, 16) FOUR_OF(i64, 16) FOUR_OF(u64, 16)
 FOUR_OF(f64, 16) FOUR_OF(c64, 8) FOUR_OF(c128, 8)
 #define FUNCTION static __device__ inline
+#define LONG_FUNCTION static __device__ __noinline__
 #define GLOBAL
 #define LOCAL
 #define RESTRICT __restrict__

@@ -14,6 +14,11 @@ typedef struct { f64 re, im; } c128;
 typedef struct { c128 x, y, z, w; } c128x4;
 #endif
 #define FUNCTION static inline
+#ifdef cl_nv_compiler_options
+#define LONG_FUNCTION static __attribute__((noinline))
+#else
+#define LONG_FUNCTION static
+#endif
 #define GLOBAL __global
 #define LOCAL __local
 #define RESTRICT restrict

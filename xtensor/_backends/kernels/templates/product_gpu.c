@@ -50,7 +50,10 @@ $OPERANDS
 $BEGIN
     SHARED ${T}x4 tile_a[2][TILE_K][TILE_M / 4 + 1];  // the spare column spreads the memory banks
     SHARED ${T}x4 tile_b[2][TILE_K][TILE_N / 4 + 1];
-    const int thread = LOCAL_ID, thread_m = thread / THREADS_N, thread_n = thread % THREADS_N;
+    // Each 32 threads take a patch of 4 x 8 blocks, whose operands local memory serves in one go.
+    const int thread = LOCAL_ID, across = LESSER(THREADS_N, 8), patch = thread / (4 * across);
+    const int thread_m = patch / (THREADS_N / across) * 4 + thread / across % 4;
+    const int thread_n = patch % (THREADS_N / across) * across + thread % across;
     const INDEX tiles_m = (rows + TILE_M - 1) / TILE_M, tiles_n = (columns + TILE_N - 1) / TILE_N;
     const INDEX group = GROUP_ID, job = group / (tiles_m * tiles_n);
     const INDEX first_n = group % tiles_n * TILE_N, first_m = group / tiles_n % tiles_m * TILE_M;
