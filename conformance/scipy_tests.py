@@ -84,7 +84,7 @@ def _run(modules: list[str], device: str, extra: list[str]) -> list[Result] | No
 def _results(report: Path) -> list[Result]:
     results = []
     for case in ElementTree.parse(report).iter("testcase"):
-        name = f"{case.get('classname')}::{case.get('name')}"
+        name = "::".join(filter(None, (case.get("classname"), case.get("name"))))
         ends = (
             Result(name, _OUTCOMES[c.tag], c.get("message", "")) for c in case if c.tag in _OUTCOMES
         )
