@@ -1,0 +1,225 @@
+"""An ONNX graph as steps to run. What depends on constants and shapes alone stays on the host."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xtensor._core import dispatch, host, views
+from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.errors import GradientError, TraceError
+from xtensor._core.exchange import upload
+from xtensor.onnx._library import onnx_library
+from xtensor.onnx._reading import arithmetic, arrangement, layers, recurrent  # noqa: F401
+from xtensor.onnx._reading.operators import ELEMENT_TYPES, OPERATORS, Operator
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+_MOST_ON_HOST = 1024  # larger arrays are data, to be computed on the device, and not shapes
+_READS_SHAPE_ONLY = ("Shape", "Size")
+
+
+class Known:
+    """A value on the host: a constant of the file, or one that follows from the inputs' shapes."""
+
+    def __init__(self, array: Array, *, is_constant: bool) -> None:
+        self.array, self.is_constant = array, is_constant
+        self._copies = {array.device: array} if is_constant else {}
+
+    def on(self, device: Device) -> Array:
+        """The value as an array. A constant is copied to a device once, outside any trace."""
+        if device not in self._copies:
+            data = host.view(self.array)
+            distinct = data[(*(slice(None if step else 1) for step in data.strides), ...)]
+            with dispatch.intercepting(None if self.is_constant else dispatch.interceptor.get()):
+                x = upload(np.array(distinct, order="C"), device)
+            self._copies[device] = x if x.shape == data.shape else views.broadcast(x, data.shape)
+        return self._copies[device]
+
+
+class Step(NamedTuple):
+    """One node. `If` has no operator, and its attributes are its two branches."""
+
+    op: str
+    label: str
+    operator: Operator | None
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
+
+
+class Program:
+    """A graph's constants and steps. `problems` collects what cannot be run."""
+
+    def __init__(self, graph: Any, opset: int, problems: dict[str, None]) -> None:
+        self._opset, self._problems = opset, problems
+        self.outputs = [x.name for x in graph.output]
+        self.constants: dict[str, Any] = {}
+        for tensor in graph.initializer:
+            if (data := self._data(tensor)) is not None:
+                array = host.adopt(np.array(data), Device("cpu"))
+                self.constants[tensor.name] = Known(array, is_constant=True)
+        if graph.sparse_initializer:
+            problems["sparse initializers"] = None
+        self._used = _names_read(graph)
+        self._steps = [self._step(node) for node in graph.node]
+        self._reads = Counter(name for step in self._steps for name in step.inputs)
+        self._kept = set(self.outputs).union(*map(_names_read, _subgraphs(graph)))
+
+    def _data(self, tensor: Any) -> Any:
+        if tensor.data_type in ELEMENT_TYPES:
+            return onnx_library().numpy_helper.to_array(tensor)
+        self._problems[f"tensors of {type_name(tensor.data_type)}"] = None
+        return None
+
+    def _attribute(self, attribute: Any) -> Any:
+        value = onnx_library().helper.get_attribute_value(attribute)
+        if attribute.type == attribute.TENSOR:
+            return self._data(value)
+        if attribute.type == attribute.GRAPH:
+            return Program(value, self._opset, self._problems)
+        if attribute.type == attribute.STRINGS:
+            return [each.decode(errors="replace") for each in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def _step(self, node: Any) -> Step:
+        op = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+        attributes = {each.name: self._attribute(each) for each in node.attribute}
+        inputs, outputs, operator = list(node.input), list(node.output), OPERATORS.get(op)
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        if operator is not None:
+            # Further outputs of BatchNormalization mean training mode, even if nothing reads them.
+            while len(outputs) > (operator.most_outputs or len(outputs)) and (
+                not outputs[-1] or (op == "MaxPool" and outputs[-1] not in self._used)
+            ):
+                outputs.pop()
+            problems = self._check(op, operator, inputs, outputs, attributes)
+            self._problems.update(dict.fromkeys(problems))
+            context = {"opset": self._opset, "outputs": len(outputs)}
+            attributes |= {k: v for k, v in context.items() if k in operator.signature.parameters}
+        elif op != "If":
+            self._problems[op] = None
+        return Step(
+            op, f"{op} node {node.name or outputs[:1]!r}", operator, inputs, outputs, attributes
+        )
+
+    def _check(
+        self, op: str, operator: Operator, inputs: list[str], outputs: list[str], attributes: Any
+    ) -> list[str]:
+        problems = [
+            f"{op} with {name}={value!r:.60}"
+            for name, value in attributes.items()
+            if not operator.accepts(name, value)
+        ]
+        if self._opset < operator.since:
+            problems.append(f"{op} before opset {operator.since}")
+        if len(outputs) > (operator.most_outputs or len(outputs)):
+            problems.append(f"{op} with {len(outputs)} outputs")
+        try:
+            operator.signature.bind_partial(*inputs)
+        except TypeError:
+            problems.append(f"{op} with {len(inputs)} inputs")
+        return problems
+
+    def fold(self) -> None:
+        """Run the steps that depend on constants alone, once and for all."""
+        steps, self._steps = self._steps, []
+        for step in steps:
+            if step.operator and all(name in self.constants for name in step.inputs if name):
+                results = _run(step, self.constants, Device("cpu"), is_constant=True)
+                self.constants.update(zip(step.outputs, results, strict=False))
+            else:
+                self._steps.append(step)
+        needed = self._kept.union(*(step.inputs for step in self._steps))
+        self.constants = {name: x for name, x in self.constants.items() if name in needed}
+
+    def run(self, given: dict[str, Any], device: Device) -> list[Any]:
+        """The outputs, from the inputs or from the values of an enclosing graph."""
+        values, reads = given | self.constants, self._reads.copy()
+        for step in self._steps:
+            if step.operator is None:
+                condition = np.asarray(_on_host(values[step.inputs[0]])).item()
+                branch = step.attributes["then_branch" if condition else "else_branch"]
+                results = branch.run(values, device)
+            else:
+                results = _run(step, values, device)
+            values.update(zip(step.outputs, results, strict=False))
+            for name in step.inputs:  # let go of what is no longer needed
+                reads[name] -= 1
+                if not reads[name] and name not in self._kept:
+                    values.pop(name, None)
+        return [values[name] for name in self.outputs]
+
+
+def type_name(number: int) -> str:
+    """ONNX's name for an element type."""
+    names = {value: key.lower() for key, value in onnx_library().TensorProto.DataType.items()}
+    return names.get(number, f"type {number}")
+
+
+def _subgraphs(graph: Any) -> list[Any]:
+    return [a.g for node in graph.node for a in node.attribute if a.type == a.GRAPH]
+
+
+def _names_read(graph: Any) -> set[str]:
+    names = {name for node in graph.node for name in node.input} | {x.name for x in graph.output}
+    return names.union(*map(_names_read, _subgraphs(graph)))
+
+
+def _on_host(value: Any) -> Any:
+    return (host.view(value.array) if isinstance(value, Known) else dispatch.read(value)).tolist()
+
+
+def placed(value: Any, device: Device) -> Any:
+    """An array, or a sequence of arrays, on `device`."""
+    if isinstance(value, list):
+        return [placed(each, device) for each in value]
+    return value.on(device) if isinstance(value, Known) else value
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unwrapped, value))
+    return value.array if isinstance(value, Known) else value
+
+
+def _wrapped(value: Any, is_constant: bool) -> Any:
+    if isinstance(value, list):
+        return [_wrapped(each, is_constant) for each in value]
+    return Known(value, is_constant=is_constant)
+
+
+def _run(
+    step: Step, values: dict[str, Any], device: Device, *, is_constant: bool = False
+) -> list[Any]:
+    assert step.operator is not None
+    try:
+        args = [values[name] if name else None for name in step.inputs]
+        arrays = [x for n, x in enumerate(args) if x is not None and n not in step.operator.on_host]
+        args = [
+            _on_host(x) if x is not None and n in step.operator.on_host else x
+            for n, x in enumerate(args)
+        ]
+        is_small = all(isinstance(x, Known) and x.array.size <= _MOST_ON_HOST for x in arrays)
+        if is_constant or is_small or step.op in _READS_SHAPE_ONLY:
+            with dispatch.intercepting(None):
+                results = _call(step, list(map(_unwrapped, args)), Device("cpu"))
+            return [_wrapped(x, is_constant) for x in results]
+        for n, x in enumerate(args):
+            args[n] = x if n in step.operator.on_host else placed(x, device)
+        return _call(step, args, device)
+    except (GradientError, TraceError):
+        raise
+    except (IndexError, TypeError, ValueError) as error:
+        kind = next(k for k in (ValueError, IndexError, TypeError) if isinstance(error, k))
+        raise kind(f"{step.label}: {error}") from error
+
+
+def _call(step: Step, args: list[Any], device: Device) -> list[Any]:
+    assert step.operator is not None
+    context = {"device": device} if "device" in step.operator.signature.parameters else {}
+    results = step.operator.function(*args, **step.attributes, **context)
+    return list(results) if isinstance(results, tuple) else [results]

@@ -1,0 +1,1 @@
+"""From a function to an ONNX file: trace, translate, free the batch size, serialize."""

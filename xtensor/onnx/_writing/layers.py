@@ -1,0 +1,196 @@
+"""The nn functions that become one ONNX operator. Each rule has its function's parameter names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from xtensor._compile.dataflow import Node, View
+from xtensor._core.array import Array
+from xtensor._core.dtypes import float32, float64
+from xtensor._core.layout import Shape
+from xtensor._core.primitives import Primitive
+from xtensor.nn import _checks, _windows
+from xtensor.onnx._writing.tensors import Tensor, constant, expand, reshape
+from xtensor.onnx._writing.views import Held
+
+if TYPE_CHECKING:
+    from xtensor.onnx._writing.translation import Translation
+
+CHANNELS_FIRST = (0, 3, 1, 2)
+# The others have float32 attributes or lack float64 kernels, and are spelled out in float64.
+_IN_FLOAT64 = ("relu", "softmax", "log_softmax", "max_pool2d")
+
+
+class Layer(Primitive):
+    """One call of an nn function. Its operands are the arguments `array_names`."""
+
+    def __init__(self, function: Callable[..., Any], array_names: list[str]) -> None:
+        super().__init__(function.__name__, None, register=False)
+        self.function, self.array_names = function, array_names
+
+    def arguments(self, operands: tuple[Any, ...], params: dict[str, Any]) -> dict[str, Any]:
+        """All the arguments by name."""
+        return dict(zip(self.array_names, operands, strict=True)) | params
+
+    def execute(self, backend: Any, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        return self.function(**self.arguments(operands, params))
+
+
+def has_operator(function: Callable[..., Any], arguments: dict[str, Any]) -> bool:
+    """Whether this call has an ONNX operator of its own."""
+    name, x = function.__name__, arguments.get("x")
+    if name not in _RULES or not isinstance(x, Array) or not x.size:
+        return False
+    if name.endswith("softmax") and type(arguments["axis"]) is not int:
+        return False
+    if name == "_batch_norm_given" and x.ndim < 2:
+        return False
+    return x.dtype is float32 or (x.dtype is float64 and name in _IN_FLOAT64)
+
+
+def translate(graph: Translation, node: Node) -> Tensor | Held:
+    """The result of a node whose primitive is a `Layer`."""
+    assert isinstance(node.primitive, Layer)
+    arguments = node.primitive.arguments(node.operands, node.params)
+    return _RULES[node.primitive.name](graph, node.results[0].shape, **arguments)
+
+
+def _activation(op: str, **renamed: str) -> Callable[..., Held]:
+    def rule(graph: Translation, shape: Shape, x: View, **options: Any) -> Held:
+        order = graph.order_for(x)
+        attributes = {renamed[k]: v if isinstance(v, str) else float(v) for k, v in options.items()}
+        return Held(graph.read(x, order).apply(op, dtype=None, **attributes), order)
+
+    return rule
+
+
+def _softmax(op: str) -> Callable[..., Held]:
+    def rule(graph: Translation, shape: Shape, x: View, axis: int) -> Held:
+        order = graph.order_for(x)
+        return Held(graph.read(x, order).apply(op, axis=order.index(axis % len(shape))), order)
+
+    return rule
+
+
+def _image_order(data_format: str) -> Shape:
+    return CHANNELS_FIRST if data_format == "NHWC" else (0, 1, 2, 3)
+
+
+def _pool(op: str) -> Callable[..., Held]:
+    def rule(
+        graph: Translation,
+        shape: Shape,
+        x: View,
+        window: Any,
+        stride: Any,
+        padding: Any,
+        data_format: str,
+        **flags: bool,
+    ) -> Held:
+        order = _image_order(data_format)
+        images = graph.read(x, order)
+        taps = _checks.sizes(op, "the window", window, 2)
+        steps = taps if stride is None else _checks.sizes(op, "stride", stride, 2)
+        before, after = _windows.borders(op, padding, images.shape[2:], taps, steps)
+        attributes = {"kernel_shape": taps, "strides": steps, "pads": before + after}
+        numbers = {name: int(flag) for name, flag in flags.items()}
+        pooled = tuple(shape[axis] for axis in order)
+        return Held(Tensor(op, (images,), x.dtype, pooled, **attributes, **numbers), order)
+
+    return rule
+
+
+def _global_pool(op: str) -> Callable[..., Tensor]:
+    def rule(graph: Translation, shape: Shape, x: View, data_format: str) -> Tensor:
+        images = graph.read(x, _image_order(data_format))
+        return reshape(Tensor(op, (images,), x.dtype, (*shape, 1, 1)), shape)
+
+    return rule
+
+
+def _affine(graph: Translation, shape: Shape, *parameters: View | None) -> list[Tensor]:
+    """The weight and the bias; ones and zeros where the layer has none."""
+    return [
+        expand(constant(default, float32), shape) if x is None else graph.read(x)
+        for x, default in zip(parameters, (1, 0), strict=False)
+    ]
+
+
+def _channels_second(ndim: int, axis: int) -> Shape:
+    first, *rest = (each for each in range(ndim) if each != axis)
+    return (first, axis, *rest)
+
+
+def _batch_norm(
+    graph: Translation,
+    shape: Shape,
+    x: View,
+    mean: View,
+    var: View,
+    weight: View | None,
+    bias: View | None,
+    eps: float,
+    axis: int,
+) -> Held:
+    order = _channels_second(len(shape), axis)
+    source, statistics = graph.read(x, order), (graph.read(mean), graph.read(var))
+    inputs = (source, *_affine(graph, mean.shape, weight, bias), *statistics)
+    result = Tensor("BatchNormalization", inputs, x.dtype, source.shape, epsilon=float(eps))
+    return Held(result, order)
+
+
+def _layer_norm(
+    graph: Translation,
+    shape: Shape,
+    x: View,
+    weight: View | None,
+    bias: View | None,
+    num_axes: int,
+    eps: float,
+) -> Tensor:
+    inputs = (graph.read(x), *_affine(graph, shape[-num_axes:], weight, bias))
+    return Tensor("LayerNormalization", inputs, x.dtype, shape, axis=-num_axes, epsilon=float(eps))
+
+
+def _rms_norm(
+    graph: Translation, shape: Shape, x: View, weight: View | None, eps: float | None
+) -> Tensor:
+    inputs = (graph.read(x), *_affine(graph, shape[-1:], weight))
+    epsilon = 2.0**-23 if eps is None else float(eps)
+    return Tensor("RMSNormalization", inputs, x.dtype, shape, axis=-1, epsilon=epsilon)
+
+
+def _group_norm(
+    graph: Translation,
+    shape: Shape,
+    x: View,
+    num_groups: int,
+    weight: View | None,
+    bias: View | None,
+    eps: float,
+) -> Held:
+    order = _channels_second(len(shape), len(shape) - 1)
+    source = graph.read(x, order)
+    inputs = (source, *_affine(graph, shape[-1:], weight, bias))
+    attributes = {"num_groups": int(num_groups), "epsilon": float(eps)}
+    return Held(Tensor("GroupNormalization", inputs, x.dtype, source.shape, **attributes), order)
+
+
+_RULES: dict[str, Callable[..., Tensor | Held]] = {
+    "relu": _activation("Relu"),
+    "leaky_relu": _activation("LeakyRelu", negative_slope="alpha"),
+    "elu": _activation("Elu", alpha="alpha"),
+    "softplus": _activation("Softplus"),
+    "gelu": _activation("Gelu", approximate="approximate"),
+    "softmax": _softmax("Softmax"),
+    "log_softmax": _softmax("LogSoftmax"),
+    "max_pool2d": _pool("MaxPool"),
+    "avg_pool2d": _pool("AveragePool"),
+    "global_max_pool2d": _global_pool("GlobalMaxPool"),
+    "global_avg_pool2d": _global_pool("GlobalAveragePool"),
+    "_batch_norm_given": _batch_norm,
+    "layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+    "group_norm": _group_norm,
+}

@@ -1,0 +1,228 @@
+"""Traces the exported function at any batch size, and leaves its model as it was."""
+
+import contextlib
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xtensor._compile.dataflow import Dataflow, Node, Value, View, evaluate
+from xtensor._compile.fingerprints import Environment
+from xtensor._compile.function import Compiled, unbound
+from xtensor._compile.passes.dead_code import remove_dead_code
+from xtensor._compile.tracer import TracedStorage, Tracer
+from xtensor._core import dispatch, host, trees
+from xtensor._core.array import Array
+from xtensor._core.device import Device, resolve
+from xtensor._core.dtypes import DType, as_dtype
+from xtensor._core.layout import Shape, with_size
+from xtensor._core.origin import user_line
+from xtensor._core.spec import ArraySpec
+from xtensor._core.storage import Storage
+from xtensor.onnx._writing.layers import Layer, has_operator
+
+
+class Input(NamedTuple):
+    """An array among the example arguments."""
+
+    name: str
+    argument: int  # the position of the argument that it is, or is in
+    example: Any
+    dtype: DType
+    device: Device
+
+    def shape(self, batch_axis: int | None, size: int) -> Shape:
+        """Its shape at the batch size `size`."""
+        shape: Shape = tuple(self.example.shape)
+        return shape if batch_axis is None else with_size(shape, batch_axis, size)
+
+
+class Trace(NamedTuple):
+    """What the function does at one batch size."""
+
+    inputs: dict[Value, str]
+    weights: dict[Value, tuple[str, NDArray[Any]]]
+    nodes: list[Node]
+    outputs: dict[str, View]
+
+    def run(self, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        """The function's results, computed on the host."""
+        given = dict(zip(self.inputs, inputs, strict=True))
+        given |= {value: data for value, (_, data) in self.weights.items()}
+        known = {value: host.adopt(data, Device("cpu")) for value, data in given.items()}
+        for node in self.nodes:
+            evaluate(node, known)
+        return [host.view(view.over(known[view.value])) for view in self.outputs.values()]
+
+
+class _ExportTracer(Tracer):
+    """Freezes in the state that it meets, and keeps nn functions whole."""
+
+    def storage_of(self, x: Array) -> TracedStorage:
+        root = x._storage.root
+        if not isinstance(root, TracedStorage) and root not in self.captured:
+            value = Value((root.size,), root.dtype, root.device)
+            self.captured[root] = value, TracedStorage(self, value)
+        return super().storage_of(x)
+
+    def call(
+        self, function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        result = function(*args, **options)  # checks the arguments; its nodes may end up unused
+        bound = inspect.signature(function).bind(*args, **options)
+        bound.apply_defaults()
+        arguments = dict(bound.arguments)
+        if dispatch.differentiating.get() or not has_operator(function, arguments):
+            return result
+        if self.view(result).value in self._constant_nodes:  # the function may yet read it
+            return result
+        names = [name for name, x in arguments.items() if isinstance(x, Array)]
+        operands = tuple(self.view(arguments.pop(name)) for name in names)
+        value = Value(result.shape, result.dtype, result.device)
+        self.add(Node(Layer(function, names), operands, arguments, (value,), user_line()))
+        return self.array(value)
+
+
+class Subject:
+    """A function with its example arguments."""
+
+    def __init__(self, f: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self._f, self.args = f._original if isinstance(f, Compiled) else f, args
+        self._models = _models([self._f, args])
+        found = [pair for model in self._models for pair in trees.arrays(model).items()]
+        self._names = {x._storage.root: path for path, x in reversed(found)}
+        self._downloads: dict[Storage, NDArray[Any]] = {}
+        self.name = getattr(f, "__name__", type(f).__name__)
+        home = found[0][1].device if found else resolve(None)
+        self.inputs = [
+            Input(path, position, x, as_dtype(x.dtype), x.device if isinstance(x, Array) else home)
+            for position, name in enumerate(_argument_names(self._f, len(args)))
+            for path, x in _leaves(args[position], name)
+            if _is_input(x)
+        ]
+
+    def trace(self, shapes: list[Shape]) -> Trace:
+        """The trace for inputs of these shapes."""
+        pairs = zip(self.inputs, shapes, strict=True)
+        inputs = {Value(shape, x.dtype, x.device): x.name for x, shape in pairs}
+        tracer = _ExportTracer()
+        arrays = map(tracer.array, inputs)
+        args = trees.map_leaves(lambda x: next(arrays) if _is_input(x) else x, self.args)
+        with _restoring(self._models) as rebound, dispatch.intercepting(tracer):
+            outputs = {name: tracer.view(x) for name, x in _results(self._f(*args))}
+        graph = Dataflow([], tracer.nodes, [view.value for view in outputs.values()], {})
+        nodes = remove_dead_code(graph).nodes
+        changed = [root for root, (old, new) in tracer.captured.items() if new.value is not old]
+        self._refuse_effects(nodes, changed + [root for root in rebound if root in tracer.captured])
+        weights = {old: self._weight(root) for root, (old, _) in tracer.captured.items()}
+        return Trace(inputs, weights, nodes, outputs)
+
+    def _refuse_effects(self, nodes: list[Node], changed: list[Storage]) -> None:
+        draws = [node.origin for node in nodes if node.primitive.name.startswith("threefry")]
+        if draws:
+            raise ValueError(
+                f"onnx.export: the function draws random numbers at {draws[0].quoted()}, as "
+                "dropout does in training mode; call model.eval() first, or pass the numbers in"
+            )
+        if changed:
+            names = ", ".join(self._names.get(root, "a closed-over array") for root in changed[:3])
+            raise ValueError(
+                f"onnx.export: the function changes {names}, as batch normalisation does in "
+                "training mode, and an ONNX file keeps no state; call model.eval() first, or "
+                "pass the state in and return the new one"
+            )
+
+    def _weight(self, root: Storage) -> tuple[str, NDArray[Any]]:
+        if root not in self._downloads:
+            self._downloads[root] = dispatch.read(Array(root, root.dtype, (root.size,), (1,)))
+        return self._names.get(root, ""), self._downloads[root]
+
+
+def _is_input(leaf: Any) -> bool:
+    return isinstance(leaf, (Array, np.ndarray, ArraySpec))
+
+
+def _argument_names(f: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(f).parameters.values())
+    except ValueError:
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [*names, *(f"input_{n}" for n in range(len(names), count))][:count]
+
+
+def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """What `trees.leaves` gives, with dotted paths."""
+    if isinstance(tree, (dict, list, tuple)):
+        for key, child in trees.children(tree):
+            name = tree._fields[key] if hasattr(tree, "_fields") else key
+            yield from _leaves(child, f"{path}.{name}")
+    else:
+        yield path, tree
+
+
+def _results(result: Any) -> list[tuple[str, Array]]:
+    """The arrays that the function gives, with the names that they get in the file."""
+    if dataclasses.is_dataclass(result):
+        result = vars(result)
+    found = [(path, x) for path, x in _leaves(result, "output") if x is not None]
+    if isinstance(result, dict) or hasattr(result, "_fields"):
+        found = [(path.removeprefix("output."), x) for path, x in found]
+    if len(dict(found)) < len(found):
+        raise ValueError("onnx.export: two results have one name; rename a key that has a dot")
+    wrong = [type(x).__name__ for _, x in found if not isinstance(x, Array)]
+    if wrong or not found:
+        raise TypeError(
+            "onnx.export: the function must give arrays, alone or in tuples, lists and dicts, "
+            f"but it gives {', '.join(wrong) or 'none'}"
+        )
+    return found
+
+
+def _models(roots: list[Any]) -> list[trees.Stateful]:
+    """The Modules in `roots`, and behind the closures and globals of the functions in them."""
+    found, seen = [], {}
+    pending = [(root, 0) for root in reversed(roots)]
+    while pending:
+        node, calls = pending.pop()
+        if id(node) in seen:
+            continue
+        seen[id(node)] = node
+        if isinstance(node, trees.Stateful):
+            found.append(node)
+        elif isinstance(node, (dict, list, tuple)):
+            children = [child for _, child in trees.children(node)]
+            pending += [(x, calls) for x in children if callable(x) or type(x) in (dict, list)]
+        elif callable(node) and not isinstance(node, type) and calls < 3:
+            function, args, options = unbound(node)
+            reached = [*args, options, *Environment(function).values()]
+            if not inspect.isroutine(function):
+                reached.append(getattr(function, "__dict__", None))
+            pending += [(x, calls + 1) for x in reversed(reached)]
+    return found
+
+
+@contextlib.contextmanager
+def _restoring(models: list[trees.Stateful]) -> Iterator[list[Storage]]:
+    """Undo what a call assigns in `models`. The list gets the storages that it replaced."""
+    holders: list[Any] = [
+        vars(node) if isinstance(node, trees.Stateful) else node
+        for model in models
+        for _, node in trees.walk(model)
+        if isinstance(node, (dict, list, trees.Stateful))
+    ]
+    saved = [(holder, holder.copy()) for holder in holders]
+    before = [(model, trees.arrays(model)) for model in models]
+    rebound: list[Storage] = []
+    try:
+        yield rebound
+        for model, arrays in before:
+            now = trees.arrays(model)
+            rebound += [x._storage.root for path, x in arrays.items() if now.get(path) is not x]
+    finally:
+        for holder, contents in saved:
+            holder.clear()
+            (holder.extend if isinstance(holder, list) else holder.update)(contents)
