@@ -60,9 +60,17 @@ LAYERS = [
     ("Conv", IMAGES, lambda: nn.Conv2d(4, 6, (3, 2), stride=2, padding="same", groups=2)),
     ("Conv", IMAGES, lambda: nn.Conv2d(7, 3, 2, dilation=(1, 2), data_format="NCHW")),
     ("Conv", ROWS, lambda: nn.Conv1d(4, 5, 3, padding=(2, 0))),
-    ("ConvTranspose", IMAGES, lambda: nn.ConvTranspose2d(4, 6, 3, stride=2, padding="same", groups=2)),
+    (
+        "ConvTranspose",
+        IMAGES,
+        lambda: nn.ConvTranspose2d(4, 6, 3, stride=2, padding="same", groups=2),
+    ),
     ("ConvTranspose", IMAGES, lambda: nn.ConvTranspose2d(4, 2, 2, stride=3, output_padding=(2, 1))),
-    ("ConvTranspose", ROWS, lambda: nn.ConvTranspose1d(4, 2, 3, dilation=2, padding=1, output_padding=1)),
+    (
+        "ConvTranspose",
+        ROWS,
+        lambda: nn.ConvTranspose1d(4, 2, 3, dilation=2, padding=1, output_padding=1),
+    ),
     ("MaxPool", IMAGES, lambda: nn.MaxPool2d(3, stride=2, padding="same")),
     ("MaxPool", IMAGES, lambda: nn.MaxPool2d(2, data_format="NCHW")),
     ("MaxPool", ROWS, lambda: nn.MaxPool1d(2)),
@@ -163,7 +171,9 @@ def test_arguments_without_a_batch(path):
 
     round_trip(f, path, make, (4, 1, 7))
     round_trip(f, path, make, (4, 1, 7), batch_axes=(0, None, 0, None, None))
-    round_trip(lambda w, x: w @ x, path, lambda n: [normal(3, 3), normal(3, n)], batch_axes=[None, 1])
+    round_trip(
+        lambda w, x: w @ x, path, lambda n: [normal(3, 3), normal(3, n)], batch_axes=[None, 1]
+    )
     with pytest.raises(ValueError, match="2 entries for 5"):
         export(f, path, *make(2), batch_axes=(0, None))
     with pytest.raises(ValueError, match="differ in size"):
@@ -175,6 +185,7 @@ def test_batches_of_whole_groups_and_of_limited_size(path):
     table = xt.asarray(normal(20, 3))
     round_trip(lambda x: x.reshape(-1, 2, 3).sum(1), path, lambda n: [normal(n, 3)], (4, 2, 10))
     round_trip(lambda x: x + table[: len(x)], path, lambda n: [normal(n, 3)], (4, 1, 20))
+    round_trip(lambda x: x[:3], path, lambda n: [normal(n, 3)], (4, 1, 20))
     round_trip(lambda x: x.var(axis=(0, 1)), path, lambda n: [normal(n, 17, 2)], (4, 1, 2000))
 
 
@@ -183,8 +194,9 @@ def test_batches_of_whole_groups_and_of_limited_size(path):
     "f",
     [
         lambda x: sum(row for row in x),
-        lambda x: x[:3],
-        lambda x: x[:100].sum(0),
+        lambda x: x[:3].mean(0),
+        lambda x: x[:100].mean(0),
+        lambda x: x.squeeze(),
         lambda x: x * 2 if len(x) > 1 else x * 3,
         lambda x: xt.sin(x) if len(x) == 6 else xt.cos(x),
         lambda x: x * (len(x) % 7),

@@ -18,7 +18,9 @@ UNARY = (
     "sinh sqrt square tan tanh trunc"
 )
 COMPARISONS = "equal greater greater_equal less less_equal not_equal maximum minimum"
-BINARY = f"add multiply subtract divide floor_divide remainder logical_and logical_xor {COMPARISONS}"
+BINARY = (
+    f"add multiply subtract divide floor_divide remainder logical_and logical_xor {COMPARISONS}"
+)
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-20, -1e-9, 1e-3, 0.1, 0.5, -0.5, 0.999, 1.0, -1.0]
 SPECIAL += [1.5, 2.5, -2.0, 3.0, -7.25, 30.0, -88.0, 1e10, -1e30]
@@ -43,7 +45,9 @@ def check_fixed(f, path, *args, tolerance=0.0, absolute=0.0):
 def test_unary(name, dtype, tmp_path):
     values = [x for x in SPECIAL if name not in ("sin", "cos", "tan") or not 1e5 < abs(x) < np.inf]
     tolerance = 2e-6 if dtype == "float32" else 1e-14
-    check_fixed(getattr(xt, name), tmp_path / "f.onnx", np.array(values, dtype), tolerance=tolerance)
+    check_fixed(
+        getattr(xt, name), tmp_path / "f.onnx", np.array(values, dtype), tolerance=tolerance
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -84,7 +88,9 @@ def test_bools_and_casts(tmp_path):
     check_fixed(f, tmp_path / "f.onnx", *pairs([0, 1], bool), np.array([0, -2.7, 0.3, 9.9]))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "bool", "int8", "int32", "int64", "uint64"])
+@pytest.mark.parametrize(
+    "dtype", ["float32", "float64", "bool", "int8", "int32", "int64", "uint64"]
+)
 def test_reductions_and_sorting(dtype, tmp_path):
     is_float = dtype.startswith("float")
     choices = [np.nan, np.inf, -np.inf, *range(-4, 16)] if is_float else [0, 1]
@@ -134,7 +140,10 @@ ARRANGEMENTS = {
     "statistics": lambda x: (xt.mean(x), xt.var(x, axis=0), xt.std(x, correction=1), xt.diff(x)),
     "along_batch": lambda x: (xt.cumulative_sum(x, axis=0), xt.sort(x, axis=0), xt.argmax(x)),
     "products": lambda x: (x @ x.mT, x @ x[0].T, x[:, 0] @ x[:, 1].T, x @ x[0, 0], xt.vecdot(x, x)),
-    "contractions": lambda x: (xt.tensordot(x, x, axes=((0,), (0,))), xt.einsum("bij,bik->bjk", x, x)),
+    "contractions": lambda x: (
+        xt.tensordot(x, x, axes=((0,), (0,))),
+        xt.einsum("bij,bik->bjk", x, x),
+    ),
     "take": lambda x: (x[:, [3, -1, 0]], x[:, [[0], [2]], [-1, 1]], xt.take(x, [0, -1], axis=0)),
     "take_along": lambda x: xt.take_along_axis(x, xt.argsort(x, axis=1) - 4, axis=1),
     "rows": lambda x: x[xt.arange(len(x)), xt.argmax(x[:, :, 0], axis=1)],
@@ -143,9 +152,17 @@ ARRANGEMENTS = {
     "mask": lambda x: written(x, x > 0, 0.5),
     "in_place": in_place,
     "pad": lambda x: (xt.pad(x, ((0, 0), (1, 2), (0, 1))), xt.pad(x[0], 2, mode="reflect")),
-    "creation": lambda x: (xt.eye(len(x)), xt.ones_like(x), xt.linspace(0, 1, len(x)), xt.arange(3)),
+    "creation": lambda x: (
+        xt.eye(len(x)),
+        xt.ones_like(x),
+        xt.linspace(0, 1, len(x)),
+        xt.arange(3),
+    ),
     "scalars": lambda x: (x * len(x), x * (1 / len(x)), x * len(x) ** -0.5, x / (len(x) ** 2 + 1)),
-    "uploads": lambda x: (xt.asarray(np.arange(len(x))[::-1]), xt.asarray([len(x), 2.0, 1 / len(x)])),
+    "uploads": lambda x: (
+        xt.asarray(np.arange(len(x))[::-1]),
+        xt.asarray([len(x), 2.0, 1 / len(x)]),
+    ),
     "grown_uploads": lambda x: x * xt.asarray(np.full((len(x), 4, 1), 1 / len(x), np.float32)),
     "gradient": xt.grad(lambda x: xt.sum(xt.tanh(x[:, [0, 0, 2], 1:]) ** 2)),
     "special": lambda x: (xt.special.erf(x), xt.special.logsumexp(x, 1), xt.special.expit(x)),

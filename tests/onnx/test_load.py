@@ -40,16 +40,35 @@ def resnet18(width=8):
     sizes = [width * n for n in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
     blocks = [block(a, b, b // a) for a, b in zip(sizes, sizes[1:], strict=False)]
     stem = (convolution(3, width, 7, 2), tn.ReLU(), tn.MaxPool2d(3, 2, 1))
-    return tn.Sequential(*stem, *blocks, tn.AdaptiveAvgPool2d(1), tn.Flatten(), tn.Linear(8 * width, 9))
+    return tn.Sequential(
+        *stem, *blocks, tn.AdaptiveAvgPool2d(1), tn.Flatten(), tn.Linear(8 * width, 9)
+    )
 
 
 def mlp():
-    activations = [tn.ReLU6(), tn.GELU(), tn.GELU("tanh"), tn.SiLU(), tn.ELU(), tn.SELU(), tn.CELU(2)]
+    activations = [
+        tn.ReLU6(),
+        tn.GELU(),
+        tn.GELU("tanh"),
+        tn.SiLU(),
+        tn.ELU(),
+        tn.SELU(),
+        tn.CELU(2),
+    ]
     activations += [tn.LeakyReLU(), tn.PReLU(), tn.Mish(), tn.Hardswish(), tn.Softplus(), tn.Tanh()]
-    activations += [tn.Hardsigmoid(), tn.Softsign(), tn.BatchNorm1d(6), tn.LayerNorm(6), tn.Dropout()]
+    activations += [
+        tn.Hardsigmoid(),
+        tn.Softsign(),
+        tn.BatchNorm1d(6),
+        tn.LayerNorm(6),
+        tn.Dropout(),
+    ]
     activations += [tn.LogSoftmax(1), tn.Softmax(0), tn.LogSigmoid(), tf.normalize]
-    return Applying(lambda x, first, *_: tuple(f(first(x) * 3) for f in activations), tn.Linear(6, 6),
-        *(f for f in activations if isinstance(f, tn.Module)))
+    return Applying(
+        lambda x, first, *_: tuple(f(first(x) * 3) for f in activations),
+        tn.Linear(6, 6),
+        *(f for f in activations if isinstance(f, tn.Module)),
+    )
 
 
 def image_layers():
@@ -69,7 +88,9 @@ def image_layers():
         tn.Upsample(size=(5, 13), mode="bilinear"),
         tn.Upsample(scale_factor=1.5, mode="bicubic", align_corners=True),
         tn.PixelShuffle(2),
-        tn.Sequential(tn.Flatten(2), tn.Conv1d(4, 3, 3, 2), tn.MaxPool1d(2), tn.ConvTranspose1d(3, 2, 2)),
+        tn.Sequential(
+            tn.Flatten(2), tn.Conv1d(4, 3, 3, 2), tn.MaxPool1d(2), tn.ConvTranspose1d(3, 2, 2)
+        ),
     ]
     return Applying(lambda x, *layers: tuple(layer(x) for layer in layers), *layers)
 
@@ -143,7 +164,7 @@ def torch_results(model, x):
     ("make", "options"),
     [(make, {"opset_version": opset}) for make in MODELS for opset in (14, 17, 20)]
     + [(make, {"opset_version": 9}) for make in (resnet18, recurrent)]
-    + [(make, {"opset_version": 11}) for make in (mlp, image_layers)]
+    + [(make, {"opset_version": opset}) for make, opset in ((mlp, 12), (image_layers, 11))]
     + [(make, {"dynamo": True}) for make in (resnet18, transformer)],
 )
 def test_pytorch_models(make, options, tmp_path):
@@ -173,7 +194,9 @@ def saved(path, nodes, initializers=(), opset=18, shape=("n", 2), element=Tensor
     x, y = (helper.make_tensor_value_info(name, element, shape) for name in "xy")
     graph = helper.make_graph(nodes, "graph", [x], [y], initializers)
     imports = [helper.make_opsetid("", opset), helper.make_opsetid("vendor", 1)]
-    path.write_bytes(helper.make_model(graph, opset_imports=imports, ir_version=9).SerializeToString())
+    path.write_bytes(
+        helper.make_model(graph, opset_imports=imports, ir_version=9).SerializeToString()
+    )
     return path
 
 
@@ -262,6 +285,8 @@ def test_arguments_are_checked(tmp_path):
 
 def test_writing_to_a_result_leaves_the_model_alone(tmp_path):
     weight = onnx.numpy_helper.from_array(np.float32([[1, 2]]), "w")
-    loaded = load(saved(tmp_path / "f.onnx", [helper.make_node("Identity", ["w"], ["y"])], [weight]))
+    loaded = load(
+        saved(tmp_path / "f.onnx", [helper.make_node("Identity", ["w"], ["y"])], [weight])
+    )
     loaded([[0, 0]])[...] = 9
     agree(loaded([[0, 0]]), np.float32([[1, 2]]))

@@ -16,7 +16,7 @@ from xtensor.onnx._reading.operators import ELEMENT_TYPES, operator
 
 _SAME_NAME = (
     "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Floor Greater IsNaN Less Log "
-    "Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh"
+    "Log1p Expm1 Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh"
 )
 _PLAIN: dict[str, Callable[..., Array]] = {
     **{name: getattr(xe, name.lower()) for name in _SAME_NAME.split()},

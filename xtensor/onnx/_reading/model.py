@@ -105,8 +105,10 @@ def load(path: PathLike, /) -> LoadedModel:
     content = file.read_bytes()
     try:
         model = onnx.load_model_from_string(content)
-        if not model.HasField("graph"):
-            raise ValueError("it holds no graph")
+        domains = {x.domain for x in model.opset_import}
+        is_standard = any(node.domain in STANDARD_DOMAINS for node in model.graph.node)
+        if not model.graph.output or (is_standard and domains.isdisjoint(STANDARD_DOMAINS)):
+            raise ValueError("it lacks a graph or an opset")
         external = [x for x in _tensors(model.graph) if x.data_location == x.EXTERNAL]
         for tensor in external:
             _read_external(tensor, file)

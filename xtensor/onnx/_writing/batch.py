@@ -1,8 +1,7 @@
 """One graph for every batch size, from the graphs at a few."""
 
 import copy
-from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +17,22 @@ class Mismatch(Exception):
     """Two graphs differ in more than the batch size."""
 
 
-class Merged(NamedTuple):
-    """A graph's results, and their shapes as the file declares them."""
+class Graph:
+    """The graph at one batch size. Its `steps` are all of it but the sizes and the constants."""
 
-    outputs: list[Tensor]
-    shapes: list[Dimensions]
+    def __init__(self, outputs: list[Tensor]) -> None:
+        self.outputs, self.order = outputs, in_order(outputs)
+        places = {x: n for n, x in enumerate(self.order)}
+        self.steps: list[Any] = [
+            (x.op, x.name, x.dtype, len(x.shape), x.attributes, [places[i] for i in x.inputs])
+            for x in self.order
+        ]
+        self.steps.append([places[x] for x in outputs])
+
+    def place(self, x: Tensor) -> str:
+        """The user's line that `x` is part of."""
+        origin = next((y.origin for y in self.order[self.order.index(x) :] if y.origin), None)
+        return f", near {origin.quoted()}" if origin else ""
 
 
 def size_along(x: Tensor, axis: int) -> Tensor:
@@ -30,14 +40,18 @@ def size_along(x: Tensor, axis: int) -> Tensor:
     return gather(Tensor("Shape", (x,), int64, (len(x.shape),)), integers(axis))
 
 
-def merge(graphs: dict[int, list[Tensor]], batch: Tensor) -> Merged:
-    """The graph that is each of `graphs` when `batch` is its key."""
-    sizes, orders = list(graphs), [in_order(outputs) for outputs in graphs.values()]
-    _compare(sizes, orders, list(graphs.values()))
-    fitter, twins = (
-        Fitter(batch, sizes),
-        dict(zip(orders[0], zip(*orders, strict=True), strict=True)),
-    )
+def merge(graphs: dict[int, Graph], batch: Tensor) -> list[Tensor]:
+    """The outputs of the graph that is each of `graphs` when `batch` is its key."""
+    sizes, (first, *others) = list(graphs), graphs.values()
+    for size, other in zip(sizes[1:], others, strict=True):
+        if other.steps != first.steps:
+            pairs = zip(first.order, first.steps, other.steps, strict=False)
+            x = next((x for x, ours, theirs in pairs if ours != theirs), first.order[-1])
+            raise Mismatch(
+                f"it takes other steps at batch sizes {sizes[0]} and {size}{first.place(x)}"
+            )
+    fitter = Fitter(batch, sizes)
+    twins = {row[0]: row for row in zip(*(graph.order for graph in graphs.values()), strict=True)}
     merged: dict[Tensor, Tensor] = {}
 
     def resolved(x: Tensor, user: Tensor, is_shape: bool = False) -> Tensor:
@@ -54,21 +68,27 @@ def merge(graphs: dict[int, list[Tensor]], batch: Tensor) -> Merged:
             shown = [each.tolist() if each.size < 5 else f"data {each.shape}" for each in samples]
             raise Mismatch(
                 f"at batch sizes {sizes[:3]} it uses the constants {shown[:3]}"
-                f"{_place(orders[0], user)}, which follow no known formula"
+                f"{first.place(user)}, which follow no known formula"
             ) from None
 
-    for x in orders[0]:
+    for x in first.order:
         if x.op != "Constant":
             merged[x] = copy.copy(x)
             merged[x].inputs = [
                 resolved(each, x, x.op == "Reshape" and n == 1) for n, each in enumerate(x.inputs)
             ]
-    outputs = graphs[sizes[0]]
-    shapes = [
-        [_dimension(lengths, sizes) for lengths in zip(*(t.shape for t in twins[x]), strict=True)]
-        for x in outputs
+    return [resolved(x, x) for x in first.outputs]
+
+
+def output_shapes(graphs: dict[int, Graph]) -> list[Dimensions]:
+    """The shapes that the file declares for its outputs."""
+    forms = {tuple(len(x.shape) for x in graph.outputs) for graph in graphs.values()}
+    if len(forms) > 1:
+        raise Mismatch("its results have another number of axes at some sizes, as after a squeeze")
+    return [
+        [_dimension(lengths, list(graphs)) for lengths in zip(*(x.shape for x in row), strict=True)]
+        for row in zip(*(graph.outputs for graph in graphs.values()), strict=True)
     ]
-    return Merged([resolved(x, x) for x in outputs], shapes)
 
 
 def _dimension(lengths: tuple[int, ...], sizes: list[int]) -> int | str | None:
@@ -83,26 +103,3 @@ def _with_wildcard(shapes: list[Any]) -> Tensor | None:
     if varies.sum() == 1 and shapes[0][~varies].all():
         return integers(np.where(varies, -1, shapes[0]))
     return None
-
-
-def _compare(sizes: list[int], orders: list[list[Tensor]], outputs: list[list[Tensor]]) -> None:
-    def described(order: list[Tensor], results: list[Tensor]) -> list[Any]:
-        places = {x: n for n, x in enumerate(order)}
-        steps = [
-            (x.op, x.name, x.dtype, len(x.shape), x.attributes, [places[i] for i in x.inputs])
-            for x in order
-        ]
-        return [*steps, [places[x] for x in results]]
-
-    first, *others = map(described, orders, outputs)
-    for size, other in zip(sizes[1:], others, strict=True):
-        for position, (ours, theirs) in enumerate(zip_longest(first, other)):
-            if ours != theirs:
-                place = _place(orders[0], orders[0][min(position, len(orders[0]) - 1)])
-                raise Mismatch(f"it takes other steps at batch sizes {sizes[0]} and {size}{place}")
-
-
-def _place(order: list[Tensor], x: Tensor) -> str:
-    """The user's line that `x` is part of."""
-    origin = next((each.origin for each in order[order.index(x) :] if each.origin), None)
-    return f", near {origin.quoted()}" if origin else ""

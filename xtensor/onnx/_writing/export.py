@@ -19,10 +19,10 @@ from xtensor.io._files import PathLike, write_whole
 from xtensor.onnx._library import onnx_library
 from xtensor.onnx._reading.model import LoadedModel
 from xtensor.onnx._writing import batch, tensors
-from xtensor.onnx._writing.batch import BATCH, Dimensions, Merged, Mismatch
+from xtensor.onnx._writing.batch import BATCH, Dimensions, Graph, Mismatch
 from xtensor.onnx._writing.serialization import to_model
 from xtensor.onnx._writing.tensors import Tensor
-from xtensor.onnx._writing.tracing import Input, Subject, Trace
+from xtensor.onnx._writing.tracing import Input, Subject, Trace, Unexportable
 from xtensor.onnx._writing.translation import translate
 
 Axes = list[int | None]
@@ -137,7 +137,7 @@ class _Export:
         """The ModelProto, checked against the function at other batch sizes."""
         self._at(self._size)  # the example's own errors come as they are
         if not self._batched:
-            return self._serialized(self._merged([self._size]))
+            return self._serialized(self._merged([self._size]), [self._size])
         multiples = tuple(max(self._size, 2) * n for n in _PRIMES)  # for batches of whole groups
         problems = []
         for sizes in (_PRIMES, multiples, *_OTHER_PRIMES):
@@ -147,9 +147,9 @@ class _Export:
                 problems.append(problem)
         raise problems[0]
 
-    def _translated(self, size: int) -> tuple[Trace, list[Tensor]]:
+    def _translated(self, size: int) -> tuple[Trace, Graph]:
         trace = self._subject.trace([x.shape(axis, size) for x, axis in self._inputs])
-        return trace, translate(trace)
+        return trace, Graph(translate(trace))
 
     def _failure(self, size: int) -> Exception | None:
         try:
@@ -158,7 +158,7 @@ class _Export:
             return error
         return None
 
-    def _merged(self, sizes: list[int]) -> Merged:
+    def _merged(self, sizes: list[int]) -> list[Tensor]:
         return batch.merge({size: self._at(size)[1] for size in sizes}, self._batch)
 
     def _generalized(self, sizes: list[int]) -> Any:
@@ -168,7 +168,7 @@ class _Export:
         graph, doubtful = self._merged(sizes), []
         for size in dict.fromkeys((*_CHECKED_SIZES, self._size)):
             if error := self._failure(size):
-                if str(error).startswith("onnx.export"):
+                if isinstance(error, Unexportable):
                     raise error
             elif size not in sizes:
                 try:
@@ -176,12 +176,13 @@ class _Export:
                     sizes.append(size)
                 except Mismatch:
                     doubtful.append(size)
-        model = self._serialized(graph)
+        model = self._serialized(graph, sizes + doubtful)
         # At batch 1, or one that equals another size, the same function often takes fewer steps.
-        loaded = LoadedModel(model, "the exported graph") if doubtful else None
-        for size in doubtful:
-            if loaded and not self._agrees(loaded, size):
-                raise Mismatch(f"at batch size {size} it is not what it is at {sizes[0]}")
+        if doubtful:
+            loaded = LoadedModel(model, "the exported graph")
+            for size in doubtful:
+                if not self._agrees(loaded, size):
+                    raise Mismatch(f"at batch size {size} it is not what it is at {sizes[0]}")
         return model
 
     def _agrees(self, loaded: LoadedModel, size: int) -> bool:
@@ -197,12 +198,14 @@ class _Export:
             return False
         return len(got) == len(wanted) and all(map(_close, map(to_numpy, got), wanted))
 
-    def _serialized(self, graph: Merged) -> Any:
+    def _serialized(self, graph: list[Tensor], sizes: list[int]) -> Any:
         inputs = {}
         for x, axis in self._inputs:
             shape: Dimensions = [BATCH if a == axis else n for a, n in enumerate(x.example.shape)]
             inputs[x.name] = x.dtype, shape
-        return to_model(self._subject.name, inputs, list(self._at(self._size)[0].outputs), graph)
+        shapes = batch.output_shapes({size: self._at(size)[1] for size in sizes})
+        outputs = dict(zip(self._at(self._size)[0].outputs, shapes, strict=True))
+        return to_model(self._subject.name, inputs, outputs, graph)
 
 
 def _sample(x: Input, shape: Shape, axis: int | None, generator: Any) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """Numbers that differ between traces, as formulas in the batch size."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -14,13 +15,14 @@ from xtensor.onnx._writing.tensors import Tensor, constant, integers, reshape, w
 
 _MOST_FORMULAS = 256
 # A float y becomes a polynomial in the batch size n by the first function; the second undoes it.
+# The first is spelled so that it raises wherever the second could not give y back.
 _FORMS: list[tuple[Callable[[float, int], float], Callable[[Tensor, Tensor], Tensor]]] = [
     (lambda y, n: y, lambda z, n: z),
     (lambda y, n: 1 / y, lambda z, n: 1 / z),
-    (lambda y, n: y * y, lambda z, n: z.apply("Sqrt")),
-    (lambda y, n: y**-2, lambda z, n: 1 / z.apply("Sqrt")),
+    (lambda y, n: math.sqrt(y) ** 4, lambda z, n: z.apply("Sqrt")),
+    (lambda y, n: math.sqrt(y) ** -4, lambda z, n: 1 / z.apply("Sqrt")),
     (lambda y, n: y * n, lambda z, n: z / n),
-    (lambda y, n: y * (n - 1), lambda z, n: z / (n - 1)),
+    (lambda y, n: y / (n - 1) ** -1, lambda z, n: z / (n - 1)),
     (lambda y, n: math.exp(y), lambda z, n: z.apply("Log")),
 ]
 _POWERS = ((1,), (2,), (3,), (0, 1), (0, 1, 2))
@@ -34,7 +36,7 @@ def are_same(arrays: Sequence[NDArray[Any]]) -> bool:
     """Whether the arrays have the same contents. Weights are not even read."""
     first = arrays[0]
     return all(
-        x.__array_interface__ == first.__array_interface__
+        (x.size > _MOST_FORMULAS and x.__array_interface__ == first.__array_interface__)
         or (x.shape == first.shape and x.tobytes() == first.tobytes())
         for x in arrays[1:]
     )
@@ -45,6 +47,7 @@ class Fitter:
 
     def __init__(self, batch: Tensor, sizes: list[int]) -> None:
         self._batch, self._sizes = batch, sizes
+        self._number = functools.cache(self._formula)
 
     def fit(self, samples: list[NDArray[Any]], dtype: DType) -> Tensor:
         """The tensor of `dtype` that equals each sample at its batch size."""
@@ -63,7 +66,7 @@ class Fitter:
         if first.size > _MOST_FORMULAS:
             raise NoFormula
         columns = np.stack([x.ravel() for x in samples], axis=1)
-        numbers = [self._number(column.tolist(), dtype, tolerance) for column in columns]
+        numbers = [self._number(tuple(column.tolist()), dtype, tolerance) for column in columns]
         if not first.ndim:
             return numbers[0]
         joined = Tensor("Concat", (reshape(x, (1,)) for x in numbers), dtype, (first.size,), axis=0)
@@ -87,20 +90,20 @@ class Fitter:
                     raise NoFormula
             starts.append(start)
             steps.append(step)
-        count_formula = self._number([x.shape[axis] for x in samples], int64, 0)
+        count_formula = self._number(tuple(x.shape[axis] for x in samples), int64, 0)
         places = Tensor("Range", (integers(0), count_formula, integers(1)), int64, (1,))
         places = Tensor("Reshape", (places, integers((-1, *ahead))), int64, (1,)).cast(dtype)
         rise = where(places > 0, self._array(steps, dtype, tolerance), 0) * places
         return self._array(starts, dtype, tolerance) + rise
 
-    def _number(self, values: list[Any], dtype: DType, tolerance: float) -> Tensor:
+    def _formula(self, values: Sequence[Any], dtype: DType, tolerance: float) -> Tensor:
         if np.allclose(values, values[0], tolerance, 0, equal_nan=True) and (
             tolerance or len(set(values)) == 1
         ):
             return constant(values[0], dtype)
         return self._float(values, tolerance) if tolerance else self._integer(values)
 
-    def _integer(self, values: list[int]) -> Tensor:
+    def _integer(self, values: Sequence[int]) -> Tensor:
         for powers in _POWERS:
             if terms := self._polynomial(values, powers, 0):
                 divisor = math.lcm(*(c.denominator for c in terms.values()))
@@ -115,7 +118,7 @@ class Fitter:
                 return _evaluated({0: rests.pop(), 1: factor}, (self._batch + shift) / divisor)
         raise NoFormula
 
-    def _float(self, values: list[float], tolerance: float) -> Tensor:
+    def _float(self, values: Sequence[float], tolerance: float) -> Tensor:
         n, sign = self._batch.cast(float64), math.copysign(1, values[0])
         for powers, (forward, back) in product(_POWERS, _FORMS):
             try:
@@ -129,7 +132,7 @@ class Fitter:
         raise NoFormula
 
     def _polynomial(
-        self, values: list[Any], powers: tuple[int, ...], tolerance: float
+        self, values: Sequence[Any], powers: tuple[int, ...], tolerance: float
     ) -> dict[int, Fraction] | None:
         """The coefficients of `powers` that the first samples give, if all samples agree."""
         points = [(n, Fraction(y)) for n, y in zip(self._sizes, values, strict=True)]

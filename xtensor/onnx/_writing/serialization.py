@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from xtensor._core.dtypes import DType
 from xtensor.onnx._library import onnx_library
-from xtensor.onnx._writing.batch import Dimensions, Merged
+from xtensor.onnx._writing.batch import Dimensions
 from xtensor.onnx._writing.tensors import Tensor, in_order
 
 # A file gets the oldest opset that has its operators, so that most runtimes can read it.
@@ -20,23 +20,26 @@ _SMALL = 64  # constants up to this size are shared by value, larger ones by add
 
 
 def to_model(
-    name: str, inputs: dict[str, tuple[DType, Dimensions]], output_names: list[str], graph: Merged
+    name: str,
+    inputs: dict[str, tuple[DType, Dimensions]],
+    shapes: dict[str, Dimensions],
+    graph: list[Tensor],
 ) -> Any:
-    """The ModelProto of `graph`."""
+    """The ModelProto whose outputs are `graph`, with the names and shapes in `shapes`."""
     onnx = onnx_library()
     helper, writer = onnx.helper, _Writer(onnx, set(inputs))
-    output_names = [writer.fresh(each) for each in output_names]
-    wanted = dict(zip(graph.outputs, output_names, strict=True))
-    for x in in_order(graph.outputs):
+    output_names = [writer.fresh(each) for each in shapes]
+    wanted = dict(zip(graph, output_names, strict=True))
+    for x in in_order(graph):
         writer.add(x, wanted.get(x))
-    for x, output in zip(graph.outputs, output_names, strict=True):
+    for x, output in zip(graph, output_names, strict=True):
         if writer.name(x) != output:
             writer.nodes.append(helper.make_node("Identity", [writer.name(x)], [output]))
 
     def described(name: str, dtype: DType, shape: Dimensions) -> Any:
         return helper.make_tensor_value_info(name, writer.element_type(dtype), shape)
 
-    outputs = map(described, output_names, (x.dtype for x in graph.outputs), graph.shapes)
+    outputs = map(described, output_names, (x.dtype for x in graph), shapes.values())
     body = helper.make_graph(
         writer.nodes, name, [described(key, *form) for key, form in inputs.items()], list(outputs)
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from xtensor._core import dtypes
 from xtensor._core.dtypes import DType, int64
-from xtensor._core.layout import Shape, with_size
+from xtensor._core.layout import Shape, broadcast_shapes, with_size
 from xtensor._core.origin import Origin
 
 SMALLEST_INT = -(2**63)
@@ -36,7 +36,7 @@ class Tensor:
     def apply(self, op: str, *others: Any, dtype: DType | None = None, **attributes: Any) -> Tensor:
         """An elementwise operator on this tensor and `others`."""
         inputs = [self, *map(self.like, others)]
-        shape = np.broadcast_shapes(*(x.shape for x in inputs))
+        shape = broadcast_shapes(op, *(x.shape for x in inputs))
         return Tensor(op, inputs, dtype or self.dtype, shape, **attributes)
 
     def test(self, op: str, *others: Any) -> Tensor:

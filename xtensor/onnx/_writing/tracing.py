@@ -25,6 +25,10 @@ from xtensor._core.storage import Storage
 from xtensor.onnx._writing.layers import Layer, has_operator
 
 
+class Unexportable(ValueError):
+    """The function works, but does something that an ONNX file cannot."""
+
+
 class Input(NamedTuple):
     """An array among the example arguments."""
 
@@ -123,13 +127,13 @@ class Subject:
     def _refuse_effects(self, nodes: list[Node], changed: list[Storage]) -> None:
         draws = [node.origin for node in nodes if node.primitive.name.startswith("threefry")]
         if draws:
-            raise ValueError(
+            raise Unexportable(
                 f"onnx.export: the function draws random numbers at {draws[0].quoted()}, as "
                 "dropout does in training mode; call model.eval() first, or pass the numbers in"
             )
         if changed:
             names = ", ".join(self._names.get(root, "a closed-over array") for root in changed[:3])
-            raise ValueError(
+            raise Unexportable(
                 f"onnx.export: the function changes {names}, as batch normalisation does in "
                 "training mode, and an ONNX file keeps no state; call model.eval() first, or "
                 "pass the state in and return the new one"

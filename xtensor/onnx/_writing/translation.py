@@ -14,7 +14,7 @@ from xtensor.onnx._writing import layers, tensors, views
 from xtensor.onnx._writing.formulas import FORMULAS, isnan
 from xtensor.onnx._writing.layers import CHANNELS_FIRST, Layer
 from xtensor.onnx._writing.tensors import Tensor, constant, expand, integers, reshape, where
-from xtensor.onnx._writing.tracing import Trace
+from xtensor.onnx._writing.tracing import Trace, Unexportable
 from xtensor.onnx._writing.views import Held
 
 _OIHW = (3, 2, 0, 1)
@@ -31,7 +31,7 @@ def translate(trace: Trace) -> list[Tensor]:
             problems.setdefault(f"a result that is {view.value.dtype} or a view of its bits", "")
     if problems:
         lines = "".join(f"\n  {problem}{place}" for problem, place in problems.items())
-        raise ValueError(
+        raise Unexportable(
             f"onnx.export: these ops are not supported; compute them outside the exported "
             f"function:{lines}"
         )
