@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -38,7 +39,7 @@ def resnet18(width=8):
         return Applying(lambda x, a, b, c: (b(a(x).relu()) + c(x)).relu(), first, second, shortcut)
 
     sizes = [width * n for n in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
-    blocks = [block(a, b, b // a) for a, b in zip(sizes, sizes[1:], strict=False)]
+    blocks = [block(a, b, b // a) for a, b in pairwise(sizes)]
     stem = (convolution(3, width, 7, 2), tn.ReLU(), tn.MaxPool2d(3, 2, 1))
     return tn.Sequential(
         *stem, *blocks, tn.AdaptiveAvgPool2d(1), tn.Flatten(), tn.Linear(8 * width, 9)

@@ -254,8 +254,8 @@ def _scatter_elements(
     for each, size in enumerate(x.shape):
         index = indices if each == axis % x.ndim else creation.positions(indices, each)
         flat = checked_index(index, size, flat)
-    flattened = map(views.flatten, (x, flat, updates))
-    return _scattered(*flattened, reduction=reduction).reshape(x.shape)
+    cells, places, values = map(views.flatten, (x, flat, updates))
+    return _scattered(cells, places, values, reduction).reshape(x.shape)
 
 
 @operator("ScatterND", reduction=_REDUCTIONS)

@@ -157,7 +157,7 @@ class Program:
 def type_name(number: int) -> str:
     """ONNX's name for an element type."""
     names = {value: key.lower() for key, value in onnx_library().TensorProto.DataType.items()}
-    return names.get(number, f"type {number}")
+    return str(names.get(number, f"type {number}"))
 
 
 def _subgraphs(graph: Any) -> list[Any]:

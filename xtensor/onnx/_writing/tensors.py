@@ -130,7 +130,8 @@ def where(condition: Tensor, a: Any, b: Any) -> Tensor:
     a = a if isinstance(a, Tensor) else b.like(a)
     b = a.like(b)
     if a.dtype.kind == "b":
-        return (condition & a) | (~condition & b)
+        either: Tensor = (condition & a) | (~condition & b)
+        return either
     if a.dtype not in _WHERE_DTYPES:  # runtimes have Where for few dtypes
         return where(condition, a.cast(int64), b.cast(int64)).cast(a.dtype)
     return condition.apply("Where", a, b, dtype=a.dtype)
