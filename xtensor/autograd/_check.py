@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from xtensor._core import dtypes, trees
 from xtensor._core.array import Array
+from xtensor._core.errors import GradientError
 from xtensor._core.exchange import to_numpy
 from xtensor._namespace.conversion import asarray
 from xtensor.autograd._recording import as_floating, differentiable
@@ -20,6 +21,7 @@ def check_grad(
     f: Function,
     *args: Any,
     order: int = 1,
+    check_jvp: bool = True,
     step: float | None = None,
     rtol: float | None = None,
     seed: int = 0,
@@ -27,7 +29,8 @@ def check_grad(
     """Raise AssertionError unless the derivatives of `f` at `args` match central differences.
 
     `vjp` and `jvp` are checked along a random direction for each array in `args`, and so are
-    their own derivatives up to `order`. Use float64: in float32 only gross errors show.
+    their own derivatives up to `order`. Use float64: in float32 only gross errors show. `jvp`
+    differentiates the backward pass, so set `check_jvp=False` if that is a kernel of your own.
     """
     args = trees.map_leaves(
         lambda x: x if x is None or isinstance(x, trees.Stateful) else as_floating("check_grad", x),
@@ -56,14 +59,22 @@ def check_grad(
             slopes, doubt = _differences(f, args, x, direction, step)
             allowed = rtol * np.abs(slopes).max(initial=0) + doubt
             where = f"order {level}, argument {path}"
-            forward = _flat(jvp(f, _moved(args, None, None), tangents)[1])
             pairs = zip(trees.leaves(gradients), trees.leaves(tangents), strict=True)
             backward = sum(np.vdot(_flat(g), _flat(v)).real for g, v in pairs if v is not None)
             weights = _flat(cotangent)
             limit = allowed * np.linalg.norm(weights)
             _compare(f"vjp ({where})", np.array([backward]), np.vdot(weights, slopes).real, limit)
-            _compare(f"jvp ({where})", forward, slopes, allowed)
+            if check_jvp:
+                _compare(f"jvp ({where})", _forward(f, args, tangents), slopes, allowed)
         f = _with_pullback(f, cotangent)
+
+
+def _forward(f: Function, args: tuple[Any, ...], tangents: Any) -> NDArray[Any]:
+    try:
+        return _flat(jvp(f, _moved(args, None, None), tangents)[1])
+    except GradientError as error:
+        error.add_note("jvp differentiates the backward pass; check_jvp=False checks vjp alone")
+        raise
 
 
 def _differences(
