@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -233,3 +236,13 @@ def test_clipping_matches_pytorch(limit):
 def test_clipping_gradients_whose_squares_overflow_or_that_are_zero():
     check(optim.clip_grad_norm(arr([3e30, 4e30], np.float32), 5), [3, 4], rtol=1e-6)
     check(optim.clip_grad_norm(xt.zeros(2, dtype=xt.float32), 5), [0, 0])
+
+
+def test_an_optimizer_that_has_stepped_can_be_freed():
+    weights = {"w": xt.ones(3)}
+    opt = nn.optim.Adam(weights)
+    opt.step(weights, {"w": xt.ones(3)})
+    watch = weakref.ref(opt)
+    del opt
+    gc.collect()
+    assert watch() is None

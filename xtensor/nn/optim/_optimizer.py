@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import collections
 import functools
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
+from xtensor._compile.function import Compiled
 from xtensor._core import dispatch, dtypes, elementwise, state, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed
@@ -16,6 +18,7 @@ from xtensor._namespace.data_types import astype
 
 Schedule = Callable[[Array], Any]
 Rate = float | Array | Schedule
+_fused: weakref.WeakKeyDictionary[Optimizer, Compiled] = weakref.WeakKeyDictionary()
 
 
 class Optimizer(Stateful):
@@ -97,7 +100,13 @@ class Optimizer(Stateful):
         work = self._matched(tree, grads)
         if work:
             self._follow(work)
-        rate = self._rate()
+        advance: Callable[..., None] = Optimizer._advance
+        # On a GPU, a dozen launches for each weight would take longer than the rest of the step.
+        if self._step.device.kind != "cpu":
+            advance = _fused.get(self) or _fused.setdefault(self, Compiled(advance, patience=8))
+        advance(self, self._rate(), work)
+
+    def _advance(self, rate: Array, work: list[tuple[int, str, Array, Array]]) -> None:
         self._step += 1
         if len(work) == len(self._shapes):
             self._updates += 1
