@@ -110,6 +110,14 @@ def run(
         result = primitive.execute(device._backend, operands, params)
     else:
         result = hook.run(primitive, device, operands, params)
+    record(primitive, operands, params, result)
+    return result
+
+
+def record(
+    primitive: Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Any
+) -> None:
+    """Tell the tapes that follow the operands."""
     tapes: tuple[Recorder, ...] = ()
     for operand in operands:
         if isinstance(operand, Array) and (slots := operand._storage.slots) is not None:
@@ -120,7 +128,6 @@ def run(
                     tapes += (tape,)
     for tape in tapes:
         tape.record(primitive, operands, params, result)
-    return result
 
 
 def apply(primitive: Primitive, *operands: Array, **params: Any) -> Array:

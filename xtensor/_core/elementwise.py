@@ -10,7 +10,7 @@ import numpy as np
 from xtensor._core import dispatch, dtypes, elementwise_ops as ops, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed, resolve
-from xtensor._core.dispatch import LateFloat, interceptor, quiet, run
+from xtensor._core.dispatch import LateFloat, interceptor, quiet, record, run
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.errors import fault_code
@@ -27,8 +27,8 @@ OPERAND_TYPES = (Array, int, float, complex, np.number, np.bool_, np.ndarray, La
 def unary(op: Elementwise, x: Any) -> Array:
     """`op(x)`."""
     if isinstance(x, Array) and (dtype := op.results.get(x._dtype)):
-        if x._host is not None and op.is_ufunc and not (x._storage.slots or interceptor.get()):
-            return _on_host(op, x, dtype, x._host)
+        if x._host is not None and op.is_ufunc and interceptor.get() is None:
+            return _on_host(op, x, dtype, (x,), (x._host,))
         out: Array = run(op, x._storage.device, (x,), {"shape": x._shape, "dtype": dtype})
         return out
     return call(op, x)
@@ -50,13 +50,15 @@ def binary(op: Elementwise, a: Any, b: Any) -> Array:
         and shape
         and a._host is not None
         and b._host is not None
-        and storage.slots is b._storage.slots is None
         and interceptor.get() is None
     ):
         # Small host arrays spend most of their time in dispatch, so this case skips it.
         data = quiet.copy().run(op.numpy, a._host, b._host, order="C")
-        storage = Storage(data, data.size, dtype, storage.device)
-        return Array(storage, dtype, shape, contiguous_strides(shape), 0, None, data)
+        memory = Storage(data, data.size, dtype, storage.device)
+        result = Array(memory, dtype, shape, contiguous_strides(shape), 0, None, data)
+        if storage.slots or b._storage.slots:
+            record(op, (a, b), {"shape": shape, "dtype": dtype}, result)
+        return result
     out: Array = run(op, storage.device, (a, b), {"shape": shape, "dtype": dtype})
     return out
 
@@ -66,18 +68,21 @@ def _with_scalar(op: Elementwise, x: Array, other: Any, *, first: bool) -> Array
     scalar, dtype = _plain_scalar(other, x._dtype), op.results.get(x._dtype)
     if scalar is None or dtype is None:
         return call(op, other, x) if first else call(op, x, other)
-    if x._host is not None and op.is_ufunc and not (x._storage.slots or interceptor.get()):
-        return _on_host(op, x, dtype, *((scalar, x._host) if first else (x._host, scalar)))
     operands = (scalar, x) if first else (x, scalar)
+    if x._host is not None and op.is_ufunc and interceptor.get() is None:
+        return _on_host(op, x, dtype, operands, (scalar, x._host) if first else (x._host, scalar))
     out: Array = run(op, x._storage.device, operands, {"shape": x._shape, "dtype": dtype})
     return out
 
 
-def _on_host(op: Elementwise, x: Array, dtype: DType, *values: Any) -> Array:
+def _on_host(op: Elementwise, x: Array, dtype: DType, operands: Any, values: Any) -> Array:
     """What the cpu back end would give, without the dispatch that small arrays would wait for."""
     data = np.asarray(quiet.copy().run(op.numpy, *values, order="C"), dtype._numpy)
     storage = Storage(data, data.size, dtype, x._storage.device)
-    return Array(storage, dtype, x._shape, contiguous_strides(x._shape), 0, None, data)
+    result = Array(storage, dtype, x._shape, contiguous_strides(x._shape), 0, None, data)
+    if x._storage.slots:
+        record(op, operands, {"shape": x._shape, "dtype": dtype}, result)
+    return result
 
 
 def _plain_scalar(value: Any, dtype: DType) -> int | float | None:

@@ -53,8 +53,8 @@ class Place:
 class Cotangents:
     """The gradients of one backward pass.
 
-    Each has its storage's elements in C order, in any shape. One that is owned is a whole
-    storage that nothing else refers to, and may be changed in place.
+    Each has its storage's elements in C order, in any shape. One that is owned has memory
+    that nothing else refers to, and may be changed in place.
     """
 
     touched: list[Array] | None = None  # if set, it collects whatever is added
@@ -71,7 +71,7 @@ class Cotangents:
 
     def own(self, slot: Slot) -> Array:
         """A slot's gradient as an array that may be changed in place."""
-        if slot not in self._owned:
+        if slot not in self._owned or not views.is_whole(self.totals[slot]):
             if slot in self.totals:
                 self.totals[slot] = elementwise.copy(self.totals[slot])
             else:
@@ -97,7 +97,7 @@ class Cotangents:
                 total = views.reshape(total, g._shape)
             g, is_new = total + g, True
         self.totals[slot] = g
-        if is_new and (total is not None or views.is_whole(g)):
+        if is_new:
             self._owned.add(slot)
 
     def _add_view(self, place: Place, g: Array, is_new: bool) -> None:

@@ -19,12 +19,15 @@ from typing import Any
 
 from xtensor._core import elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
+from xtensor._core.layout import Shape
 from xtensor._core.primitives import Primitive
-from xtensor.autograd._cotangents import Cotangents, Place
+from xtensor.autograd._cotangents import Cotangents, Place, Slot
 from xtensor.autograd._saved import restore, save
 from xtensor.autograd._tape import RULES, Step, Tape
 
 Formula = Callable[..., Any]
+# An operand's place, the formula for its gradient, and what was kept for that.
+Edge = tuple[Place, Formula, tuple[Any, ...]]
 _POSITIONS = {"x": 0, "y": 1, "z": 2}
 
 
@@ -35,7 +38,8 @@ def _needs(formula: Formula) -> tuple[str, ...]:
 
 def _kept(name: str, operands: tuple[Any, ...], params: dict[str, Any], result: Any) -> Any:
     if name in _POSITIONS:
-        return save(operands[_POSITIONS[name]])
+        operand = operands[_POSITIONS[name]]
+        return save(operand) if isinstance(operand, Array) else operand
     if name == "out":
         return save(result)
     if name == "shapes":
@@ -64,28 +68,45 @@ def derivative(primitive: Primitive, *formulas: Formula | None) -> None:
     def rule(
         tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], result: Any
     ) -> Step | None:
-        edges: list[tuple[Place, Formula, list[Any]]] = []
+        # Few objects for each op: a long tape's time goes into the garbage collector's scans.
+        edges: tuple[Edge, ...] = ()
         for position, formula, names in table:
             place = tape.place(operands[position])
             if place is not None:
-                edges.append((place, formula, [_kept(n, operands, params, result) for n in names]))
+                kept: tuple[Any, ...] = ()
+                for name in names:
+                    kept += (_kept(name, operands, params, result),)
+                edges += ((place, formula, kept),)
         if not edges:
             return None
+        if isinstance(result, Array):
+            return _Step(tape.follow(result._storage), result._shape, edges)
         take = follow_results(tape, result)
-
-        def step(cotangents: Cotangents) -> None:
-            g = take(cotangents)
-            if g is None:
-                return
-            for place, formula, kept in edges:
-                share = formula(g, *map(restore, kept))
-                if share is not None:
-                    is_new = isinstance(g, Array) and share._storage is not g._storage
-                    cotangents.add(place, share, is_new=is_new)
-
-        return step
+        return lambda cotangents: _distribute(take(cotangents), edges, cotangents)
 
     RULES[primitive] = rule
+
+
+class _Step:
+    """The step of an operation with one result."""
+
+    __slots__ = ("_edges", "_shape", "_slot")
+
+    def __init__(self, slot: Slot, shape: Shape, edges: tuple[Edge, ...]) -> None:
+        self._slot, self._shape, self._edges = slot, shape, edges
+
+    def __call__(self, cotangents: Cotangents) -> None:
+        _distribute(cotangents.pop(self._slot, self._shape), self._edges, cotangents)
+
+
+def _distribute(g: Any, edges: tuple[Edge, ...], cotangents: Cotangents) -> None:
+    if g is None:
+        return
+    for place, formula, kept in edges:
+        share = formula(g, *map(restore, kept)) if kept else formula(g)
+        if share is not None:
+            is_new = isinstance(g, Array) and share._storage is not g._storage
+            cotangents.add(place, share, is_new=is_new)
 
 
 def joint_derivative(primitive: Primitive, formula: Formula) -> None:
@@ -127,8 +148,10 @@ def conj(x: Any) -> Any:
 
 def chain(g: Array, slope: Any) -> Array:
     """The chain rule for an analytic function: `g * conj(slope)`, and zero wherever `g` is."""
-    is_plain = not isinstance(slope, Array) and cmath.isfinite(slope)
-    return elementwise.binary(ops.MULTIPLY if is_plain else ops.CHAIN, g, conj(slope))
+    if isinstance(slope, Array):
+        return elementwise.binary(ops.CHAIN, g, conj(slope))
+    op = ops.MULTIPLY if cmath.isfinite(slope) else ops.CHAIN
+    return elementwise.binary(op, g, slope.conjugate())
 
 
 def as_array(value: Any, like: Array) -> Array:
