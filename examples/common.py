@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 import xtensor as xt
-from xtensor import io, nn
+from xtensor import distributed, io, nn
 
 
 def positive(text):
@@ -19,8 +19,9 @@ def positive(text):
 
 
 def device(name):
+    """A device; under `mpiexec`, a kind without a number gives each rank its own."""
     try:
-        return xt.Device(name)
+        return distributed.device(name) if name in ("cuda", "opencl") else xt.Device(name)
     except ValueError as error:  # argparse would hide the cause
         raise argparse.ArgumentTypeError(str(error)) from None
 
@@ -74,9 +75,22 @@ def _read_one(folder, names, kind):
 
 
 def training_batches(images, labels, batch_size, device):
-    """Shuffled batches of one size, so that the step is compiled only once."""
-    size = min(batch_size, len(images))
-    return nn.Batches(images, labels, batch_size=size, drop_last=True, device=device)
+    """This rank's part of shuffled batches of one size, so that the step is compiled only once."""
+    ranks = distributed.size()
+    if len(images) < ranks:
+        sys.exit(f"error: {len(images)} images are too few for {ranks} ranks")
+    seed = xt.random.integers(2**64, dtype=xt.uint64, device="cpu")
+    distributed.broadcast(seed)
+    return nn.Batches(
+        images,
+        labels,
+        batch_size=max(min(batch_size, len(images)) // ranks, 1) * ranks,
+        drop_last=True,
+        seed=int(seed),
+        device=device,
+        rank=distributed.rank(),
+        size=ranks,
+    )
 
 
 def classification_loss(model, x, labels):
@@ -91,6 +105,23 @@ def step(model, opt, x, labels):
 
 
 @xt.compile
+def gradient(model, x, labels):
+    return xt.value_and_grad(classification_loss)(model, x, labels)
+
+
+@xt.compile
+def update(model, opt, grads):
+    opt.step(model, grads)
+
+
+def shared_step(model, opt, x, labels):
+    """`step` on the combined batch of all ranks. The exchange itself cannot be compiled."""
+    loss, grads = distributed.average(gradient(model, x, labels))
+    update(model, opt, grads)
+    return loss.copy()  # a view would keep all the gradients alive
+
+
+@xt.compile
 def count_correct(model, x, labels):
     return xt.sum(xt.argmax(model(x), axis=-1) == labels)
 
@@ -98,13 +129,15 @@ def count_correct(model, x, labels):
 def fit(model, opt, batches, epochs, title):
     """Train, and give each step's loss and the examples per second of the last epoch."""
     model.train()
-    losses = []
-    with tqdm(total=epochs * len(batches), desc=title, unit="step") as bar:
+    distributed.broadcast(model)
+    losses, ranks, is_quiet = [], distributed.size(), distributed.rank() > 0
+    train = step if ranks == 1 else shared_step
+    with tqdm(total=epochs * len(batches), desc=title, unit="step", disable=is_quiet) as bar:
         for _ in range(epochs):
             start, examples, pending = time.perf_counter(), 0, []
             for x, labels in batches:
-                pending.append(step(model, opt, x, labels))  # reading it would stall the device
-                examples += len(x)
+                pending.append(train(model, opt, x, labels))  # reading it would stall the device
+                examples += len(x) * ranks
                 bar.update()
             xt.synchronize()
             speed = examples / (time.perf_counter() - start)

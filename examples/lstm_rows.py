@@ -1,7 +1,7 @@
 """Classify images with an LSTM that reads them row by row."""
 
 import xtensor as xt
-from xtensor import nn
+from xtensor import distributed, nn
 
 if __package__:
     from . import common
@@ -35,10 +35,13 @@ def main(argv=None):
     model = RowReader(images.shape[2], classes=classes)
     if args.device:
         model.to_device(args.device)
-    print(model)
+    if distributed.rank() == 0:
+        print(model)
     batches = common.training_batches(images, labels, 64, args.device)
     opt = nn.optim.Adam(model, lr=nn.optim.CosineDecay(1e-2, epochs * len(batches)))
     losses, speed = common.fit(model, opt, batches, epochs, "LSTM")
+    if distributed.rank() > 0:
+        return
     accuracy = common.accuracy(model, *test, args.device)
     print(f"test accuracy {accuracy:.2%}, {speed:,.0f} images/s")
     common.plot_losses(args.plot, {"LSTM": losses})

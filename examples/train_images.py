@@ -1,9 +1,12 @@
-"""Train a convnet on scikit-learn's digits, or on MNIST-style IDX files, on each kind of device."""
+"""Train a convnet on scikit-learn's digits, or on MNIST-style IDX files, on each kind of device.
+
+Under `mpiexec -n N`, the ranks train one model together, each on a device of its own.
+"""
 
 import numpy as np
 
 import xtensor as xt
-from xtensor import nn
+from xtensor import distributed, nn
 
 if __package__:
     from . import common
@@ -36,6 +39,16 @@ def with_shifts(images, labels):
     return np.concatenate(copies), np.tile(labels, len(copies))
 
 
+def default_devices():
+    """One device of each kind. A rank among others takes one only: a CUDA GPU if there is any."""
+    if distributed.size() == 1:
+        return [device for device in xt.devices() if device.index == 0]
+    try:
+        return [distributed.device("cuda")]
+    except xt.DeviceError:
+        return [distributed.device()]
+
+
 def main(argv=None):
     parser = common.options(__doc__)
     parser.add_argument("--data", metavar="DIR", help="a folder of IDX files, gzipped or not")
@@ -51,12 +64,14 @@ def main(argv=None):
     classes = int(max(labels.max(), test[1].max())) + 1
 
     curves = {}
-    for device in [args.device] if args.device else [d for d in xt.devices() if d.index == 0]:
+    for device in [args.device] if args.device else default_devices():
         xt.random.seed(args.seed)
         model = convnet(*images.shape[1:3], classes).to_device(device)
         batches = common.training_batches(images, labels, batch_size, device)
         opt = nn.optim.Adam(model, lr=nn.optim.CosineDecay(3e-3, epochs * len(batches)))
         curves[str(device)], speed = common.fit(model, opt, batches, epochs, str(device))
+        if distributed.rank() > 0:  # all have the same model, so rank 0 reports for them
+            return
         accuracy = common.accuracy(model, *test, device)
         print(f"{device}: test accuracy {accuracy:.2%}, {speed:,.0f} images/s on {device.name}")
     common.plot_losses(args.plot, curves)
