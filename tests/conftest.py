@@ -56,7 +56,7 @@ def _gpu_shapes(monkeypatch):
             runtime = device._backend.runtime
             limits = runtime.limits._replace(is_gpu=True, compute_units=8, local_bytes=48 << 10)
             monkeypatch.setattr(runtime, "limits", limits)
-            monkeypatch.setattr(device._backend, "_shortcuts", {})
+            monkeypatch.setattr(device._backend, "shortcuts", {})
 
     return switch
 

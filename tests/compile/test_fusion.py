@@ -204,13 +204,14 @@ def test_convolutions_with_many_channels(images, filters, options, dtype):
 
 
 @pytest.mark.devices("opencl", "cuda")
-def test_every_tiling_of_a_product_is_right(device, gpu_shapes, monkeypatch):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_tiling_of_a_product_is_right(device, gpu_shapes, monkeypatch, dtype):
     monkeypatch.setattr(products, "_TRIED_TILINGS", len(products.GPU_TILINGS))
     monkeypatch.setattr(products, "TUNED_WORK", 1)
     products._shapings.cache_clear()
-    a, b = sample((260, 140)).round(), sample((140, 132)).round()
+    a, b = sample((260, 140), dtype).round(), sample((140, 132), dtype).round()
     backend, operands = copy.copy(device._backend), (arr(a), arr(b.T.copy()).T)
-    backend.is_compiling = True
+    backend.is_compiling, backend.shortcuts = True, None
     for way in backend.matmul_ways(*operands).values():
         check(way(backend, *operands), a @ b)
     check(xt.compile(xt.matmul)(*operands), a @ b)

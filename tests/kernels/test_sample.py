@@ -34,6 +34,26 @@ def test_vector_schedules(gpu_shapes):
     equal(xt.argmax(x, axis=1), a.argmax(axis=1))
 
 
+@pytest.mark.parametrize("shape", [(1, 512, 544), (3, 296, 300)])
+def test_transposed_operands(shape, gpu_shapes):
+    (x, a), (y, b) = both(sample(shape, "int16")), both(sample(shape[::-1], "int16", seed=1))
+    equal(x - xt.permute_dims(y, (2, 1, 0)), a - b.T)
+    equal(x.mT[:, ::-1].copy(), a.mT[:, ::-1])
+
+
+def test_a_repeated_call_follows_its_operands(schedules):
+    x, a = both(sample((12, 24), "float32").round())
+    for start in (0, 4, 1, 8, 5):
+        p, q, r, s = (each[:, n : n + 12] for each in (x, a) for n in (start, 12 - start))
+        for _ in range(2):
+            equal(p @ q.T, r @ s.T)
+            equal(p @ p, r @ r)
+            equal(xt.sum(p[::-1], axis=0), r.sum(axis=0))
+            equal(p - q * start, r - s * start)
+    for zero in (0.0, -0.0):
+        equal(xt.signbit(x * zero), np.signbit(a * zero))
+
+
 @pytest.mark.parametrize(
     "shape, axis",
     [((301, 3), 1), ((5, 70), 1), ((70, 5), 0), ((4, 5, 6), (0, 2)), ((9001,), 0), ((2100, 9), 0)],

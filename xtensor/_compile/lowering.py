@@ -112,6 +112,7 @@ class Lowering:
 
         twin.empty, twin.upload = functools.partial(self._empty, device), backend.upload
         twin.submit, twin._launch, twin.is_compiling = self._submit, launch, True
+        twin.shortcuts = None
         recorder: Launcher = twin
         return recorder
 

@@ -216,9 +216,16 @@ def fill(shape: Shape, value: Any, dtype: DType, device: Device) -> Array:
 def where(condition: Array, a: Any, b: Any) -> Array:
     """`a` where `condition` holds, else `b`."""
     condition = cast(condition, dtypes.bool)
-    (_, *values), device, dtype = unify("where", (condition, a, b))
-    operands = (condition, *(convert("where", value, dtype, device) for value in values))
-    shape = broadcast_shapes("where", *(x._shape for x in operands if isinstance(x, Array)))
+    x, other = (a, b) if isinstance(a, Array) else (b, a)
+    device, shape = condition._storage.device, condition._shape
+    is_alike = isinstance(x, Array) and x._storage.device is device and x._shape == shape
+    operands: tuple[Any, ...]
+    if is_alike and (scalar := _plain_scalar(other, x._dtype)) is not None:  # as in masking
+        operands, dtype = (condition, x, scalar) if x is a else (condition, scalar, x), x._dtype
+    else:
+        (_, *values), device, dtype = unify("where", (condition, a, b))
+        operands = (condition, *(convert("where", value, dtype, device) for value in values))
+        shape = broadcast_shapes("where", *(x._shape for x in operands if isinstance(x, Array)))
     out: Array = run(ops.WHERE, device, operands, {"shape": shape, "dtype": dtype})
     return out
 

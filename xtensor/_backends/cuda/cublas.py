@@ -1,6 +1,7 @@
 """Matrix products by cuBLAS, called directly so that they can be captured in a CUDA graph."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -61,22 +62,25 @@ class Cublas:
 
         def launch(a: Array, b: Array, out: Array) -> None:
             # cuBLAS goes by columns, so it is asked for the transpose: b^T a^T.
-            self._runtime.call(
-                self._gemm,
-                *(b_flag, a_flag, columns, rows, depth, one),
-                *(address(b), kind, *b_steps, address(a), kind, *a_steps, one + dtype.itemsize),
-                *(address(out), kind, columns, rows * columns, batches, compute),
-            )
+            sizes, zero = (b_flag, a_flag, columns, rows, depth, one), one + dtype.itemsize
+            first, second = (address(b), kind, *b_steps), (address(a), kind, *a_steps)
+            result = address(out), kind, columns, rows * columns
+            if batches == 1:  # only the plain product splits a long sum among the cores
+                call = cublas.gemm_ex, *sizes, *first[:3], *second[:3], zero, *result[:3]
+            else:
+                call = cublas.gemm_strided_batched_ex, *sizes, *first, *second, zero, *result
+                call += (batches,)
+            self._runtime.call(self._gemm, *call, compute)
 
         out = backend.empty(shape=shape, dtype=dtype)
         backend.submit(launch, a, b, out)
         return out
 
-    def _gemm(self, *arguments: int) -> None:
+    def _gemm(self, function: Callable[..., None], *arguments: int) -> None:
         stream = self._runtime.stream
         with self._lock:
             if stream is not self._stream:
                 cublas.set_stream(self._handle, stream.ptr)  # which also forgets the workspace
                 cublas.set_workspace(self._handle, self._workspace.ptr, _WORKSPACE_BYTES)
                 self._stream = stream
-            cublas.gemm_strided_batched_ex(self._handle, *arguments, _DEFAULT_ALGORITHM)
+            function(self._handle, *arguments, _DEFAULT_ALGORITHM)

@@ -10,6 +10,7 @@ from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import Shape, reshaped_strides, with_size
+from xtensor._core.precision import tf32_is_allowed
 from xtensor._core.primitives import CONV, CONV_FILTER_GRAD, CONV_IMAGE_GRAD, Convolution, Primitive
 
 _SCAN_CHUNK = 32
@@ -176,14 +177,22 @@ class KernelBackend(KernelMatrices):
     def matmul(self, a: Array, b: Array) -> Array:
         if 0 in a._shape or 0 in b._shape:
             return self.zeros((*a._shape[:-1], b._shape[-1]), a._dtype)
-        return best_way(self, "matmul", self.matmul_ways(a, b), a, b)
+
+        def multiply(backend: KernelBackend, a: Array, b: Array) -> Array:
+            return best_way(backend, "matmul", backend.matmul_ways(a, b), a, b)
+
+        return self.by_recipe(("matmul", tf32_is_allowed()), multiply, a, b)
 
     def _convolve(
         self, op: Primitive, a: Array, b: Array, geometry: Convolution, shape: Shape
     ) -> Array:
         if 0 in (*a._shape, *b._shape, *shape):
             return self.zeros(shape, a._dtype)
-        return best_way(self, f"{op} {geometry}", self.conv_ways(op, geometry, a), a, b)
+
+        def convolve(backend: KernelBackend, a: Array, b: Array) -> Array:
+            return best_way(backend, f"{op} {geometry}", backend.conv_ways(op, geometry, a), a, b)
+
+        return self.by_recipe((op, geometry, tf32_is_allowed()), convolve, a, b)
 
     def conv(self, x: Array, w: Array, *, geometry: Convolution) -> Array:
         return self._convolve(CONV, x, w, geometry, geometry.output)

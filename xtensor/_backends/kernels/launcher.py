@@ -4,7 +4,7 @@ import functools
 import math
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from xtensor._backends.kernels import render_gpu, source
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
+from xtensor._backends.kernels.recipes import Recipe
 from xtensor._backends.kernels.render_gpu import Plan
 from xtensor._backends.kernels.runtime import Launch, Runtime
 from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div
@@ -53,7 +54,8 @@ class Launcher(Backend):
     def __init__(self, device: Device, runtime: Runtime) -> None:
         self.device, self.runtime = device, runtime
         self.name, self.has_doubles = runtime.name, runtime.has_doubles
-        self._shortcuts: dict[tuple[Any, ...], tuple[Launch, int, int, Shape]] = {}
+        # For calls like earlier ones. A twin that only takes notes of the launches has None.
+        self.shortcuts: dict[tuple[Any, ...], Any] | None = {}
         self.faults = Faults(self.upload(data=np.zeros(3, np.int64)))
 
     def submit(self, launch: Launch, *arrays: Array) -> None:
@@ -170,18 +172,21 @@ class Launcher(Backend):
         dtype: DType,
         out: Array | None = None,
     ) -> Array:
-        key = None
+        key: tuple[Any, ...] | None = None
         if out is None:
-            # Small arrays spend most of their time here, so a call like an earlier one is short.
-            a, b = operands[0], operands[-1]
-            is_plain = len(operands) < 3 and isinstance(a, Array) and isinstance(b, Array)
-            if is_plain and not (a._offset or b._offset or self.is_compiling):
-                key = op, dtype, a._dtype, a._shape, a._strides, b._shape, b._strides, shape
-                if shortcut := self._shortcuts.get(key):
+            if self.shortcuts is not None:
+                key, used = (op, dtype, shape), []
+                for x in operands:
+                    if isinstance(x, Array):
+                        key += (x._dtype, x._shape, x._strides, x._offset % VECTOR)
+                        used.append(x)
+                    else:
+                        key += (repr(x),)  # which tells -0.0 from 0.0
+                if shortcut := self.shortcuts.get(key):
                     launch, size, nbytes, strides = shortcut
                     storage = Storage(self.runtime.allocate(nbytes), size, dtype, self.device)
                     out = Array(storage, dtype, shape, strides)
-                    launch(out, *operands)
+                    launch(out, *used)
                     return out
             out = self.empty(shape=shape, dtype=dtype)
         if 0 in shape:
@@ -200,21 +205,40 @@ class Launcher(Backend):
         plan = _map_plan(op, tuple(layouts), dtype, shape, out._strides, aligned, limits)
         self.run_plan(plan, arrays, scalars)
         if key is not None and not op.raises:
-            self._remember(key, plan.passes[0], out)
+            (only,), runtime = plan.passes, self.runtime
+            grid = runtime.program(only.source), only.groups, limits.group_size
+            launch = functools.partial(runtime.launch, *grid, scalars + only.words)
+            self._remember(key, (launch, out.size, out.nbytes, out._strides))
         return out
 
-    def _remember(self, key: tuple[Any, ...], only: render_gpu.Pass, out: Array) -> None:
-        if len(self._shortcuts) >= _SHORTCUTS:
-            self._shortcuts.clear()
-        runtime = self.runtime
-        grid = runtime.program(only.source), only.groups, runtime.limits.group_size, only.words
-        launch = functools.partial(runtime.launch, *grid)
-        self._shortcuts[key] = launch, out.size, out.nbytes, out._strides
+    def _remember(self, key: tuple[Any, ...], shortcut: Any) -> None:
+        if self.shortcuts is not None:
+            if len(self.shortcuts) >= _SHORTCUTS:
+                self.shortcuts.clear()
+            self.shortcuts[key] = shortcut
+
+    def by_recipe(
+        self, key: tuple[Any, ...], operation: Callable[..., Array], *operands: Array
+    ) -> Array:
+        """`operation(self, *operands)`, whose launches depend only on `key` and the layouts."""
+        if self.shortcuts is None:
+            return operation(self, *operands)
+        for x in operands:
+            key += (x._dtype, x._shape, x._strides, x._offset % VECTOR)
+        recipe: Recipe | None = self.shortcuts.get(key)
+        if recipe is None:
+            self._remember(key, recipe := Recipe(self, operation, operands))
+        return recipe(*operands)
 
     def write(self, target: Array, source: Any) -> None:
         self.map(ops.CAST, (source,), target._shape, target._dtype, target)
 
     def reduce(self, op: Reduction, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+        return self.by_recipe(
+            (op, axes, keepdims), lambda backend, x: backend._reduce(op, x, axes, keepdims), x
+        )
+
+    def _reduce(self, op: Reduction, x: Array, axes: Shape, keepdims: bool) -> Array:
         shape = reduced_shape(x._shape, axes, keepdims)
         if 0 in x._shape:
             dtype = dtypes.int64 if op.gives_position else x._dtype

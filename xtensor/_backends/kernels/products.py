@@ -102,9 +102,8 @@ def _shapings(product: Product, dtype: DType, limits: Limits) -> list[tuple[Tili
     def fits(tiling: Tiling) -> bool:
         local = 2 * tiling.tile_k * (tiling.tile_m + tiling.tile_n + 8) * dtype.itemsize
         registers = tiling.own_m * tiling.own_n * dtype.itemsize
-        return (
-            local <= limits.local_bytes and registers <= 256 and tiling.threads <= limits.group_size
-        )
+        is_held = registers <= (512 if dtype.kind == "f" and tiling.threads <= 128 else 256)
+        return is_held and local <= limits.local_bytes and tiling.threads <= limits.group_size
 
     def cost(tiling: Tiling) -> float:
         waves = max(groups(tiling) * max(product.depth // 256, 1) / limits.compute_units, 1)

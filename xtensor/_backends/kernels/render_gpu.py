@@ -6,7 +6,14 @@ from typing import NamedTuple
 from xtensor._backends.kernels import source
 from xtensor._backends.kernels.ir import Access, Kernel, Store, identity
 from xtensor._backends.kernels.render import NO_POSITION, Renderer, combine
-from xtensor._backends.kernels.schedule import Limits, Schedule, ceil_div, choose, is_vector
+from xtensor._backends.kernels.schedule import (
+    Limits,
+    Schedule,
+    ceil_div,
+    choose,
+    in_patches,
+    is_vector,
+)
 from xtensor._core import dtypes
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape
@@ -41,7 +48,7 @@ def plan(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool, scalar_w
     passes: list[Pass] = []
     scratch: list[tuple[int, DType]] = []
     while True:
-        kernel = kernel.simplified()
+        kernel = in_patches(kernel.simplified())
         schedule = choose(kernel, limits, aligned=aligned, exact=exact)
         if schedule.parts == 1:
             passes.append(_pass([_GpuRenderer(kernel, schedule, limits, exact, scalar_words)]))

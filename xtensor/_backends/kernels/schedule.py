@@ -1,5 +1,7 @@
 """How the indices of a kernel are dealt out to the threads of a GPU."""
 
+import math
+import operator
 from typing import NamedTuple
 
 from xtensor._backends.kernels.ir import Access, Kernel
@@ -51,6 +53,27 @@ def is_vector(access: Access, axis: int) -> bool:
     """Whether `access` meets whole aligned vectors along `axis`, given an aligned pointer."""
     others = (*access.strides[:axis], *access.strides[axis + 1 :], access.offset)
     return access.strides[axis] == 1 and all(n % VECTOR == 0 for n in others)
+
+
+def in_patches(kernel: Kernel) -> Kernel:
+    """A simplified map that has a transposed operand, patch by patch: whole lines both ways."""
+    if kernel.reduced or kernel.rows < 16 * SMALL:
+        return kernel
+    last = len(kernel.shape) - 1
+    walks = [tuple(map(abs, access.strides)) for access in kernel.accesses()]
+    across = next((walk.index(1) for walk in walks if walk[last] > 8 and 1 in walk), None)
+    if across is None:
+        return kernel
+    height, width = (math.gcd(kernel.shape[axis], 32) for axis in (across, last))
+    if min(height, width) < VECTOR:
+        return kernel
+    sides = [{across: height, last: width}.get(axis, 1) for axis in range(last + 1)]
+    shape = (*map(operator.floordiv, kernel.shape, sides), height, width)
+    strides = [
+        (*map(operator.mul, access.strides, sides), access.strides[across], access.strides[last])
+        for access in kernel.accesses()
+    ]
+    return kernel.over(shape, (), strides)
 
 
 def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Schedule:

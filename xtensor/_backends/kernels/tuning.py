@@ -60,7 +60,7 @@ def _entry(backend: Launcher, samples: list[Array], way: Way) -> Callable[[], No
     """A function that makes the launches of `way`, and does nothing else."""
     launches: list[Callable[[], None]] = []
     twin: Any = copy.copy(backend)
-    twin.is_compiling = True
+    twin.is_compiling, twin.shortcuts = True, None
     twin.submit = lambda launch, *arrays: launches.append(functools.partial(launch, *arrays))
     try:
         if way(twin, *samples) is None:
