@@ -25,8 +25,15 @@ _WORK_FOR_A_THREAD = 1 << 19
 
 
 def _compiler(*arguments: str, text: str) -> str:
-    command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, "-xc", "-", *arguments]
-    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+    try:
+        command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, "-xc", "-", *arguments]
+        done = subprocess.run(command, input=text, capture_output=True, text=True, check=True)
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        cause = str(getattr(error, "stderr", None) or error).strip()
+        raise DeviceError(
+            f"there is no working C compiler ({cause}); install gcc or clang, or name one in CC"
+        ) from None
+    return done.stdout
 
 
 @functools.cache
@@ -40,13 +47,9 @@ def limits() -> Limits | None:
     """What kernels for this machine depend on; None, with one warning, if none can be built."""
     try:
         _threads()
-    except (OSError, subprocess.CalledProcessError, DeviceError) as error:
-        cause = getattr(error, "stderr", None) or error
-        warnings.warn(
-            f"xt.compile has no working C compiler ({str(cause).strip()}), so on cpu it replays "
-            "through NumPy, without fusion; install gcc or clang, or name one in CC",
-            stacklevel=2,
-        )
+    except DeviceError as error:
+        message = f"xt.compile replays through NumPy on cpu, without fusion, since {error}"
+        warnings.warn(message, stacklevel=2)
         return None
     wanted = os.environ.get("OMP_NUM_THREADS", "")
     cores = int(wanted) if wanted.isdecimal() and int(wanted) else len(os.sched_getaffinity(0))
@@ -62,19 +65,23 @@ def _build(text: str) -> bytes:
     wide = ["-mprefer-vector-width=512"] if vector_bytes() == 64 else []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.so")
-        try:
-            _compiler(*wide, "-shared", "-o", str(path), "-lm", "-lpthread", text=text)
-        except subprocess.CalledProcessError as error:
-            raise DeviceError(f"the C compiler cannot build a kernel: {error.stderr}") from None
+        _compiler(*wide, "-shared", "-o", str(path), "-lm", "-lpthread", text=text)
         return path.read_bytes()
 
 
 def _load(text: str) -> ctypes.CDLL:
-    binary = cache.cached(f"{_FLAGS}\n{_target()}\n{text}", lambda: _build(text))
-    with tempfile.NamedTemporaryFile(suffix=".so") as file:
-        file.write(binary)
-        file.flush()
-        return ctypes.CDLL(file.name)
+    key = f"{_FLAGS}\n{_target()}\n{text}"
+    try:
+        binary = cache.cached(key, lambda: _build(text))
+        with tempfile.NamedTemporaryFile(suffix=".so") as file:
+            file.write(binary)
+            file.flush()
+            return ctypes.CDLL(file.name)
+    except OSError as error:
+        raise DeviceError(
+            f"a kernel for cpu cannot be built or loaded ({error}); set TMPDIR to a folder that "
+            "has room and may hold programs"
+        ) from None
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-import tempfile
+import secrets
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,9 +18,8 @@ def directory() -> Path:
     return Path(os.environ.get("XTENSOR_CACHE") or platformdirs.user_cache_dir("xtensor")) / "built"
 
 
-def _is_private(folder: Path) -> bool:
+def _is_private(status: os.stat_result) -> bool:
     """Entries are run as code, so nobody else may be able to write them."""
-    status = folder.stat()
     return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
@@ -29,32 +28,52 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
     folder = directory()
     path = folder / hashlib.sha256(key.encode()).hexdigest()
     with contextlib.suppress(OSError):
-        if _is_private(folder):
-            entry = path.read_bytes()
-            digest, content = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
-            if hashlib.sha256(content).digest() == digest:
-                return content
+        if _is_private(folder.stat()) and (content := _read(path)) is not None:
+            return content
     content = build()
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if _is_private(folder):
-            _write(path, hashlib.sha256(content).digest() + content)
+        if _is_private(folder.stat()):
+            _write(path, content)
             if path.name.startswith("0"):  # now and then: listing the folder takes a while
                 trim(folder, MAX_BYTES)
     return content
 
 
+def _digest(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + content).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    """An entry's content, unless it is damaged."""
+    with path.open("rb") as file:
+        digest, content = file.read(_DIGEST_BYTES), file.read()
+        if not _is_private(os.fstat(file.fileno())) or digest != _digest(path, content):
+            return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # for `trim`: many disks keep no time of access
+    return content
+
+
 def _write(path: Path, content: bytes) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, "entry")
-        draft.write_bytes(content)
+    """All at once. The draft of a process that is killed meanwhile is trimmed like an entry."""
+    draft = path.with_suffix(f".{secrets.token_hex(8)}")
+    try:
+        draft.touch(0o600)
+        draft.write_bytes(_digest(path, content) + content)
         draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def trim(folder: Path, limit: int) -> None:
     """Delete the entries that were used longest ago, until `limit` bytes are left."""
-    entries = [(path.stat(), path) for path in folder.iterdir() if path.is_file()]
-    for status, path in sorted(entries, key=lambda entry: -entry[0].st_atime):
+    entries = []
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):  # another process was quicker
+            entries.append((path.stat(), path))
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         limit -= status.st_size
         if limit < 0:
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                path.unlink()
