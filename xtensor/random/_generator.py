@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import secrets
+import threading
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -13,6 +14,9 @@ from xtensor._core.device import Device, resolve
 from xtensor._core.trees import Stateful
 from xtensor._namespace.creation import iota
 from xtensor.random._distributions import Distributions
+
+# One for all generators, whose own attributes are copied and saved as their state.
+_advancing = threading.RLock()
 
 
 def as_key(seed: int | None) -> int:
@@ -69,6 +73,7 @@ class Generator(Distributions, Stateful):
 
     def _reserve(self, count: int, device: Device) -> tuple[Array, Array]:
         steps = elementwise.cast(iota(count, device), dtypes.uint64)
-        counters = steps + self.counter.to_device(device)
-        self.counter += count
+        with _advancing:  # or two threads would draw the same numbers
+            counters = steps + self.counter.to_device(device)
+            self.counter += count
         return counters, self.key.to_device(device)
