@@ -54,7 +54,8 @@ def _gpu_shapes(monkeypatch):
     def switch(device):
         if device.kind == "opencl" and not device._backend.runtime.limits.is_gpu:
             runtime = device._backend.runtime
-            limits = runtime.limits._replace(is_gpu=True, compute_units=8, local_bytes=48 << 10)
+            local_bytes = min(runtime.limits.local_bytes, 48 << 10)
+            limits = runtime.limits._replace(is_gpu=True, compute_units=8, local_bytes=local_bytes)
             monkeypatch.setattr(runtime, "limits", limits)
             monkeypatch.setattr(device._backend, "shortcuts", {})
 

@@ -3,8 +3,11 @@
 import gc
 from typing import Any, NamedTuple
 
+from xtensor._backends.kernels.runtime import RELEASERS
 from xtensor._compile.buffers import release_workspace
 from xtensor._core.device import Device, resolve
+
+RELEASERS.append(lambda name: release_workspace(Device(name)))
 
 
 class MemoryInfo(NamedTuple):

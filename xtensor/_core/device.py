@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import importlib
 import os
 import re
@@ -25,6 +26,7 @@ _REMEDIES = {
 }
 _known: dict[str, Device] = {}
 _loading = threading.RLock()
+_started_in: dict[str, int] = {}  # for each kind whose driver is running, the id of its process
 
 
 class Device:
@@ -78,8 +80,18 @@ class Device:
         return Device, (str(self),)
 
 
+def _is_inherited(kind: str) -> bool:
+    """Whether the driver was started before a fork, which its threads do not survive."""
+    return kind != "cpu" and _started_in.get(kind, os.getpid()) != os.getpid()
+
+
 def count_devices(kind: str) -> int:
     """How many devices of `kind` there are; a DeviceError with the cause if there is none."""
+    if _is_inherited(kind):
+        raise DeviceError(
+            f"{kind} was in use before this process was forked, and cannot be used in the child; "
+            "start processes with multiprocessing.get_context('spawn')"
+        )
     try:
         count: int = importlib.import_module(f"xtensor._backends.{kind}").count_devices()
         cause = "the driver lists none"
@@ -87,6 +99,7 @@ def count_devices(kind: str) -> int:
         count, cause = 0, f"{type(error).__name__}: {str(error).strip()}"
     if not count:
         raise DeviceError(f"there is no {kind} device ({cause}); {_REMEDIES.get(kind)}")
+    _started_in[kind] = os.getpid()
     return count
 
 
@@ -97,21 +110,34 @@ def _open(device: Device) -> Backend:
             f"there is no device {device.kind}:{device.index}; "
             f"the last one is {device.kind}:{count - 1}"
         )
-    backend: Backend = importlib.import_module(f"xtensor._backends.{device.kind}").open(device)
+    try:
+        module = importlib.import_module(f"xtensor._backends.{device.kind}")
+        backend: Backend = module.open(device)
+    except DeviceError:
+        raise
+    except Exception as error:
+        raise DeviceError(
+            f"{device} cannot be opened ({type(error).__name__}: {str(error).strip()}); if no "
+            f"other program has filled it, {_REMEDIES.get(device.kind)}"
+        ) from error
     return backend
 
 
-_present: list[Device] = []
+def _usable(kind: str) -> Iterator[Device]:
+    with contextlib.suppress(DeviceError):
+        for index in range(count_devices(kind)):
+            with contextlib.suppress(DeviceError):
+                yield Device(f"{kind}:{index}")
+
+
+@functools.cache
+def _present() -> tuple[Device, ...]:
+    return tuple(device for kind in KINDS for device in _usable(kind))
 
 
 def devices() -> tuple[Device, ...]:
     """Every device present. `python -m xtensor` says why one is missing."""
-    with _loading:
-        if not _present:
-            for kind in KINDS:
-                with contextlib.suppress(DeviceError):
-                    _present.extend(Device(f"{kind}:{n}") for n in range(count_devices(kind)))
-    return tuple(_present)
+    return _present()
 
 
 _default: contextvars.ContextVar[Device | None] = contextvars.ContextVar("device", default=None)
@@ -137,8 +163,12 @@ def default_device(device: Device | str) -> Iterator[Device]:
 
 def synchronize(device: Device | str | None = None) -> None:
     """Wait for the work queued on `device`, or on every device in use, and raise its errors."""
-    for each in set(_known.values()) if device is None else [Device(device)]:
-        each._backend.synchronize()
+    if device is not None:
+        Device(device)._backend.synchronize()
+        return
+    for each in set(_known.copy().values()):  # another thread may be opening one
+        if not _is_inherited(each.kind):
+            each._backend.synchronize()
 
 
 def narrowed(dtype: DType, device: Device) -> DType:

@@ -53,7 +53,7 @@ class CudaRuntime(Runtime):
 
     def __init__(self, index: int) -> None:
         super().__init__()
-        self.index = index
+        self.index, self.device = index, f"cuda:{index}"
         properties = runtime.getDeviceProperties(index)
         self.name = properties["name"].decode()
         self.architecture = f"{properties['major']}{properties['minor']}"
@@ -66,7 +66,7 @@ class CudaRuntime(Runtime):
             local_bytes=properties["sharedMemPerBlock"],
         )
         self.pool = cupy.cuda.MemoryPool()
-        self._capacity = properties["totalGlobalMem"]
+        self.capacity = properties["totalGlobalMem"]
         self._thread = _PerThread()
         self._programs = functools.lru_cache(maxsize=4096)(self._build)
         with self.current():
@@ -97,18 +97,13 @@ class CudaRuntime(Runtime):
         with self.current():
             return function(*args)
 
-    def allocate(self, nbytes: int) -> Any:
+    def take(self, nbytes: int) -> Any:
         try:
-            if nbytes <= self._capacity:  # the pool frees its idle blocks before it gives up
-                if not self.was_forked and driver.ctxGetCurrent() == self._context:
-                    return self.pool.malloc(nbytes)
-                return self.call(self.pool.malloc, nbytes)
+            if not self.was_forked and driver.ctxGetCurrent() == self._context:
+                return self.pool.malloc(nbytes)
+            return self.call(self.pool.malloc, nbytes)
         except cupy.cuda.memory.OutOfMemoryError:
-            pass
-        raise MemoryError(
-            f"cuda:{self.index} ({self.name}) has no room for {nbytes:,} bytes, with "
-            f"{self.pool_bytes()[0]:,} in use; delete arrays or use smaller ones"
-        )
+            return None
 
     def pool_bytes(self) -> tuple[int, int]:
         with self.current():

@@ -1,6 +1,7 @@
 """What CUDA and OpenCL each have to supply in order to run generated kernels."""
 
 import abc
+import gc
 import os
 from collections.abc import Callable
 from typing import Any
@@ -14,31 +15,71 @@ from xtensor._core.errors import DeviceError
 
 # Something that queues work on the arrays it is called with, and reads none of them on the host.
 Launch = Callable[..., Any]
+# Each is given the name of a device that is full, and lets go of what it keeps only to save time.
+RELEASERS: list[Callable[[str], None]] = []
+# A pool is looked at each time it has handed out this many bytes, and may always keep as many.
+_POOL_SLACK = 64 << 20
 
 
 class Runtime(abc.ABC):
     """Memory and one in-order queue on a device."""
 
+    device: str  # as a user writes it
     name: str
     identity: str  # of the device and its driver, for the cache
     has_doubles: bool
     limits: Limits
     was_forked = False
+    capacity: int  # no buffer can have more bytes
 
     def __init__(self) -> None:
+        self._until_trim, self._pool_allowance = _POOL_SLACK, 0
         os.register_at_fork(after_in_child=lambda: setattr(self, "was_forked", True))
 
     def refuse_if_forked(self) -> None:
         """A driver's threads do not survive a fork, and using it then would hang."""
         if self.was_forked:
             raise DeviceError(
-                f"{self.limits.dialect} was in use before this process was forked, and cannot be "
+                f"{self.device} was in use before this process was forked, and cannot be "
                 "used in the child; start processes with multiprocessing.get_context('spawn')"
             )
 
-    @abc.abstractmethod
     def allocate(self, nbytes: int) -> Any:
         """A pooled buffer, aligned for vectors. MemoryError if freeing the pool is no help."""
+        buffer = self.take(nbytes) if nbytes <= self.capacity else None
+        if buffer is None:
+            buffer = self._take_after_freeing(nbytes)
+        self._until_trim -= nbytes
+        if self._until_trim < 0:
+            self._trim_pool()
+        return buffer
+
+    def _take_after_freeing(self, nbytes: int) -> Any:
+        if nbytes <= self.capacity:
+            gc.collect()
+            for release in RELEASERS:
+                release(self.device)
+            self.release_pool()
+            if (buffer := self.take(nbytes)) is not None:
+                return buffer
+        raise MemoryError(
+            f"{self.device} ({self.name}) has no room for {nbytes:,} bytes, with "
+            f"{self.pool_bytes()[0]:,} in use; delete arrays or use smaller ones"
+        )
+
+    def _trim_pool(self) -> None:
+        """Shapes that keep changing leave idle blocks of every size, which would fill a device."""
+        self._until_trim = _POOL_SLACK
+        used, held = self.pool_bytes()
+        self._pool_allowance = max(self._pool_allowance, 3 * used)
+        if held > self._pool_allowance + _POOL_SLACK:
+            self.release_pool()
+            # A block that is partly in use stays, and trying again at once would only cost time.
+            self._pool_allowance = max(self._pool_allowance, 2 * self.pool_bytes()[1])
+
+    @abc.abstractmethod
+    def take(self, nbytes: int) -> Any:
+        """A buffer from the pool, or None if the driver has no room for it."""
 
     @abc.abstractmethod
     def pool_bytes(self) -> tuple[int, int]:

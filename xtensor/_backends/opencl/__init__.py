@@ -12,4 +12,4 @@ def count_devices() -> int:
 
 def open(device: Device) -> OpenCLBackend:
     """The back end for `device`."""
-    return OpenCLBackend(device, OpenCLRuntime(list_devices()[device.index]))
+    return OpenCLBackend(device, OpenCLRuntime(device.index))

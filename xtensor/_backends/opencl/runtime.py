@@ -1,16 +1,19 @@
 """Buffers, programs and a queue from PyOpenCL."""
 
+import atexit
+import contextlib
 import functools
 import os
 import shutil
 import struct
+import tempfile
 import threading
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import platformdirs
 import pyopencl as cl
 import pyopencl.tools
 from numpy.typing import NDArray
@@ -23,6 +26,32 @@ from xtensor._core.errors import DeviceError
 
 # The host waits rather than run more than twice this many launches ahead of the device.
 _BACKLOG = 512
+_LARGEST_GROUP = 256
+_LOCAL_BYTES_PER_THREAD = 128  # a fused reduction keeps a vector for each of its dtypes
+# A GPU's smallest product needs these threads and local bytes. With less it gets a CPU's kernels.
+_SMALLEST_TEAM, _SMALLEST_TILES = 16, 10 << 10
+_NO_ROOM = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.INVALID_BUFFER_SIZE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+)
+
+
+def _allow_for_no_cache() -> None:
+    """PoCL and PyOpenCL have caches of their own, and fail if that disk is read-only or full."""
+    try:
+        with tempfile.TemporaryFile(dir=platformdirs.user_cache_dir(ensure_exists=True)) as file:
+            file.write(bytes(1 << 16))
+    except OSError:
+        cl._PYOPENCL_NO_CACHE = True
+        folder, owner = tempfile.mkdtemp(), os.getpid()
+        os.environ.setdefault("POCL_CACHE_DIR", folder)
+
+        @atexit.register
+        def remove() -> None:
+            if os.getpid() == owner:  # and not a forked child
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 @functools.cache
@@ -30,6 +59,7 @@ def list_devices() -> list[Any]:
     """The devices of all platforms, GPUs first, and those of a repeated platform once."""
     # Otherwise PoCL builds each kernel a second time at its first launch, outside our cache.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    _allow_for_no_cache()
     platforms = {(each.name, each.version): each for each in cl.get_platforms()}
     found = []
     for platform in platforms.values():
@@ -38,6 +68,21 @@ def list_devices() -> list[Any]:
         except cl.Error:  # a driver that is installed without its hardware
             continue
     return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
+
+
+def _group_size(device: Any) -> int:
+    """The most threads that a work group gets: a power of two that the device can run."""
+    wanted = os.environ.get("XTENSOR_GROUP_SIZE") or str(_LARGEST_GROUP)
+    if not wanted.isdecimal() or not int(wanted):
+        raise DeviceError(f"XTENSOR_GROUP_SIZE is {wanted!r}; set it to a number such as 64")
+    largest: int = min(
+        int(wanted),
+        _LARGEST_GROUP,
+        device.max_work_group_size,
+        device.max_work_item_sizes[0],
+        device.local_mem_size // _LOCAL_BYTES_PER_THREAD,
+    )
+    return 1 << (largest.bit_length() - 1)
 
 
 class _Program:
@@ -49,10 +94,11 @@ class _Program:
 
 
 class OpenCLRuntime(Runtime):
-    """One context and in-order queue on `device`."""
+    """One context and in-order queue on a device."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, index: int) -> None:
         super().__init__()
+        self.device, device = f"opencl:{index}", list_devices()[index]
         platform = device.platform
         if platform.name == "Portable Computing Language" and not shutil.which("ld"):
             raise DeviceError("PoCL needs the linker `ld`, which is not on PATH; install binutils")
@@ -62,16 +108,19 @@ class OpenCLRuntime(Runtime):
         self.pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue))
         self.name = f"{device.name.strip()} ({platform.name})"
         self.has_doubles = "cl_khr_fp64" in device.extensions.split()
-        largest = min(device.max_work_group_size, device.max_work_item_sizes[0], 256)
+        size = _group_size(device)
         self.limits = Limits(
             dialect="opencl",
-            is_gpu=not device.type & cl.device_type.CPU,
-            group_size=1 << (largest.bit_length() - 1),
+            is_gpu=not device.type & cl.device_type.CPU
+            and size >= _SMALLEST_TEAM
+            and device.local_mem_size >= _SMALLEST_TILES,
+            group_size=size,
             compute_units=device.max_compute_units,
             local_bytes=device.local_mem_size,
             pointers=min(device.max_parameter_size // 16 - 2, 240),  # each comes with an offset
         )
-        self._largest_buffer = max(device.max_mem_alloc_size, device.global_mem_size)
+        # NVIDIA grants more than the largest buffer that it reports; others refuse for themselves.
+        self.capacity = max(device.max_mem_alloc_size, device.global_mem_size)
         self._options = ["-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
@@ -84,21 +133,14 @@ class OpenCLRuntime(Runtime):
         self._marker: Any = None
         self._programs = functools.lru_cache(maxsize=4096)(self._build)
 
-    def allocate(self, nbytes: int) -> Any:
+    def take(self, nbytes: int) -> Any:
         self.refuse_if_forked()
         try:
-            if nbytes <= self._largest_buffer:
-                return self.pool.allocate(nbytes)  # which frees its idle blocks before it gives up
+            return self.pool.allocate(nbytes)
         except cl.Error as error:
-            status = cl.status_code
-            if not isinstance(error, cl.MemoryError) and error.code not in (
-                *(status.INVALID_BUFFER_SIZE, status.OUT_OF_RESOURCES, status.OUT_OF_HOST_MEMORY),
-            ):
+            if error.code not in _NO_ROOM:
                 raise
-        raise MemoryError(
-            f"the opencl device {self.name} has no room for {nbytes:,} bytes, with "
-            f"{self.pool.active_bytes:,} in use; delete arrays or use smaller ones"
-        )
+            return None
 
     def pool_bytes(self) -> tuple[int, int]:
         return self.pool.active_bytes, self.pool.managed_bytes
@@ -123,22 +165,28 @@ class OpenCLRuntime(Runtime):
         built = []
 
         def from_source() -> bytes:
-            built.append(cl.Program(self.context, source).build(self._options, cache_dir=False))
-            return bytes(built[0].binaries[0])
+            built.append(self._built(source))
+            return bytes(built[0].get_info(cl.program_info.BINARIES)[0])
 
+        binary = cache.cached(f"{self.identity}\n{source}", from_source)
+        if binary and not built:
+            with contextlib.suppress(DeviceError):  # a driver can change and keep its version
+                built.append(self._built([self.cl_device], [binary]))
+        return _Program(cl.Kernel(built[0] if built else self._built(source), "run"))
+
+    def _built(self, *code: Any) -> Any:
+        """`cl.Program` would add a cache of its own, and a warning for a driver's every remark."""
+        program = None
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", cl.CompilerWarning)
-                binary = cache.cached(f"{self.identity}\n{source}", from_source)
-                if not built or not binary:
-                    args = ([self.cl_device], [binary]) if binary else (source,)
-                    built = [cl.Program(self.context, *args).build(self._options)]
+            program = cl._cl._Program(self.context, *code)
+            program._build(options=" ".join(self._options).encode(), devices=None)
         except cl.Error as error:
+            log = program and program.get_build_info(self.cl_device, cl.program_build_info.LOG)
             raise DeviceError(
                 f"the OpenCL driver of {self.name} cannot build a kernel; update the driver, or "
-                f"choose another device from `python -m xtensor`. It says: {error}"
+                f"choose another device from `python -m xtensor`. It says: {log or error}"
             ) from None
-        return _Program(cl.Kernel(built[0], "run"))
+        return program
 
     def launch(self, program: Any, groups: int, size: int, words: bytes, *arrays: Array) -> None:
         if self.was_forked:
@@ -149,27 +197,45 @@ class OpenCLRuntime(Runtime):
             for position, x in enumerate(arrays):
                 kernel.set_arg(position, x._storage.buffer)
             kernel._set_arg_buf(len(arrays), block)  # set_arg gets here only after an exception
-            if self._timed and threading.get_ident() in self._timed:
-                self.queue.finish()
-                event = cl.enqueue_nd_range_kernel(
-                    self._timing_queue, kernel, (groups * size,), (size,)
-                )
-                self._timed[threading.get_ident()].append(event)
-                event.wait()
-                return
-            event = cl.enqueue_nd_range_kernel(self.queue, kernel, (groups * size,), (size,))
+            queue, is_timed = self.queue, self._timed and threading.get_ident() in self._timed
+            if is_timed:
+                queue.finish()
+                queue = self._timing_queue
+            try:
+                event = cl.enqueue_nd_range_kernel(queue, kernel, (groups * size,), (size,))
+            except cl.Error as error:
+                raise self._refusal(kernel, size, error) from None
+        if is_timed:
+            self._timed[threading.get_ident()].append(event)
+            event.wait()
+            return
         self._launches += 1
         if self._launches % _BACKLOG == 0:
             earlier, self._marker = self._marker, event
             if earlier is not None:
                 earlier.wait()
 
+    def _refusal(self, kernel: Any, size: int, error: Any) -> Exception:
+        """A kernel that needs many registers can have a lower limit than its device."""
+        if error.code == cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE:
+            return MemoryError(
+                f"{self.device} ({self.name}) has no room for the {self.pool.active_bytes:,} bytes "
+                "in use; delete arrays or use smaller ones"
+            )
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.cl_device)
+        remedy = f"set XTENSOR_GROUP_SIZE={most}" if most < size else "update the driver"
+        return DeviceError(
+            f"{self.device} ({self.name}) cannot run a kernel in groups of {size} threads "
+            f"({error}); {remedy}"
+        )
+
     def time(self, work: Callable[[], Any]) -> float:
         """Kernels are timed on a queue of their own, since timing slows every launch."""
         thread = threading.get_ident()
-        is_outermost, events = thread not in self._timed, self._timed.setdefault(thread, [])
-        known, start = len(events), time.perf_counter()
+        is_outermost = thread not in self._timed
         try:
+            events = self._timed.setdefault(thread, [])
+            known, start = len(events), time.perf_counter()
             work()
         finally:
             if is_outermost:
@@ -180,4 +246,5 @@ class OpenCLRuntime(Runtime):
         return float(sum(event.profile.end - event.profile.start for event in events[known:])) / 1e9
 
     def finish(self) -> None:
+        self.refuse_if_forked()
         self.queue.finish()
