@@ -1,0 +1,107 @@
+"""Eight threads share the devices, and each gets what it would get alone."""
+
+import warnings
+
+import numpy as np
+from robustness.helpers import THREADS, batch, in_threads, learner, loss, losses, step
+from support import arr, check
+
+import xtensor as xt
+
+
+def test_one_kernel_with_each_threads_arrays(other_device):
+    def work(number):
+        x = arr(np.arange(50) + number)
+        for turn in range(100):
+            y = (x * number + turn).to_device(other_device)
+            check(y, (np.arange(50) + number) * number + turn)
+
+    in_threads(work)
+
+
+def test_kernels_that_are_built_at_the_same_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("XTENSOR_CACHE", str(tmp_path))
+    data, filters = np.arange(90, dtype="int16").reshape(9, 10), list(warnings.filters)
+
+    def work(number):
+        name = ("bitwise_xor", "bitwise_or")[number % 2]
+        check(getattr(xt, name)(arr(data).T, number), getattr(np, name)(data.T, number))
+
+    in_threads(work)
+    assert warnings.filters == filters
+
+
+def test_gradients_of_one_model():
+    (model, opt), batches = learner(), [batch(number) for number in range(THREADS)]
+    wanted = [xt.grad(loss)(model, *each) for each in batches]
+
+    def work(number):
+        for _ in range(10):
+            for name, g in xt.grad(loss)(model, *batches[number]).items():
+                check(g, wanted[number][name])
+
+    in_threads(work)
+    opt.step(model, wanted[0])  # no thread has left the weights locked
+
+
+def test_second_derivatives_through_one_array():
+    shared = arr([1, 2, 3], "float32")
+
+    def work(number):
+        slope = xt.grad(lambda x: xt.sum(shared * x * x * x))
+        for _ in range(20):
+            check(xt.grad(slope)(arr(number, "float32")), 36 * number)
+
+    in_threads(work)
+
+
+def test_one_compiled_step_from_its_first_call():
+    compiled = xt.compile(step)
+    got = in_threads(lambda number: losses(compiled, number, steps=20))
+    wanted = [losses(step, number, steps=20) for number in range(THREADS)]
+    np.testing.assert_allclose(got, wanted, rtol=1e-3)
+
+
+def test_programs_share_the_workspace_beside_eager_calls():
+    def chain(x, scale):
+        for _ in range(3):
+            x = xt.cumulative_sum(x @ x * scale, axis=0) % 7
+        return x
+
+    programs = [xt.compile(chain), xt.compile(chain), chain]
+
+    def work(number):
+        data = np.random.default_rng(number).integers(0, 7, (8 + 4 * (number % 2),) * 2)
+        x, wanted = arr(data, "float32"), data
+        for _ in range(3):
+            wanted = np.cumsum(wanted @ wanted * (number + 1), axis=0) % 7
+        for turn in range(30):
+            check(programs[(number + turn) % 3](x, number + 1.0), wanted)
+            if turn % 10 == number:
+                xt.release_memory()
+
+    in_threads(work)
+
+
+def test_a_fused_kernel_that_has_threads_of_its_own():
+    compiled = xt.compile(lambda x: x * x + 1)
+
+    def work(number):
+        x = xt.full(1 << 20, number, dtype=xt.float32)
+        for _ in range(5):
+            check(compiled(x), np.full(1 << 20, number * number + 1))
+
+    in_threads(work)
+
+
+def test_no_random_number_is_drawn_twice():
+    for source in (xt.random, xt.random.Generator()):
+
+        def draw(_=None, source=source):
+            return [xt.to_numpy(source.uniform(4, dtype=xt.float32)) for _ in range(20)]
+
+        source.seed(0)
+        together = in_threads(draw)
+        source.seed(0)
+        alone = [draw() for _ in range(THREADS)]
+        np.testing.assert_array_equal(np.sort(together, axis=None), np.sort(alone, axis=None))
