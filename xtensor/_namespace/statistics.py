@@ -139,6 +139,8 @@ def var(
 
 def _variance(name: str, x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
     x = checks.floating(name, x)
+    if isinstance(correction, Array):
+        dispatch.refuse_if_tracked(f"{name}'s correction", correction)
     axes = _axes(name, x, axis)
     deviation = x - mean(x, axis=axes, keepdims=True)
     if dtypes.real_of(x._dtype) is dtypes.float32 and _count(x, axes) > _LONG:

@@ -11,6 +11,7 @@ from xtensor._core.array import Array
 from xtensor._core.errors import GradientError
 from xtensor._core.exchange import to_numpy
 from xtensor._namespace.conversion import asarray
+from xtensor.autograd._rebinding import Rebinding
 from xtensor.autograd._recording import as_floating, differentiable
 from xtensor.autograd._transforms import jvp, vjp
 
@@ -123,7 +124,7 @@ def _moved(args: tuple[Any, ...], x: Array | None, shift: Array | None) -> Any:
             return trees.Parameter(values, trainable=each.trainable)
         return values
 
-    return trees.StandIn(replace).copy(args)
+    return Rebinding(replace).copy(args)
 
 
 def _flat(tree: Any) -> NDArray[Any]:

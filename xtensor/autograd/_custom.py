@@ -15,7 +15,7 @@ from xtensor._core.spec import ArraySpec
 from xtensor._core.storage import Storage
 from xtensor.autograd._cotangents import Cotangents
 from xtensor.autograd._recording import Locks, differentiable
-from xtensor.autograd._saved import Saved, save
+from xtensor.autograd._saved import restore, save
 from xtensor.autograd._tape import Tape
 from xtensor.autograd._transforms import fitting, paired
 
@@ -114,7 +114,7 @@ class custom_vjp:
                 cotangents.own(place.slot)
                 return cotangents.pop(place.slot, place.shape)
 
-            kept = trees.map_leaves(lambda x: x.array if isinstance(x, Saved) else x, residuals)
+            kept = trees.map_leaves(restore, residuals)
             shares = backward(kept, trees.map_leaves(take, results))
             if not isinstance(shares, (tuple, list)) or len(shares) != len(places):
                 raise GradientError(
@@ -199,7 +199,7 @@ def custom_op(
     primitive = _UserPrimitive(name, shape, {kind: f for kind, f in given.items() if f})
 
     def compute(*arrays: Array, **options: Any) -> Any:
-        if not arrays or not all(isinstance(x, Array) for x in arrays):
+        if not arrays or not all(isinstance(x, Array) for x in arrays) or trees.arrays(options):
             raise TypeError(f"{name} takes xtensor arrays by position, and other values by keyword")
         return dispatch.run(primitive, dispatch.common_device(name, *arrays), arrays, options)
 

@@ -14,6 +14,7 @@ from xtensor._core.layout import contiguous_strides
 from xtensor._core.storage import Storage
 from xtensor._namespace.conversion import asarray
 from xtensor.autograd._cotangents import Cotangents, Place
+from xtensor.autograd._rebinding import Rebinding
 from xtensor.autograd._tape import Step, Tape
 
 _locking = threading.Lock()
@@ -126,7 +127,7 @@ class Recording:
             # A view of a Parameter, such as a tied transpose, has to follow it.
             return x._over(by_storage[x._storage]) if x._storage in by_storage else x
 
-        stand_in = trees.StandIn(replace)
+        stand_in = Rebinding(replace)
         self._stand_ins.append(stand_in)
 
         def follow_leaf(leaf: Any) -> Any:

@@ -4,16 +4,16 @@ from typing import Any
 
 from xtensor._core import elementwise, views
 from xtensor._core.array import Array
-from xtensor._core.dispatch import current_tracer
+from xtensor._core.dispatch import current_tracer, intercepting, interceptor
 
 
 class Saved:
     """Shares an array's memory until something is about to write there, and then copies it."""
 
-    __slots__ = ("__weakref__", "array", "tracer")
+    __slots__ = ("__weakref__", "array", "is_detached", "tracer")
 
     def __init__(self, array: Array) -> None:
-        self.array, self.tracer = array, current_tracer()
+        self.array, self.tracer, self.is_detached = array, current_tracer(), False
 
     def detach(self) -> bool:
         if current_tracer() is not self.tracer:
@@ -24,6 +24,7 @@ class Saved:
         )
         copy = elementwise.copy(x._view(distinct, x._strides))
         self.array = copy if distinct == x._shape else views.broadcast(copy, x._shape)
+        self.is_detached = True
         return True
 
 
@@ -51,5 +52,9 @@ def save(value: Any) -> Any:
 def restore(value: Any) -> Any:
     """The reverse of `save`."""
     if type(value) is Saved:
+        if interceptor.get() and not value.is_detached and current_tracer() is not value.tracer:
+            # A pullback is being compiled. Its replays would read whatever is written there later.
+            with intercepting(None):
+                value.detach()
         return value.array
     return tuple(map(restore, value)) if type(value) is tuple else value

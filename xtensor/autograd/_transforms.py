@@ -14,6 +14,7 @@ from xtensor._namespace.conversion import asarray
 from xtensor._namespace.creation import zeros, zeros_like
 from xtensor._namespace.manipulation import stack
 from xtensor.autograd._cotangents import Place
+from xtensor.autograd._rebinding import Rebinding
 from xtensor.autograd._recording import Recording, as_floating
 from xtensor.autograd._tape import walk_back
 
@@ -261,4 +262,4 @@ def stop_gradient(x: Any, /) -> Any:
     def constant(leaf: Array) -> Array:
         return elementwise.copy(leaf._over(leaf._storage.alias()))
 
-    return constant(x) if isinstance(x, Array) else trees.StandIn(constant).copy(x)
+    return constant(x) if isinstance(x, Array) else Rebinding(constant).copy(x)

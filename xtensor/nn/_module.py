@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -35,6 +36,11 @@ class Module(Stateful):
                 # already is another Parameter or a view of one, and so a tie.
                 value = Parameter(value, trainable=old.trainable)
             value._storage.is_state = True
+        elif any(map(_hides_a_module, trees.leaves(value))):
+            raise TypeError(
+                f"{name!r} is a compiled or wrapped Module, whose Parameters would get no "
+                "gradient; store the Module itself, and compile the whole model or step"
+            )
         super().__setattr__(name, value)
 
     def __getstate__(self) -> tuple[dict[str, Any], list[Any]]:
@@ -130,6 +136,14 @@ class Module(Stateful):
             rows.append((f"{label}{type(module).__name__}({_options(module)})", _count(module)))
             ancestors.append(f"{path}." if path else "")
         return "\n".join(f"{text}  # {count}" if count else text for text, count in rows)
+
+
+def _hides_a_module(value: Any) -> bool:
+    """Whether it is an object around a Module or its method. Transforms see into functions."""
+    is_function = inspect.isfunction(value) or inspect.ismethod(value)
+    inner = getattr(value, "__wrapped__", None) if callable(value) and not is_function else None
+    held = getattr(inner, "__self__", inner)
+    return not isinstance(value, Module) and isinstance(held, Module) and bool(held.parameters())
 
 
 def _options(module: Module) -> str:
