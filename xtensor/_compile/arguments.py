@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xtensor._compile.fingerprints import argument_fingerprint
+from xtensor._compile.fingerprints import argument_fingerprint, object_fingerprint
 from xtensor._core.array import Array
 from xtensor._core.layout import extent
 from xtensor._core.storage import Storage
@@ -98,7 +98,7 @@ class Arguments:
                 key.append(node.__func__)
                 self._visit((node.__self__,), True)
             else:
-                key.append(argument_fingerprint(node))
+                key.append(argument_fingerprint(node) if in_state else object_fingerprint(node))
 
     def regions(self) -> list[Region]:
         """The memory that the arrays cover. Those that may overlap share one region."""

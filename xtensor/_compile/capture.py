@@ -10,10 +10,12 @@ import numpy as np
 
 from xtensor._compile.arguments import Arguments, offset_in
 from xtensor._compile.dataflow import Dataflow, Value
+from xtensor._compile.fingerprints import attributes
 from xtensor._compile.floats import Floats, TracedFloat
 from xtensor._compile.tracer import TracedStorage, Tracer
 from xtensor._core import dispatch, trees
 from xtensor._core.array import Array
+from xtensor._core.errors import TraceError
 from xtensor._core.storage import Storage
 
 
@@ -46,7 +48,7 @@ class Capture:
         storages = [TracedStorage(tracer, value) for value in values]
         # For each region: one of its arrays, and that array's distance in bytes from the start.
         self.anchors: list[tuple[int, int]] = []
-        twins: dict[int, Array] = {}
+        twins: dict[int, Any] = {}
         for region, storage in zip(regions, storages, strict=True):
             for position in region.members:
                 x = arguments.arrays[position]
@@ -56,18 +58,30 @@ class Capture:
             self.anchors.append((region.members[0], first._offset * first._dtype.itemsize))
 
         stand_in = _StandIn(twins, arguments, self.floats)
+        learned = [(x, twins[id(x)]) for x in arguments.arrays if isinstance(x, trees.Parameter)]
         args, options = (stand_in.copy(part) for part in tree)
         try:
             with dispatch.intercepting(tracer):
                 result = function(*args, **options)
+                tracer.finish()
                 builders = _Builders(tracer, stand_in, arguments, storages, self.anchors)
                 self.result = builders.of(result)
                 self.changes = [
                     (builders.argument(branch), key, builders.of(value))
                     for branch, key, value in stand_in.changes()
                 ]
+                self._freezes = [
+                    (builders.argument(x), twin.trainable)
+                    for x, twin in learned
+                    if twin.trainable != x.trainable
+                ]
         finally:
             self.floats.tracer = None
+        if any(twin._dtype is not x._dtype or twin.device is not x.device for x, twin in learned):
+            raise TraceError(
+                "the compiled function moves or converts a model; call its to_device or astype "
+                "outside the function"
+            )
         self.captured = list(tracer.captured)
         values += [value for value, _ in tracer.captured.values()]
         storages += [storage for _, storage in tracer.captured.values()]
@@ -85,6 +99,8 @@ class Capture:
         if self.changes:
             for branch, key, value in [(b(call), key, v(call)) for b, key, v in self.changes]:
                 trees.set_child(branch, key, value)
+        for parameter, trainable in self._freezes:
+            parameter(call).trainable = trainable
         return result
 
 
@@ -108,6 +124,15 @@ class _StandIn(trees.StandIn):
             return super().copy(self._uploads.get(id(node), node))
         finally:
             self._in_state = was_in_state
+
+
+def _holds_traced(node: Any) -> bool:
+    """Whether an object of some other class has results of the trace in its attributes."""
+    return any(
+        isinstance(leaf, TracedFloat)
+        or (isinstance(leaf, Array) and isinstance(leaf._storage.root, TracedStorage))
+        for leaf in trees.leaves(list(attributes(node).values()))
+    )
 
 
 class _Builders:
@@ -154,14 +179,24 @@ class _Builders:
     def _new(self, node: Any) -> Builder | None:
         if isinstance(node, Array):
             return self._array(node)
-        if isinstance(node, np.ndarray):
+        if isinstance(node, (np.ndarray, set, bytearray)):
             return lambda call: node.copy()
         if isinstance(node, (dict, list, tuple)):
             parts = [self.of(child) for _, child in trees.children(node)]
             hollow = trees.rebuild(node, [None] * len(parts))
-            return lambda call: trees.rebuild(hollow, [part(call) for part in parts])
+            beside = attributes(node) if isinstance(node, tuple) else {}
+            extras = {name: self.of(value) for name, value in beside.items()}
+
+            def branch(call: Call) -> Any:
+                twin = trees.rebuild(hollow, [part(call) for part in parts])
+                for name, extra in extras.items():
+                    vars(twin)[name] = extra(call)
+                return twin
+
+            return branch
         is_record = dataclasses.is_dataclass(node) and not isinstance(node, type)
-        if not (is_record or isinstance(node, (trees.Stateful, types.SimpleNamespace))):
+        is_bag = isinstance(node, (trees.Stateful, types.SimpleNamespace)) or _holds_traced(node)
+        if not (is_record or is_bag):
             return None
         names = [f.name for f in dataclasses.fields(node)] if is_record else list(vars(node))
         fields = {name: self.of(getattr(node, name)) for name in names}

@@ -1,5 +1,6 @@
 """Hashable summaries of the Python values that a trace depends on."""
 
+import collections
 import dataclasses
 import dis
 import functools
@@ -11,6 +12,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+
+from xtensor._core import trees
+from xtensor._core.dtypes import DType
 
 _BY_VALUE = {int, bool, str, bytes, type(None), range}
 _UNSET: Any = object()
@@ -53,7 +57,32 @@ def fingerprint(value: Any) -> Hashable:
         )
     if kind is types.MethodType:
         return value.__func__, Identity(value.__self__)
+    if isinstance(value, trees.Stateful):  # one without arrays, or a Dropout in eval mode
+        modules = (node for _, node in trees.walk(value) if isinstance(node, trees.Stateful))
+        return Identity(value), *(_settings(vars(module)) for module in modules)
     return Identity(value)
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    """Those of an object that holds data; none for code, such as a function or a module."""
+    is_data = not (callable(value) or isinstance(value, (types.ModuleType, DType)))
+    return getattr(value, "__dict__", {}) if is_data else {}
+
+
+def _settings(fields: dict[str, Any]) -> Hashable:
+    """Attributes without their insides, which can be large, or lead back to the object."""
+    return tuple(
+        (name, Identity(x) if isinstance(x, (np.ndarray, trees.Stateful)) else fingerprint(x))
+        for name, x in fields.items()
+    )
+
+
+def object_fingerprint(value: Any) -> Hashable:
+    """For an argument itself: an object of any class counts with its attributes."""
+    found = argument_fingerprint(value)
+    if type(found) is Identity and (fields := attributes(value)):
+        return found, _settings(fields)
+    return found
 
 
 def argument_fingerprint(value: Any) -> Hashable:
@@ -64,7 +93,7 @@ def argument_fingerprint(value: Any) -> Hashable:
         fields = vars(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif isinstance(value, (dict, list)):
+    elif isinstance(value, (dict, list, collections.deque)):
         fields = value if isinstance(value, dict) else dict(enumerate(value))  # type: ignore[arg-type]
     else:
         return fingerprint(value)
@@ -111,7 +140,9 @@ class Environment:
         values, (earlier, key) = self.values(), self._latest
         if len(values) != len(earlier) or not all(map(operator.is_, values, earlier)):
             key = tuple(map(fingerprint, values))
-            can_change = any(isinstance(leaf, np.ndarray) for leaf in _in_tuples(values))
+            can_change = any(
+                isinstance(x, (np.ndarray, trees.Stateful)) for x in _in_tuples(values)
+            )
             self._latest = [] if can_change else values, key
         return key
 

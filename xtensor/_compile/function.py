@@ -12,7 +12,8 @@ from typing import Any
 
 from xtensor._compile.arguments import Arguments
 from xtensor._compile.capture import Capture
-from xtensor._compile.fingerprints import Environment, argument_fingerprint
+from xtensor._compile.fingerprints import Environment, object_fingerprint
+from xtensor._compile.outer_arrays import OuterArrays
 from xtensor._compile.profiler import Profiler
 from xtensor._compile.replay import DECLINED, Replay
 from xtensor._compile.tracer import TracedStorage, Tracer
@@ -64,6 +65,14 @@ def unbound(f: Function) -> tuple[Function, tuple[Any, ...], dict[str, Any]]:
     return _with_attributes(f.__func__), (type(f.__self__), attributes), {}
 
 
+def _as_method(f: Function) -> Function:
+    """The `__call__` of an object of the user's, so that its attributes count as arguments."""
+    call = inspect.getattr_static(type(f), "__call__", None)
+    is_ours = type(f).__module__.startswith("xtensor.") or isinstance(f, trees.Stateful)
+    is_object = inspect.isfunction(call) and not (is_ours or hasattr(f, "__wrapped__"))
+    return types.MethodType(call, f) if is_object else f
+
+
 class Compiled:
     """A function that replays its traces. `xt.compile` makes one."""
 
@@ -72,7 +81,7 @@ class Compiled:
         self._patience = patience
         functools.update_wrapper(self, f, updated=())
         self._original = f
-        self._function, self._args, self._options = unbound(f)
+        self._function, self._args, self._options = unbound(_as_method(f))
         self._environment = Environment(self._function)
         self._traces: dict[Hashable, tuple[Replay, ...]] = {}
         self._lock = threading.RLock()
@@ -121,15 +130,19 @@ class Compiled:
     def _trace(self, key: Hashable, tree: tuple[Any, Any], arguments: Arguments) -> Replay:
         environment = self._environment
         before, fingerprints = environment.values(), environment.key()
+        named = [*zip(environment.names, before, strict=True), *named_nodes(self._function, tree)]
+        outer = OuterArrays(named)
         try:
             capture = Capture(self._function, tree, arguments, Tracer())
             self._refuse_escapes(before)
+            outer.refuse_replaced()
         except BaseException:
             environment.restore(before)
             raise
         replay = Replay(capture, capture.dataflow)
         replay.last_use = next(_clock)
-        if environment.key() == fingerprints:  # or a replay would leave out the assignment
+        # A function that has assigned to a variable or an option is traced again: a replay won't.
+        if environment.key() == fingerprints and Arguments(tree).key == arguments.key:
             self._traces[key] = (*self._traces.get(key, ()), replay)
         entries = [(each, key) for key, replays in self._traces.items() for each in replays]
         if len(entries) > MOST_TRACES:
@@ -165,7 +178,7 @@ class Compiled:
                 settings = {k: v for k, v in vars(node).items() if isinstance(v, (int, float, str))}
                 facts |= {f"{path}.{key}": repr(value) for key, value in settings.items()}
             elif not isinstance(node, (float, *trees.BRANCHES)):
-                facts[path] = _plainly(argument_fingerprint(node))
+                facts[path] = _plainly(object_fingerprint(node))
         facts["a float that Python inspects"] = str(
             [float.fromhex(text) for _, text in capture.pins]
         )

@@ -1,15 +1,16 @@
 """Records primitives in place of running them."""
 
+import zlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xtensor._compile.dataflow import Node, Scalar, Value, View, elementwise_node, evaluate
-from xtensor._core import host
+from xtensor._core import host, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device
-from xtensor._core.dispatch import Interceptor
+from xtensor._core.dispatch import Interceptor, LateFloat, current_tracer
 from xtensor._core.elementwise_ops import CAST, Elementwise
 from xtensor._core.errors import TraceError
 from xtensor._core.layout import contiguous_strides
@@ -35,6 +36,36 @@ class TracedStorage(Storage):
         raise TraceError(_ESCAPED)
 
 
+class _Unchanged:
+    """Watches host memory that NumPy shares. A replay reads it once, not at each of its uses."""
+
+    def __init__(self, tracer: "Tracer", storage: Storage) -> None:
+        self._tracer, self._storage, self._origin = tracer, storage, user_line()
+        self._checksum = zlib.crc32(storage.buffer)
+        storage.add_dependent(self)
+
+    def check(self) -> None:
+        """Raise if it has changed."""
+        if zlib.crc32(self._storage.buffer) != self._checksum:
+            raise TraceError(
+                f"the NumPy array that is used at {self._origin.quoted()} changes while the "
+                "function is traced; use a copy of it, or make it an xtensor array"
+            )
+
+    def detach(self) -> bool:
+        """The storage calls this at each further use of the NumPy array as an operand."""
+        if current_tracer() is self._tracer:
+            self.check()
+        return False
+
+
+def _settled(value: Any) -> Any:
+    """An option of a user's op as it is now, and will be for every replay."""
+    if isinstance(value, LateFloat):
+        return float(value)  # type: ignore[arg-type]
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
 class Tracer(Interceptor):
     """Builds the nodes of a graph. Real arrays that it meets become further inputs."""
 
@@ -44,6 +75,13 @@ class Tracer(Interceptor):
         self.captured: dict[Storage, tuple[Value, TracedStorage]] = {}
         self._constant_nodes: dict[Value, Node] = {}
         self._constants: dict[Value, Array] = {}
+        self._watches: list[_Unchanged] = []
+
+    def finish(self) -> None:
+        """End the trace, with an error if NumPy has changed memory that it reads."""
+        watches, self._watches = self._watches, []
+        for watch in watches:
+            watch.check()
 
     @property
     def tracer(self) -> "Tracer":
@@ -70,6 +108,8 @@ class Tracer(Interceptor):
                 )
             value = Value((root.size,), root.dtype, root.device)
             self.captured[root] = value, TracedStorage(self, value)
+            if root.is_shared and root.device.kind == "cpu":
+                self._watches.append(_Unchanged(self, root))
         return self.captured[root][1]
 
     def view(self, x: Array) -> View:
@@ -102,6 +142,8 @@ class Tracer(Interceptor):
             return self.run(UPLOAD, device, (), {"data": np.flatnonzero(self.read(operands[0]))})
         if primitive is UPLOAD:
             params = {"data": np.array(params["data"], order="C")}
+        elif REGISTRY.get(primitive.name) is not primitive:
+            params = trees.map_leaves(_settled, params)
         assert primitive.infer is not None
         specs = primitive.infer(*operands, **params)
         several = specs if isinstance(specs, list) else [specs]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._core import dtypes
+from xtensor._core import dispatch, dtypes
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.layout import contiguous_strides, extent, repeats_elements
@@ -74,6 +74,9 @@ def imported(x: Array, readonly: str | None = None) -> Array:
     mark_shared(x._storage)
     if readonly is None and repeats_elements(x._shape, x._strides):
         readonly = "a view whose elements share memory, which is read-only"
+    if readonly is None and dispatch.current_tracer():
+        # A replay cannot tell memory that each call makes anew from memory that lasts.
+        readonly = "another library's memory that was imported inside a compiled function"
     x._readonly = readonly
     return x
 

@@ -99,7 +99,12 @@ def rebuild(branch: Any, values: list[Any]) -> Any:
         result = branch.copy()
         result.update(zip(branch, values, strict=True))
         return result
-    return type(branch)(*values) if hasattr(branch, "_fields") else type(branch)(values)
+    if not hasattr(branch, "_fields"):
+        return type(branch)(values)
+    named = tuple.__new__(type(branch), values)
+    if hasattr(branch, "__dict__"):  # SciPy's results have attributes beside their fields
+        vars(named).update(vars(branch))
+    return named
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -182,5 +187,8 @@ class StandIn:
             ]
             if keys and isinstance(node, list):
                 yield node, None, list(twin)
+            elif [k for k in {**before, **now} if k in now] != list(now):  # reordered
+                yield from ((node, key, MISSING) for key in before)
+                yield from ((node, key, value) for key, value in now.items())
             else:
                 yield from ((node, key, now.get(key, MISSING)) for key in keys)

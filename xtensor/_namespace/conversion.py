@@ -120,7 +120,8 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     can_share = device.kind == "cpu" and data.dtype == dtype._numpy and host.can_share(data)
     if copy is False and not can_share:
         raise ValueError(f"asarray: {data.dtype} data cannot become {dtype} on {device} uncopied")
-    if can_share and not (copy or is_python or isinstance(obj, np.generic) or current_tracer()):
+    copies = bool(current_tracer()) if copy is None else copy
+    if can_share and not (copies or is_python or isinstance(obj, np.generic)):
         return host.share(data)
     return exchange.upload(quiet.copy().run(np.asarray, data, dtype._numpy), device)
 

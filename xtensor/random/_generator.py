@@ -8,9 +8,10 @@ import threading
 from collections.abc import Mapping
 from typing import Any, Self
 
-from xtensor._core import dtypes, elementwise, state
+from xtensor._core import dispatch, dtypes, elementwise, state
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
+from xtensor._core.errors import TraceError
 from xtensor._core.trees import Stateful
 from xtensor._namespace.creation import iota
 from xtensor.random._distributions import Distributions
@@ -22,6 +23,11 @@ _advancing = threading.RLock()
 def as_key(seed: int | None) -> int:
     """A checked seed; one from the system's entropy for None."""
     if seed is None:
+        if dispatch.current_tracer():
+            raise TraceError(
+                "every call of a compiled function would get the same seed; make or seed the "
+                "generator outside the function, or give a seed"
+            )
         return secrets.randbits(64)
     try:
         number = operator.index(seed)

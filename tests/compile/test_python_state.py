@@ -1,0 +1,171 @@
+"""Python objects that change in or between calls give what they give eagerly, or an error."""
+
+import collections
+import types
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import arr, check
+
+import xtensor as xt
+from xtensor import nn
+
+
+class Thing:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+def scale(x, *, out, by):
+    out[...] = x * float(np.sum(by))
+
+
+scaled = xt.custom_op("scale", shape=lambda x, by: x, cpu=scale, cuda=scale, opencl=scale)
+
+
+def test_options_of_a_custom_op():
+    @xt.compile
+    def f(x, p):
+        factors = [p, 1]
+        y = scaled(x, by=factors)
+        factors[1] = 10
+        return y + scaled(x, by=factors)
+
+    assert [float(f(xt.ones(1), p)) for p in (1.0, 2.0, 1.0)] == [13, 15, 13]
+    with pytest.raises(TypeError, match="arrays by position"):
+        scaled(xt.ones(1), by=xt.ones(1))
+
+
+def test_attributes_of_an_argument_and_of_a_callable_object():
+    class Gain(Thing):
+        def __call__(self, x):
+            return x * self.gain
+
+    options, gain, queue = Thing(), Gain(), collections.deque()
+    f, g = xt.compile(lambda x, options: x * options.gain), xt.compile(gain)
+    total = xt.compile(lambda queue: sum(queue))
+    for number, value in enumerate((2, 3, arr(4.0), arr(5.0)), 2):
+        options.gain = gain.gain = value
+        queue.append(arr(1.0))
+        assert float(f(arr(1.0), options)) == float(g(arr(1.0))) == number == total(queue) + 1
+
+
+@pytest.mark.parametrize("kind", [Thing, types.SimpleNamespace])
+def test_assignment_to_an_option(kind):
+    @xt.compile
+    def blink(x, options):
+        options.on = not options.on
+        return x * options.on
+
+    options = kind(on=False)
+    assert [float(blink(arr(1.0), options)) for _ in range(5)] == [1, 0, 1, 0, 1]
+
+
+def test_array_assigned_inside_an_outer_object_is_refused():
+    weights, state = {"layers": [arr(1.0)]}, Thing(x=arr(1.0))
+
+    def through_closure():
+        weights["layers"][0] = weights["layers"][0] * 2
+
+    def through_attribute(state):
+        state.x = state.x * 2
+
+    def in_place():
+        weights["layers"][0] *= 2
+
+    with pytest.raises(xt.TraceError, match=r"weights\['layers'\]\[0\]\[...\] = value"):
+        xt.compile(through_closure)()
+    with pytest.raises(xt.TraceError, match=r"state.x\[...\] = value"):
+        xt.compile(through_attribute)(state)
+    twice = xt.compile(in_place)
+    twice(), twice()
+    check(xt.stack([weights["layers"][0], state.x]), [4, 1])
+
+
+def test_closed_over_dropout_does_not_stay_in_eval_mode():
+    dropout = nn.Dropout(0.5).eval()
+    f = xt.compile(lambda x: dropout(x))
+    check(f(xt.ones(3)), [1, 1, 1])
+    dropout.train()
+    with pytest.raises(xt.TraceError, match="as an argument"):
+        f(xt.ones(3))
+
+
+def test_freezing_reaches_the_caller_and_converting_is_refused():
+    model, freeze = nn.Dense(2, 2), xt.compile(lambda model: model.freeze())
+    for _ in range(2):
+        assert not freeze(model.unfreeze()).parameters(trainable=True)
+    with pytest.raises(xt.TraceError, match="astype outside"):
+        xt.compile(lambda model: model.astype(xt.float64))(model)
+
+
+def test_reordered_dict():
+    rotate = xt.compile(lambda d: d.move_to_end(next(iter(d))))
+    d = collections.OrderedDict(a=arr(1), b=arr(2))
+    for first in (2, 1, 2):
+        rotate(d)
+        assert int(next(iter(d.values()))) == first
+
+
+def test_results_in_objects_of_other_classes():
+    f = xt.compile(lambda x, p: (Thing(y=[x * p], p=p * 2), {1}))
+    for p in (1.0, 2.0):
+        result, seen = f(arr(3.0), p)
+        assert (float(result.y[0]), result.p, seen) == (3 * p, 2 * p, {1})
+        seen.add(2)
+
+
+def test_scipy_results_keep_their_extra_fields():
+    test = xt.compile(lambda x: stats.ttest_1samp(x, 0.5))
+    for a in np.random.default_rng(0).normal(size=(2, 9)):
+        got, want = test(arr(a)), stats.ttest_1samp(a, 0.5)
+        check(got.pvalue, want.pvalue, rtol=1e-9)
+        check(got.df, 8)
+        check(got._estimate, a.mean(), rtol=1e-12)
+
+
+@pytest.mark.devices("cpu")
+def test_numpy_memory_that_changes_within_a_call_is_refused():
+    def columns(x):
+        unit, found = np.zeros(2), []
+        for i in range(2):
+            unit[i] = 1
+            found.append(x * unit)
+            unit[i] = 0
+        return found
+
+    def afterwards(x):
+        a = np.ones(2)
+        y = x * a
+        a[0] = 5
+        return y
+
+    for f in (columns, afterwards):
+        with pytest.raises(xt.TraceError, match="changes while the function is traced"):
+            xt.compile(f)(xt.ones(2))
+    for share in (xt.from_dlpack, lambda a: xt.asarray(a, copy=False)):
+        with pytest.raises(ValueError, match="imported inside a compiled function"):
+            xt.compile(lambda x, share=share: share(np.zeros(2)).__iadd__(x))(xt.ones(2))
+
+
+def test_compiled_pullback_keeps_its_values():
+    x = xt.asarray([1.0, 2.0])
+    pullback = xt.compile(xt.vjp(lambda x: x * x, x)[1])
+    for _ in range(2):
+        check(pullback(xt.ones(2))[0], [2, 4])
+        x += 1
+
+    _, later = xt.vjp(lambda x: x * x, x)
+    check(xt.compile(lambda g: (x.__imul__(0), later(g))[1])(xt.ones(2))[0], [6, 8])
+
+
+def test_what_a_replay_cannot_repeat_is_refused():
+    def exact(x):
+        with xt.allow_tf32(False):
+            return x * 2
+
+    with pytest.raises(xt.TraceError, match="same seed"):
+        xt.compile(lambda: xt.random.Generator().uniform((2,)))()
+    with xt.allow_tf32(), pytest.raises(xt.TraceError, match="around its call"):
+        xt.compile(exact)(xt.ones(2))
