@@ -85,8 +85,8 @@ LAYERS = [
     ("LayerNormalization", IMAGES, lambda: nn.LayerNorm((8, 4), eps=0.1)),
     ("LayerNormalization", ROWS, lambda: nn.LayerNorm(4, elementwise_affine=False)),
     ("RMSNormalization", ROWS, lambda: nn.RMSNorm(4)),
-    ("GroupNormalization", IMAGES, lambda: nn.GroupNorm(2, 4)),
-    ("GroupNormalization", (4,), lambda: nn.GroupNorm(1, 4, affine=False)),
+    ("InstanceNormalization", IMAGES, lambda: nn.GroupNorm(2, 4)),
+    ("InstanceNormalization", (4,), lambda: nn.GroupNorm(1, 4, affine=False)),
     ("Relu", ROWS, nn.ReLU),
     ("Relu", ROWS, nn.ReLU6),
     ("LeakyRelu", ROWS, lambda: nn.LeakyReLU(0.3)),
@@ -122,6 +122,13 @@ def test_layers(op, shape, make, path):
     agree(load(path)(x), model(xt.asarray(x)), 1e-11)
     if not {"Conv", "ConvTranspose", "Erf"} & set(operators(path)):  # float32 only in the runtime
         agree(runtime(path)(x), model(xt.asarray(x)), 1e-11)
+
+
+@on_cpu
+@pytest.mark.parametrize("make", [lambda: nn.GroupNorm(2, 4), lambda: nn.LayerNorm((9, 4))])
+def test_normalisations_of_values_with_a_large_mean(make, path):
+    # The values themselves are only known to 6e-5; a one-pass variance would be off by 0.1.
+    round_trip(unsettled(make()), path, lambda n: [normal(n, 9, 4) + 1000], tolerance=1e-3)
 
 
 @on_cpu

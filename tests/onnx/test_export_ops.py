@@ -165,6 +165,8 @@ ARRANGEMENTS = {
     ),
     "grown_uploads": lambda x: x * xt.asarray(np.full((len(x), 4, 1), 1 / len(x), np.float32)),
     "gradient": xt.grad(lambda x: xt.sum(xt.tanh(x[:, [0, 0, 2], 1:]) ** 2)),
+    "norms": lambda x: [xt.linalg.vector_norm(x, axis=-1, ord=p) for p in (1, 2, 3, xt.inf)],
+    "unit_length": lambda x: x / xt.linalg.matrix_norm(x, keepdims=True),
     "special": lambda x: (xt.special.erf(x), xt.special.logsumexp(x, 1), xt.special.expit(x)),
 }
 

@@ -132,7 +132,33 @@ def tensor_functions():
     return Applying(run)
 
 
+def losses():
+    def run(x):
+        labels, weight = x.argmax(1).flip(1), torch.arange(1.0, 6)
+        return tuple(
+            loss(x, labels, reduction=reduction, **options)
+            for loss in (tf.cross_entropy, tf.nll_loss)
+            for reduction in ("none", "sum", "mean")
+            for options in ({}, {"weight": weight, "ignore_index": 2})
+        )
+
+    return Applying(run)
+
+
+def mobile_block():
+    expand = (tn.Conv2d(4, 12, 1), tn.ReLU6(), tn.Conv2d(12, 12, 5, 1, 2, groups=12), tn.SiLU())
+    gate = (tn.AdaptiveAvgPool2d(1), tn.Conv2d(12, 12, 1), tn.Hardsigmoid())
+    return Applying(
+        lambda x, expand, gate, project: x + project(expand(x) * gate(expand(x))),
+        tn.Sequential(*expand),
+        tn.Sequential(*gate),
+        tn.Sequential(tn.Conv2d(12, 4, 1), tn.BatchNorm2d(4)),
+    )
+
+
 MODELS = {
+    losses: (5, 8),
+    mobile_block: (4, 8, 10),
     mlp: (6,),
     image_layers: (4, 8, 10),
     resnet18: (3, 40, 40),
@@ -211,6 +237,16 @@ def test_the_old_softmax_flattens(tmp_path):
     nodes, x = [helper.make_node("Softmax", ["x"], ["y"])], normal(2, 3, 4)
     path = saved(tmp_path / "f.onnx", nodes, opset=11, shape=x.shape)
     agree(load(path)(x), runtime(path)(x))
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    ("before", "after", "want"), [(-1, 1, [2, 0]), (-3, 2, [0]), (3, -3, [0, 0]), (1, -1, [0, 1])]
+)
+def test_negative_pads_cut(before, after, want, tmp_path):
+    pads = onnx.numpy_helper.from_array(np.int64([before, after]), "pads")
+    nodes = [helper.make_node("Pad", ["x", "pads"], ["y"])]
+    assert load(saved(tmp_path / "f.onnx", nodes, [pads], shape=[None]))([1, 2]).tolist() == want
 
 
 @on_cpu

@@ -172,8 +172,10 @@ def _pad(
     widths = [(0, 0)] * x.ndim
     half = len(pads) // 2
     for axis, before, after in zip(axes or range(half), pads[:half], pads[half:], strict=True):
-        x = _cut(x, axis, slice(max(-before, 0), x.shape[axis] + min(after, 0)))
-        widths[axis] = max(before, 0), max(after, 0)
+        # Negative pads cut, and may cut on into what the other side adds.
+        size, front, back = x.shape[axis], max(-before, 0), max(-after, 0)
+        x = _cut(x, axis, slice(front, max(size - back, 0)))
+        widths[axis] = max(before - max(back - size, 0), 0), max(after - max(front - size, 0), 0)
     if mode != "constant":
         return pad(x, widths, mode=mode)
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))

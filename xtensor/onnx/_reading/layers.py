@@ -1,4 +1,4 @@
-"""ONNX's convolutions, pooling, normalisations, resizing and attention. Channels come second."""
+"""ONNX's convolutions, pooling, norms, resizing, attention and losses. Channels come second."""
 
 import functools
 import math
@@ -15,7 +15,7 @@ from xtensor._extras import pad
 from xtensor._namespace import manipulation
 from xtensor._namespace.conversion import asarray
 from xtensor._namespace.elementwise import sqrt
-from xtensor._namespace.indexing import take
+from xtensor._namespace.indexing import take, take_along_axis
 from xtensor.onnx._reading.operators import operator
 
 Pairs = list[tuple[int, int]]
@@ -404,3 +404,46 @@ def _attention(
         query, key, value, mask=mask, is_causal=bool(is_causal), scale=scale
     )
     return nn.flatten(views.move_axis(y, 1, 2), start_axis=2) if is_joined else y
+
+
+_LOSS_REDUCTIONS = ("none", "sum", "mean")
+
+
+@operator("NegativeLogLikelihoodLoss", reduction=_LOSS_REDUCTIONS)
+def _negative_log_likelihood(
+    x: Array,
+    labels: Array,
+    weights: Array | None = None,
+    /,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+) -> Array:
+    """The mean divides by the total weight of the labels that are not ignored."""
+    counts = fill(labels.shape, True, dtypes.bool, x.device)
+    counts = counts if ignore_index is None else labels != ignore_index
+    # A negative label is out of range, and must not count from the end.
+    classes = where(counts, where(labels < 0, x.shape[1], labels), 0)
+    shares = where(counts, 1.0 if weights is None else weights[classes], 0.0)
+    shares = cast(shares, x.dtype)
+    losses = where(counts, -take_along_axis(x, classes[:, None], axis=1)[:, 0], 0) * shares
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.sum() / shares.sum()
+
+
+@operator("SoftmaxCrossEntropyLoss", most_outputs=2, reduction=_LOSS_REDUCTIONS)
+def _softmax_cross_entropy(
+    logits: Array,
+    labels: Array,
+    weights: Array | None = None,
+    /,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+) -> tuple[Array, Array]:
+    logs = nn.log_softmax(logits, axis=1)
+    loss = _negative_log_likelihood(
+        logs, labels, weights, ignore_index=ignore_index, reduction=reduction
+    )
+    return loss, logs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -170,11 +171,15 @@ def _group_norm(
     bias: View | None,
     eps: float,
 ) -> Held:
-    order = _channels_second(len(shape), len(shape) - 1)
+    """Each group as an instance: GroupNormalization's variance cancels away under a large mean."""
+    order, count = _channels_second(len(shape), len(shape) - 1), int(num_groups)
     source = graph.read(x, order)
-    inputs = (source, *_affine(graph, shape[-1:], weight, bias))
-    attributes = {"num_groups": int(num_groups), "epsilon": float(eps)}
-    return Held(Tensor("GroupNormalization", inputs, x.dtype, source.shape, **attributes), order)
+    groups = reshape(source, (shape[0], count, math.prod(shape[1:]) // count))
+    inputs = (groups, *_affine(graph, (count,), None, None))
+    normalized = Tensor("InstanceNormalization", inputs, x.dtype, groups.shape, epsilon=float(eps))
+    y, per_channel = reshape(normalized, source.shape), shape[-1:] + (1,) * (len(shape) - 2)
+    y = y if weight is None else y * reshape(graph.read(weight), per_channel)
+    return Held(y if bias is None else y + reshape(graph.read(bias), per_channel), order)
 
 
 _RULES: dict[str, Callable[..., Tensor | Held]] = {

@@ -15,7 +15,7 @@ from xtensor.onnx._writing.tensors import Tensor, in_order
 
 # A file gets the oldest opset that has its operators, so that most runtimes can read it.
 _OPSET = 18
-_LATER_OPSETS = {"Gelu": 20, "GroupNormalization": 21, "RMSNormalization": 23, "CumProd": 26}
+_LATER_OPSETS = {"Gelu": 20, "RMSNormalization": 23, "CumProd": 26}
 _SMALL = 64  # constants up to this size are shared by value, larger ones by address
 
 

@@ -325,6 +325,7 @@ _RULES: dict[str, Callable[..., Tensor | Held]] = {
     "argsort": _argsort,
     "searchsorted": _searchsorted,
     "matmul": _matmul,
+    "p_norm": lambda graph, norm, x, **_: graph.read(norm),  # only labels it, for its derivative
     "conv": _conv,
     "conv_image_grad": _conv_transpose,
 }
