@@ -83,8 +83,7 @@ class custom_vjp:
             alias.slots = {t: slot for t, slot in (x._storage.slots or {}).items() if t is not tape}
             return x._over(alias)
 
-        with locks:
-            result = forward(*trees.StandIn(hidden).copy(args), **options)
+        result = locks.run(lambda: forward(*trees.StandIn(hidden).copy(args), **options))
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise GradientError(f"the forward rule of {self._name} must return (output, residuals)")
         self._checked(result[0], tape)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from xtensor.autograd._cotangents import Cotangents, Place
 from xtensor.autograd._rebinding import Rebinding
 from xtensor.autograd._tape import Step, Tape
 
+T = TypeVar("T")
 _locking = threading.Lock()
 
 
@@ -41,27 +42,33 @@ def as_floating(name: str, value: Any) -> Array:
 
 
 class Locks:
-    """Refuses writes to some arrays until the `with` block ends."""
+    """Refuses writes to some arrays until `run` ends."""
 
     def __init__(self) -> None:
         self._locked: list[Array] = []
 
     def lock(self, x: Array) -> None:
         """Add `x` to them."""
-        root = x._storage.root
+        root, own = x._storage.root, x._over(x._storage)  # other threads may lock `x` too
         with _locking:
-            self._locked.append(x)
-            root.locks = [*(root.locks or ()), x]
+            self._locked.append(own)
+            root.locks = [*(root.locks or ()), own]
 
-    def __enter__(self) -> None:
-        pass
+    def run(self, work: Callable[[], T]) -> T:
+        """The result of `work`, after which the arrays can be written again."""
+        try:
+            try:
+                return work()
+            finally:
+                self._release()
+        finally:
+            self._release()  # again, since Ctrl-C may have cut the first one short
 
-    def __exit__(self, *_: object) -> None:
+    def _release(self) -> None:
         with _locking:
             for x in self._locked:
-                others = list(x._storage.root.locks or ())
-                del others[[id(each) for each in others].index(id(x))]
-                x._storage.root.locks = others or None
+                root = x._storage.root
+                root.locks = [each for each in root.locks or () if each is not x] or None
         self._locked = []
 
 
@@ -80,17 +87,21 @@ class Recording:
         self, function: Callable[..., Any], args: tuple[Any, ...], argnums: tuple[int, ...]
     ) -> tuple[Any, Any]:
         """The function's result, and the same tree with a place, or None, for each leaf."""
-        token = differentiating.set(True)
+
+        def call() -> tuple[Any, Any]:
+            differentiating.set(True)
+            followed = list(args)
+            for number in argnums:
+                followed[number] = self._follow_argument(args[number])
+            self.inputs = [self._places(differentiable(followed[n])) for n in argnums]
+            result = function(*followed)
+            return trees.map_leaves(self._release, result), self._places(result)
+
+        was_differentiating = differentiating.get()
         try:
-            with self._locks:
-                followed = list(args)
-                for number in argnums:
-                    followed[number] = self._follow_argument(args[number])
-                self.inputs = [self._places(differentiable(followed[n])) for n in argnums]
-                result = function(*followed)
-                return trees.map_leaves(self._release, result), self._places(result)
+            return self._locks.run(call)
         finally:
-            differentiating.reset(token)
+            differentiating.set(was_differentiating)
             self.steps = self._tape.close()
             for stand_in in self._stand_ins:
                 for branch, key, value in list(stand_in.changes()):
