@@ -149,6 +149,17 @@ def test_numpy_memory_that_changes_within_a_call_is_refused():
             xt.compile(lambda x, share=share: share(np.zeros(2)).__iadd__(x))(xt.ones(2))
 
 
+def test_numpy_arguments_that_overlap():
+    @xt.compile
+    def f(a, b):
+        a += 1
+        return b * 2
+
+    a = np.zeros(3)
+    check(f(a, a[::-1]), [2, 2, 2])
+    check(a, [1, 1, 1])
+
+
 def test_compiled_pullback_keeps_its_values():
     x = xt.asarray([1.0, 2.0])
     pullback = xt.compile(xt.vjp(lambda x: x * x, x)[1])

@@ -57,6 +57,8 @@ class Replay:
                 return DECLINED
         if capture.written and not self._prepare_writes(storages, starts):
             return DECLINED
+        if capture.written and len(arguments.uploads) > 1 and _copies_overlap(arguments):
+            return DECLINED
         floats = capture.floats.evaluate(arguments.floats) if arguments.floats else []
         if self._float_inputs:
             storages += self._on_devices(floats)
@@ -113,6 +115,13 @@ class Replay:
             x = arguments.uploads.get(id(original))
             if x is not None and x._storage in written and not x._storage.is_shared:
                 np.copyto(original, dispatch.read(x))
+
+
+def _copies_overlap(arguments: Arguments) -> bool:
+    """Whether a NumPy argument that had to be copied shares memory with another."""
+    given = [x for x in arguments.objects if id(x) in arguments.uploads]
+    copied = [x for x in given if not arguments.uploads[id(x)]._storage.is_shared]
+    return any(a is not b and np.may_share_memory(a, b) for a in copied for b in given)
 
 
 def _on_device(storage: Storage, value: Value) -> Storage:

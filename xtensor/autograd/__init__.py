@@ -1,6 +1,6 @@
 """Derivatives of functions that are written with xtensor's arrays, in-place writes included."""
 
-from xtensor.autograd import rules as rules
+from xtensor.autograd import _rules as _rules
 from xtensor.autograd._anomalies import detect_anomaly
 from xtensor.autograd._check import check_grad
 from xtensor.autograd._custom import custom_op, custom_vjp

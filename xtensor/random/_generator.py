@@ -41,7 +41,8 @@ def as_key(seed: int | None) -> int:
 class Generator(Distributions, Stateful):
     """A stream of its own: the n-th word is the encryption of n under the seed.
 
-    It draws on `device`, by default the default device at the time it is made.
+    It draws on `device`, by default the default device at the time it is made. Its methods
+    `uniform`, `normal`, `integers` and so on are the functions of `xt.random` with those names.
     """
 
     def __init__(self, seed: int | None = None, *, device: Device | str | None = None) -> None:

@@ -13,14 +13,14 @@ from xtensor._core.errors import GradientError
 from xtensor._core.layout import Shape, overlaps_itself
 from xtensor._core.primitives import INDEX_ADD, PUT, TAKE
 from xtensor.autograd._cotangents import Cotangents, Place, can_carry_gradient
-from xtensor.autograd._saved import restore, save
-from xtensor.autograd._tape import RULES, Step, Tape
-from xtensor.autograd.rules._define import (
+from xtensor.autograd._rules.define import (
     derivative,
     follow_results,
     joint_derivative,
     no_derivative,
 )
+from xtensor.autograd._saved import restore, save
+from xtensor.autograd._tape import RULES, Step, Tape
 
 # Below this share of an axis, picks are added one by one and not through a dense array.
 _SPARSE = 1 / 64

@@ -1,4 +1,4 @@
-"""Derivatives of the special functions. Those of the incomplete ones are in `_incomplete`."""
+"""Derivatives of the special functions. Those of the incomplete ones are in `incomplete`."""
 
 import math
 from typing import Any
@@ -9,8 +9,8 @@ from xtensor._core.device import narrowed
 from xtensor._core.elementwise import binary, cast, where
 from xtensor._core.errors import GradientError
 from xtensor._namespace.elementwise import exp, log, log1p, sign
-from xtensor.autograd.rules import _incomplete
-from xtensor.autograd.rules._define import Formula, as_array, chain, derivative, no_derivative
+from xtensor.autograd._rules import incomplete
+from xtensor.autograd._rules.define import Formula, as_array, chain, derivative, no_derivative
 from xtensor.special import digamma, erfcx, expit, ndtr, polygamma
 
 _ROOT_PI, _ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
@@ -63,7 +63,7 @@ def _by_order(g: Array) -> None:
 
 
 def _t_quantile_by_freedom(g: Array, x: Array, out: Array) -> Array:
-    return chain(g, _ratio(-_incomplete.t_by_freedom(x, out), _incomplete.t_density(x, out)))
+    return chain(g, _ratio(-incomplete.t_by_freedom(x, out), incomplete.t_density(x, out)))
 
 
 def _of_two(slope: Any, sign: float = 1.0) -> Formula:
@@ -106,20 +106,20 @@ derivative(special_ops.GAMMALN, lambda g, x: chain(g, digamma(x)))
 derivative(special_ops.POLYGAMMA, _by_order, lambda g, x, y: chain(g, polygamma(x + 1, y)))
 derivative(
     special_ops.BETALN,
-    _of_two(_incomplete.digamma_rise, -1.0),
-    _of_two(lambda a, b: _incomplete.digamma_rise(b, a), -1.0),
+    _of_two(incomplete.digamma_rise, -1.0),
+    _of_two(lambda a, b: incomplete.digamma_rise(b, a), -1.0),
 )
 no_derivative(special_ops.GAMMASGN)
 
-_GAMMA_SLOPES = _incomplete.gamma_by_shape, _incomplete.gamma_density
-_BETA_SLOPES = _incomplete.beta_by_first, _incomplete.beta_by_second, _incomplete.beta_density
+_GAMMA_SLOPES = incomplete.gamma_by_shape, incomplete.gamma_density
+_BETA_SLOPES = incomplete.beta_by_first, incomplete.beta_by_second, incomplete.beta_density
 derivative(special_ops.GAMMAINC, *map(_of_two, _GAMMA_SLOPES))
 derivative(special_ops.GAMMAINCC, *(_of_two(slope, -1.0) for slope in _GAMMA_SLOPES))
 derivative(special_ops.BETAINC, *map(_of_three, _BETA_SLOPES))
 derivative(special_ops.BETAINCC, *(_of_three(slope, -1.0) for slope in _BETA_SLOPES))
-derivative(special_ops.STDTR, _of_two(_incomplete.t_by_freedom), _of_two(_incomplete.t_density))
+derivative(special_ops.STDTR, _of_two(incomplete.t_by_freedom), _of_two(incomplete.t_density))
 derivative(
     special_ops.STDTRIT,
     _t_quantile_by_freedom,
-    lambda g, x, out: chain(g, 1.0 / _incomplete.t_density(as_array(x, g), out)),
+    lambda g, x, out: chain(g, 1.0 / incomplete.t_density(as_array(x, g), out)),
 )

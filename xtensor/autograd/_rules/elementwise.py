@@ -19,7 +19,7 @@ from xtensor._namespace.elementwise import (
     sinh,
     sqrt,
 )
-from xtensor.autograd.rules._define import as_array, chain, conj, derivative, no_derivative
+from xtensor.autograd._rules.define import as_array, chain, conj, derivative, no_derivative
 
 
 def _nonzero(x: Array) -> Array:

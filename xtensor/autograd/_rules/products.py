@@ -2,7 +2,7 @@
 
 from xtensor._core.dispatch import apply
 from xtensor._core.primitives import CONV, CONV_FILTER_GRAD, CONV_IMAGE_GRAD, MATMUL
-from xtensor.autograd.rules._define import conj, derivative
+from xtensor.autograd._rules.define import conj, derivative
 
 derivative(
     MATMUL,

@@ -9,7 +9,7 @@ from xtensor._core.array import Array
 from xtensor._core.errors import GradientError
 from xtensor._namespace import statistics
 from xtensor._namespace.creation import positions, tril
-from xtensor.autograd.rules._define import chain
+from xtensor.autograd._rules.define import chain
 from xtensor.linalg._common import adjoint
 
 

@@ -1,4 +1,4 @@
-"""Assertions for tests of code that uses xtensor. They copy their operands to the host."""
+"""Comparisons of arrays that raise AssertionError."""
 
 from typing import Any
 
@@ -7,8 +7,6 @@ from numpy.typing import NDArray
 
 from xtensor._core import dispatch
 from xtensor._core.array import Array
-
-__all__ = ["assert_close", "assert_equal"]
 
 
 def _on_host(actual: Any, desired: Any, check_dtype: bool, note: str) -> list[NDArray[Any]]:

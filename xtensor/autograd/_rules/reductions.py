@@ -6,7 +6,7 @@ from xtensor._core import dispatch, elementwise, primitives, views
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape, reduced_shape, with_size
 from xtensor._namespace.indexing import take_along_axis
-from xtensor.autograd.rules._define import chain, derivative, no_derivative
+from xtensor.autograd._rules.define import chain, derivative, no_derivative
 
 
 def _with_axes(total: Array, shape: Shape, axes: Shape) -> Array:

@@ -14,10 +14,8 @@ from xtensor._namespace import statistics, utility
 from xtensor._namespace.creation import positions, zeros_like
 from xtensor._namespace.searching import argmax
 from xtensor.autograd._cotangents import Cotangents
-from xtensor.autograd._saved import restore, save
-from xtensor.autograd._tape import RULES, Step, Tape
-from xtensor.autograd.rules._define import chain, derivative, follow_results
-from xtensor.autograd.rules._matrices import (
+from xtensor.autograd._rules.define import chain, derivative, follow_results
+from xtensor.autograd._rules.matrices import (
     constant,
     from_lower,
     on_diagonal,
@@ -25,6 +23,8 @@ from xtensor.autograd.rules._matrices import (
     rounding,
     undefined,
 )
+from xtensor.autograd._saved import restore, save
+from xtensor.autograd._tape import RULES, Step, Tape
 from xtensor.linalg import solve
 from xtensor.linalg._common import adjoint, decompose
 

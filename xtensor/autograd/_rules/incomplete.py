@@ -17,7 +17,7 @@ from xtensor._core.elementwise import binary, where
 from xtensor._namespace import statistics
 from xtensor._namespace.conversion import asarray
 from xtensor._namespace.elementwise import exp, expm1, log, log1p, sign, sqrt
-from xtensor.autograd.rules._define import as_array
+from xtensor.autograd._rules.define import as_array
 from xtensor.special import betaln, digamma, gammaln
 
 # The trapezoidal rule on (0, inf), after the double-exponential substitution exp(t - exp(-t)).

@@ -7,9 +7,9 @@ from xtensor._namespace import statistics, utility
 from xtensor._namespace.creation import positions, tril, triu, zeros_like
 from xtensor._namespace.elementwise import sign
 from xtensor._namespace.manipulation import concat
-from xtensor.autograd.rules import determinants, spectra
-from xtensor.autograd.rules._define import chain, conj, derivative, joint_derivative
-from xtensor.autograd.rules._matrices import from_lower, on_diagonal, rounding, undefined
+from xtensor.autograd._rules import determinants, spectra
+from xtensor.autograd._rules.define import chain, conj, derivative, joint_derivative
+from xtensor.autograd._rules.matrices import from_lower, on_diagonal, rounding, undefined
 from xtensor.linalg import solve, solve_triangular
 from xtensor.linalg._common import adjoint
 

@@ -1,0 +1,13 @@
+"""The derivative of every primitive, one file for each family. `define` explains the form."""
+
+from xtensor.autograd._rules import (
+    elementwise,
+    fft,
+    indexing,
+    linalg,
+    products,
+    reductions,
+    special,
+)
+
+__all__ = ["elementwise", "fft", "indexing", "linalg", "products", "reductions", "special"]

@@ -1,5 +1,0 @@
-"""The derivative of every primitive, one file for each family. `_define` explains the form."""
-
-from xtensor.autograd.rules import elementwise, fft, indexing, linalg, products, reductions, special
-
-__all__ = ["elementwise", "fft", "indexing", "linalg", "products", "reductions", "special"]
