@@ -52,11 +52,16 @@ def steps(*, compiled):
 
 
 def shapes(*, compiled):
-    """A gradient for a batch that grows on each call, which is the worst order for a pool."""
+    """A gradient for a new batch size on each call. They rise to 8 MiB in every hundred."""
     w = xt.ones((256, 4), dtype=xt.float32)
     gradient = xt.grad(lambda w, x: xt.mean(xt.tanh(x @ w)))
     gradient = xt.compile(gradient) if compiled else gradient
-    return lambda number: gradient(w, xt.ones((8 + 8 * number, 256), dtype=xt.float32))
+
+    def work(number):
+        hundreds, rest = divmod(number, 100)
+        gradient(w, xt.ones((8 + 80 * rest + hundreds, 256), dtype=xt.float32))
+
+    return work
 
 
 WORKLOADS = {
