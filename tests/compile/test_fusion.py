@@ -190,6 +190,8 @@ def test_scipy_compiles_unmodified(f):
     [
         ((3, 13, 11, 32), (3, 2, 32, 64), {"padding": "same", "dilation": (1, 2)}, np.float32),
         ((5, 31, 29, 3), (5, 5, 3, 32), {"padding": 3, "stride": (2, 1)}, np.float64),
+        ((40, 30, 28, 1), (3, 4, 1, 32), {"stride": 2, "dilation": (2, 1)}, np.float32),
+        ((9, 20, 21, 2), (2, 3, 2, 64), {"padding": ((0, 2), (3, 1))}, np.float32),
     ],
 )
 def test_convolutions_with_many_channels(images, filters, options, dtype):
@@ -216,3 +218,22 @@ def test_every_tiling_of_a_product_is_right(device, gpu_shapes, monkeypatch, dty
         check(way(backend, *operands), a @ b)
     check(xt.compile(xt.matmul)(*operands), a @ b)
     products._shapings.cache_clear()
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "batch, height, depth, width",
+    [((), 256, 128, 64), ((), 301, 259, 45), ((), 517, 70, 10), ((2, 3), 33, 130, 37)],
+)
+def test_products_on_the_host(batch, height, depth, width, dtype):
+    def f(a, b, transposed):
+        return a @ b, transposed.mT @ b[..., ::-1], a[..., ::-1, :] @ b.mT.copy().mT
+
+    a, b = sample((*batch, height, depth), dtype).round(), sample((depth, width), dtype).round()
+    a[..., -1, 0], b[-1, 0] = np.inf, np.nan
+    b = np.broadcast_to(b.T.copy().T, (*batch, depth, width))
+    with np.errstate(invalid="ignore"):
+        wanted = a @ b, a @ b[..., ::-1], a[..., ::-1, :] @ b
+    for got, want in zip(xt.compile(f)(arr(a), arr(b), arr(a.mT.copy())), wanted, strict=True):
+        check(got, want)

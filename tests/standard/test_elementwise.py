@@ -262,3 +262,17 @@ def test_sizes_that_span_work_groups(request, shaped, dtype):
     x[:, 4:] -= 3
     a[:, 4:] -= 3
     same(x, a)
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("shape", [(1_100_003,), (1, 3, 400_001), (1031, 1031)])
+def test_arrays_so_large_that_threads_share_them(shape):
+    x, a = both(sample(shape, "float32"))
+    with np.errstate(all="ignore"):
+        equal(x[..., ::-1] * x[..., :1] / 0, a[..., ::-1] * a[..., :1] / 0)
+    equal(2 - x, 2 - a)
+    equal(x < xt.abs(x), a < abs(a))
+    x[..., 1:] += x[..., :-1]
+    a[..., 1:] += a[..., :-1].copy()
+    x *= 3
+    equal(x, a * 3)

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xtensor._backends.cpu import native
-from xtensor._backends.cpu.direct import DirectConvolution
+from xtensor._backends.cpu import direct, native
 from xtensor._backends.kernels import render_cpu, render_gpu
 from xtensor._backends.kernels.ir import Access, Kernel
 from xtensor._backends.kernels.launcher import Launcher
@@ -154,16 +153,9 @@ class Lowering:
             if made is not None:
                 self.storages[result] = made._storage
             return True
-        if op is primitives.MATMUL:
-            self._submit(_on_host(np.matmul), *operands, self._array(result.whole()))
+        if op in TUNED and (way := self._host_product(node, operands, device)):
+            self._submit(way, *operands, self._array(result.whole()))
             return False
-        if op in TUNED and device in self._limits:
-            cores = self._limits[device].compute_units
-            direct = DirectConvolution(op, node.params["geometry"], result.dtype, cores)
-            if direct.source is not None:
-                run = _Unbuilt(native.function, direct.source, lambda f: _on_host(direct.bind(f)))
-                self._submit(run, *operands, self._array(result.whole()))
-                return False
         results = [self._array(value.whole()) for value in node.results if node.base is None]
         buffers: list[Any] = [x._storage for x in results]
         for buffer in buffers:
@@ -176,6 +168,19 @@ class Lowering:
 
         self._submit(call, *(x for x in operands if isinstance(x, Array)), *results)
         return False
+
+    def _host_product(self, node: Node, operands: list[Any], device: Device) -> Any:
+        """A launch that writes a product or convolution to its last array, if there is one."""
+        op, (a, b), found = node.primitive, operands, None
+        if limits := self._limits.get(device):
+            if op is primitives.MATMUL:
+                found = direct.product(a, b, limits.compute_units)
+            else:
+                found = direct.conv(op, node.params["geometry"], a._dtype, limits.compute_units)
+        if found is None:
+            return _on_host(np.matmul) if op is primitives.MATMUL else None
+        source, run = found
+        return _Unbuilt(native.function, source, lambda f: _on_host(functools.partial(run, f)))
 
     def _add_kernels(self, tasks: list[Task]) -> None:
         kernels, arrays = self._numbered([unroll(task.kernel) for task in tasks if task.kernel])

@@ -22,7 +22,11 @@ Operator = Callable[["Array", Any], "Array"]
 
 
 def _operator(op: Elementwise, *, reflected: bool = False) -> Operator:
+    is_plain = not reflected and op is not ops.POW
+
     def method(self: Array, other: Any, /) -> Any:
+        if is_plain and type(other) is Array:
+            return elementwise.binary(op, self, other)
         if not isinstance(other, elementwise.OPERAND_TYPES):
             return _decline(op, other)
         a, b = (other, self) if reflected else (self, other)

@@ -14,7 +14,7 @@ from xtensor._core.dispatch import LateFloat, interceptor, quiet, record, run
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.errors import fault_code
-from xtensor._core.layout import Shape, broadcast_shapes, contiguous_strides
+from xtensor._core.layout import LARGE, Shape, broadcast_shapes, contiguous_strides
 from xtensor._core.primitives import WRITE
 from xtensor._core.storage import Storage
 
@@ -27,7 +27,7 @@ OPERAND_TYPES = (Array, int, float, complex, np.number, np.bool_, np.ndarray, La
 def unary(op: Elementwise, x: Any) -> Array:
     """`op(x)`."""
     if isinstance(x, Array) and (dtype := op.results.get(x._dtype)):
-        if x._host is not None and op.is_ufunc and interceptor.get() is None:
+        if x._host is not None and x._host.size < LARGE and op.is_ufunc and not interceptor.get():
             return _on_host(op, x, dtype, (x,), (x._host,))
         out: Array = run(op, x._storage.device, (x,), {"shape": x._shape, "dtype": dtype})
         return out
@@ -48,14 +48,20 @@ def binary(op: Elementwise, a: Any, b: Any) -> Array:
     elif (
         op.is_ufunc
         and shape
-        and a._host is not None
+        and (data := a._host) is not None
+        and (size := data.size) < LARGE
         and b._host is not None
         and interceptor.get() is None
     ):
         # Small host arrays spend most of their time in dispatch, so this case skips it.
-        data = quiet.copy().run(op.numpy, a._host, b._host, order="C")
-        memory = Storage(data, data.size, dtype, storage.device)
-        result = Array(memory, dtype, shape, contiguous_strides(shape), 0, None, data)
+        strides: Shape = (1,)
+        if len(shape) == 1:
+            data = quiet.copy().run(op.numpy, data, b._host)
+        else:
+            data = quiet.copy().run(op.numpy, data, b._host, order="C")
+            strides = contiguous_strides(shape)
+        memory = Storage(data, size, dtype, storage.device)
+        result = Array(memory, dtype, shape, strides, 0, None, data)
         if storage.slots or b._storage.slots:
             record(op, (a, b), {"shape": shape, "dtype": dtype}, result)
         return result
@@ -69,7 +75,7 @@ def _with_scalar(op: Elementwise, x: Array, other: Any, *, first: bool) -> Array
     if scalar is None or dtype is None:
         return call(op, other, x) if first else call(op, x, other)
     operands = (scalar, x) if first else (x, scalar)
-    if x._host is not None and op.is_ufunc and interceptor.get() is None:
+    if x._host is not None and x._host.size < LARGE and op.is_ufunc and not interceptor.get():
         return _on_host(op, x, dtype, operands, (scalar, x._host) if first else (x._host, scalar))
     out: Array = run(op, x._storage.device, operands, {"shape": x._shape, "dtype": dtype})
     return out

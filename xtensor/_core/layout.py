@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 Shape = tuple[int, ...]
+LARGE = 1 << 20  # from this many elements on, threads share an operation on the host
 MAX_DIMENSIONS = 64
 
 

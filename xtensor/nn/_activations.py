@@ -82,7 +82,7 @@ def shifted(name: str, x: Array, axis: int) -> Array:
     """`x` less its maximum along `axis`, which changes no softmax and keeps exp in range."""
     x = _checks.real(name, x)
     axes = as_axes(name, axis, x.ndim)
-    return x - stop_gradient(x).max(axes, keepdims=True) if x.size else x
+    return x - stop_gradient(x.max(axes, keepdims=True)) if x.size else x
 
 
 @composite

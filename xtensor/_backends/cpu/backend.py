@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._backends.cpu import convolution
+from xtensor._backends.cpu import convolution, parallel
 from xtensor._backends.cpu.matrices import CpuMatrices
 from xtensor._core import elementwise_ops as ops, host
 from xtensor._core.array import Array
@@ -16,7 +16,7 @@ from xtensor._core.device import Device
 from xtensor._core.dispatch import quiet
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
-from xtensor._core.layout import Shape, contiguous_strides, with_size
+from xtensor._core.layout import LARGE, Shape, contiguous_strides, with_size
 from xtensor._core.primitives import SUM, Convolution, Reduction
 from xtensor._core.storage import Storage
 
@@ -69,6 +69,8 @@ class CpuBackend(CpuMatrices, Backend):
         values = [host.view(x) if isinstance(x, Array) else x for x in operands]
         run = quiet.copy().run
         if op.is_ufunc:
+            if math.prod(shape) >= LARGE:
+                return self._map_in_slices(op, values, out, shape, dtype)
             if out is not None:
                 run(op.numpy, *values, out=host.view(out))
                 return out
@@ -85,6 +87,20 @@ class CpuBackend(CpuMatrices, Backend):
         data = np.asarray(data, dtype._numpy, order="C")
         storage = Storage(data, data.size, dtype, self.device)
         return Array(storage, dtype, shape, contiguous_strides(shape), 0, None, data)
+
+    def _map_in_slices(
+        self, op: Elementwise, values: list[Any], out: Array | None, shape: Shape, dtype: DType
+    ) -> Array:
+        out = self.empty(shape=shape, dtype=dtype) if out is None else out
+        target, axis = host.view(out), _long_axis(shape)
+        values = [np.broadcast_to(x, shape) if isinstance(x, np.ndarray) else x for x in values]
+
+        def work(part: slice) -> None:
+            at = (slice(None),) * axis + (part,)
+            op.numpy(*[x[at] if isinstance(x, np.ndarray) else x for x in values], out=target[at])
+
+        parallel.in_slices(work, shape[axis], target.size)
+        return out
 
     def iota(self, *, size: int) -> Array:
         return host.adopt(np.arange(size, dtype=np.int64), self.device)
@@ -166,6 +182,11 @@ class CpuBackend(CpuMatrices, Backend):
 
     def conv_filter_grad(self, x: Array, g: Array, *, geometry: Convolution) -> Array:
         return self._compute(convolution.filter_grad, host.view(x), host.view(g), geometry)
+
+
+def _long_axis(shape: Shape) -> int:
+    """The first axis that threads can share evenly, or else the longest."""
+    return max(range(len(shape)), key=lambda axis: min(shape[axis], 16))
 
 
 def _cast(value: Any, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:

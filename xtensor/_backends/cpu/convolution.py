@@ -12,7 +12,7 @@ from xtensor._core.primitives import Convolution
 _PATCH_BYTES = 2 << 20
 
 
-def _padded(x: NDArray[Any], geometry: Convolution) -> NDArray[Any]:
+def padded(x: NDArray[Any], geometry: Convolution) -> NDArray[Any]:
     """`x` with its border of zeros; negative padding crops."""
     if not any(geometry.before + geometry.after):
         return x
@@ -51,7 +51,7 @@ def _chunks(geometry: Convolution, itemsize: int) -> Iterator[slice]:
 def _patches(x: NDArray[Any], geometry: Convolution) -> NDArray[Any]:
     """(group, pixel, tap and channel)."""
     height, width, channels, _ = geometry.filter
-    windows = _windows(_padded(x, geometry), geometry)
+    windows = _windows(padded(x, geometry), geometry)
     if channels == 1 and width < 8:  # copy along image rows: a patch's own rows are too short
         by_tap = np.ascontiguousarray(windows.transpose(0, 4, 5, 6, 1, 2, 3))
         return by_tap.reshape(geometry.groups, height * width, -1).swapaxes(1, 2)

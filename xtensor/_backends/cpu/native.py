@@ -11,6 +11,7 @@ import warnings
 import weakref
 from pathlib import Path
 
+from xtensor._backends.cpu import parallel
 from xtensor._backends.kernels import cache, source
 from xtensor._backends.kernels.schedule import Limits
 from xtensor._core.errors import DeviceError
@@ -51,9 +52,7 @@ def limits() -> Limits | None:
         message = f"xt.compile replays through NumPy on cpu, without fusion, since {error}"
         warnings.warn(message, stacklevel=2)
         return None
-    wanted = os.environ.get("OMP_NUM_THREADS", "")
-    cores = int(wanted) if wanted.isdecimal() and int(wanted) else len(os.sched_getaffinity(0))
-    return Limits("c", False, 1, cores, 0)
+    return Limits("c", False, 1, parallel.cores(), 0)
 
 
 def vector_bytes() -> int:
@@ -61,16 +60,21 @@ def vector_bytes() -> int:
     return 64 if "__AVX512F__" in _target() else 32 if "__AVX__" in _target() else 16
 
 
-def _build(text: str) -> bytes:
+def _tuning_flags() -> list[str]:
     wide = ["-mprefer-vector-width=512"] if vector_bytes() == 64 else []
+    # GCC's partial redundancy elimination leaves addresses that its vectoriser cannot follow.
+    return wide if "__clang__" in _target() else [*wide, "-fno-tree-pre"]
+
+
+def _build(text: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.so")
-        _compiler(*wide, "-shared", "-o", str(path), "-lm", "-lpthread", text=text)
+        _compiler(*_tuning_flags(), "-shared", "-o", str(path), "-lm", "-lpthread", text=text)
         return path.read_bytes()
 
 
 def _load(text: str) -> ctypes.CDLL:
-    key = f"{_FLAGS}\n{_target()}\n{text}"
+    key = f"{_FLAGS} {_tuning_flags()}\n{_target()}\n{text}"
     try:
         binary = cache.cached(key, lambda: _build(text))
         with tempfile.NamedTemporaryFile(suffix=".so") as file:

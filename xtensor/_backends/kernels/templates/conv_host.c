@@ -1,14 +1,5 @@
 // Convolutions on the host, without unfolding the images. A block of ROWS x COLUMNS results stays
 // in vector registers. The sizes, and which of the three products is meant, are macros.
-$SIZES
-#ifdef __clang__
-#pragma clang fp contract(fast)
-#else
-#pragma GCC optimize("fp-contract=fast")
-#endif
-#define LANES (VECTOR_BYTES / (int)sizeof($T))
-#define COLUMNS (2 * LANES)
-typedef $T Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof($T))));
 
 // The CHANNELS of the source that a tap joins to a pixel of the result; null in the padding.
 static inline const $T *source_of(const $T *source, i64 pixel, int tap) {
@@ -22,10 +13,8 @@ static inline const $T *source_of(const $T *source, i64 pixel, int tap) {
     y = y * STRIDE_Y - TOP + tap / TAPS_X * GAP_Y, x = x * STRIDE_X - LEFT + tap % TAPS_X * GAP_X;
 #endif
     if (y < 0 || y >= FROM_HEIGHT || x < 0 || x >= FROM_WIDTH) return 0;
-    return source + ((image * FROM_HEIGHT + y) * FROM_WIDTH + x) * CHANNELS;
+    return source + ((image * FROM_HEIGHT + y) * FROM_WIDTH + x) * FROM_CHANNELS;
 }
-
-#define EACH_ROW _Pragma("GCC unroll 16") for (int row = 0; row < ROWS; row++)
 
 #if FOR_FILTERS
 // A unit is one tap for one part of the pixels. It fills its own (CHANNELS, OUTPUTS) of the result.
