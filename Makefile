@@ -20,6 +20,9 @@ lint: .venv/dev$(EXTRAS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/dev$(EXTRAS)
+	$(BIN)/pdoc xtensor xtensor.onnx xtensor.distributed --no-show-source -o out/api
+
 clean:
 	rm -rf .venv out loss.png
 

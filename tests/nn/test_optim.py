@@ -246,3 +246,9 @@ def test_an_optimizer_that_has_stepped_can_be_freed():
     del opt
     gc.collect()
     assert watch() is None
+
+
+@pytest.mark.parametrize("option", ["momentum", "dampening", "weight_decay"])
+def test_an_option_does_not_silently_drop_a_gradient(option):
+    with pytest.raises(xt.GradientError, match=option):
+        xt.grad(lambda x: nn.optim.SGD([xt.ones(2)], **{option: x}))(xt.asarray(0.5))

@@ -20,6 +20,7 @@ class Buffer(Storage):
         self.start = 0  # the bytes that the views' offsets include at present
         self.is_adopted = False  # it takes over the result of a primitive that allocates its own
         self.address = 0  # on cpu
+        self._unmoved: tuple[int, list[tuple[Array, int]]] | None = None  # `start` and the offsets
 
     @property
     def nbytes(self) -> int:
@@ -45,8 +46,12 @@ class Buffer(Storage):
         if self.device.kind == "cpu":
             self.address = buffer.ctypes.data
         if start != self.start:
-            for view in self.views.values():
-                view._offset += (start - self.start) // view._dtype.itemsize
+            if self._unmoved is None:
+                self._unmoved = self.start, [(view, view._offset) for view in self.views.values()]
+            first, offsets = self._unmoved
+            self.start = -1  # so that the next call does it all again if Ctrl-C falls in the loop
+            for view, offset in offsets:
+                view._offset = offset + (start - first) // view._dtype.itemsize
             self.start = start
 
 

@@ -8,6 +8,7 @@ import threading
 import types
 import warnings
 from collections.abc import Callable, Hashable
+from contextvars import copy_context
 from typing import Any
 
 from xtensor._compile.arguments import Arguments
@@ -133,7 +134,8 @@ class Compiled:
         named = [*zip(environment.names, before, strict=True), *named_nodes(self._function, tree)]
         outer = OuterArrays(named)
         try:
-            capture = Capture(self._function, tree, arguments, Tracer())
+            # In a context of its own, so that no Ctrl-C can leave the tracer switched on.
+            capture = copy_context().run(Capture, self._function, tree, arguments, Tracer())
             self._refuse_escapes(before)
             outer.refuse_replaced()
         except BaseException:

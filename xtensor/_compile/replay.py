@@ -1,5 +1,6 @@
 """Runs a capture for real arguments."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Replay:
         self._graph = optimize(graph)
         self._alignments = alignments(graph)
         self._programs: dict[tuple[int, ...], Program] = {}
+        self._building = threading.Lock()
         inputs = graph.inputs[len(graph.inputs) - len(capture.floats.inputs) :]
         self._float_inputs = [
             (key[0], v) for key, v in zip(capture.floats.inputs, inputs, strict=True)
@@ -67,7 +69,9 @@ class Replay:
         if any(starts):
             misaligned = tuple(n for n, step in enumerate(self._alignments) if starts[n] % step)
         if misaligned not in self._programs:
-            self._programs[misaligned] = Program(self._graph, misaligned)
+            with self._building:  # two programs would not take turns with a random stream
+                if misaligned not in self._programs:
+                    self._programs[misaligned] = Program(self._graph, misaligned)
         outputs = self._programs[misaligned].run(storages, starts, observer)
         if arguments.uploads and capture.written:
             self._write_back(arguments, [storages[number] for number in capture.written])

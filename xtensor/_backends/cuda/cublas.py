@@ -80,6 +80,7 @@ class Cublas:
         stream = self._runtime.stream
         with self._lock:
             if stream is not self._stream:
+                self._stream = None  # in case of Ctrl-C before the end
                 cublas.set_stream(self._handle, stream.ptr)  # which also forgets the workspace
                 cublas.set_workspace(self._handle, self._workspace.ptr, _WORKSPACE_BYTES)
                 self._stream = stream

@@ -39,7 +39,7 @@ class SGD(Optimizer):
         maximize: bool = False,
     ) -> None:
         self.momentum = self._at_least_zero("momentum", momentum)
-        self.dampening, self.nesterov = float(dampening), nesterov
+        self.dampening, self.nesterov = self._constant("dampening", dampening), nesterov
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: nesterov needs a positive momentum, and no dampening")
         slots = {"momentum_buffer": 0.0} if momentum else {}

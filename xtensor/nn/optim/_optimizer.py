@@ -61,6 +61,11 @@ class Optimizer(Stateful):
             raise ValueError(
                 f"{type(self).__name__}: {what} must be at least 0{limit}, not {value}"
             )
+        return self._constant(what, value)
+
+    def _constant(self, what: str, value: float) -> float:
+        if isinstance(value, Array):  # only the learning rate can carry a gradient
+            dispatch.refuse_if_tracked(f"{type(self).__name__}: {what}", value)
         return float(value)
 
     @property
