@@ -29,6 +29,10 @@ def seconds_per_call(library, call):
         library.wait(result)
         return (time.perf_counter() - start) / count
 
+    deadline = time.perf_counter() + 5 * BATCH_SECONDS
+    for _ in range(8):  # memory pools settle, and graphs are captured
+        if time.perf_counter() < deadline:
+            batch(2)
     count = 1
     while count * (estimate := batch(count)) < BATCH_SECONDS:
         count *= 2

@@ -16,6 +16,7 @@ from xtensor._core.precision import tf32_is_allowed
 from xtensor._core.primitives import CONV, Convolution, Primitive
 
 _CUDNN_WORK = 1 << 30  # the multiplications from which cuDNN is worth loading
+_CUBLAS_WORK = 1 << 28  # and those from which a compiled function tries cuBLAS
 _CUDNN_PLANS = 2  # how many of them a compiled function tries
 _LARGEST_RIVALLED = 1 << 32  # beyond this many multiplications our own product never wins
 _loading = threading.RLock()
@@ -60,7 +61,7 @@ class CudaBackend(CudaMatrices):
 
         own, work = super().matmul_ways(a, b), a.size * b._shape[-1]
         # A replay has no Python between its launches, and then our small products are the faster.
-        is_small = self.is_compiling and a._dtype is dtypes.float32 and work < products.TUNED_WORK
+        is_small = self.is_compiling and a._dtype is dtypes.float32 and work < _CUBLAS_WORK
         if a._dtype.kind not in "fc" or products.is_tiny(a, b) or is_small:
             return own
         if work > _LARGEST_RIVALLED:

@@ -27,7 +27,7 @@ from xtensor._core.primitives import (
 EXACT_WORK = 1 << 24
 _COMPILED_EXACT_WORK = 1 << 20
 # Below this many, the first guess is within a few microseconds of the best way.
-TUNED_WORK = 1 << 28
+TUNED_WORK = 1 << 30
 _SERIAL_DEPTH = 1 << 14
 
 
