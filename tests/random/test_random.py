@@ -67,6 +67,19 @@ def test_a_compiled_function_draws_on_from_the_default_stream(other_device):
         check(Generator(seed).uniform(8), np.concatenate([xt.to_numpy(part) for part in parts]))
 
 
+def test_a_compiled_function_draws_one_stream_on_two_devices(other_device):
+    def draws(seed):
+        if seed is not None:
+            xt.random.seed(seed)
+        return [xt.random.uniform((2,), device=each) for each in (other_device, None, other_device)]
+
+    found = []
+    for f in (draws, xt.compile(draws)):
+        xt.random.seed(3)
+        found.append([x.tolist() for seed in (None, None, 5, 5) for x in f(seed)])
+    assert found[0] == found[1]
+
+
 def test_every_distribution_compiles_with_changing_parameters():
     def draw(generator, p):
         return [

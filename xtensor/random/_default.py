@@ -2,6 +2,7 @@
 
 import copy
 import threading
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,8 @@ class DefaultGenerator(Distributions):
     def __init__(self) -> None:
         self._copies: dict[Device, Generator] = {}
         self._captured: set[Device] = set()
+        # A trace keeps to the first copy that it uses: two would give the same numbers twice.
+        self._traces = weakref.WeakKeyDictionary[dispatch.Interceptor, Device]()
         self._lock = threading.RLock()
 
     def seed(self, seed: int | None = None) -> None:
@@ -59,7 +62,8 @@ class DefaultGenerator(Distributions):
 
     def _on(self, device: Device) -> Generator:
         """The copy on `device`, brought level with the one that is furthest ahead."""
-        if dispatch.current_tracer():
+        if tracer := dispatch.current_tracer():
+            device = self._traces.setdefault(tracer, device)
             self._captured.add(device)
         if self._copies.keys() == {device}:
             return self._copies[device]
