@@ -166,27 +166,27 @@ class OpenCLRuntime(Runtime):
 
         def from_source() -> bytes:
             built.append(self._built(source))
-            return bytes(built[0].get_info(cl.program_info.BINARIES)[0])
+            return bytes(built[0].program.get_info(cl.program_info.BINARIES)[0])
 
         binary = cache.cached(f"{self.identity}\n{source}", from_source)
         if binary and not built:
             with contextlib.suppress(DeviceError):  # a driver can change and keep its version
                 built.append(self._built([self.cl_device], [binary]))
-        return _Program(cl.Kernel(built[0] if built else self._built(source), "run"))
+        return _Program(built[0] if built else self._built(source))
 
     def _built(self, *code: Any) -> Any:
-        """`cl.Program` would add a cache of its own, and a warning for a driver's every remark."""
+        """The kernel. `cl.Program` would add a cache, and warn of a driver's every remark."""
         program = None
         try:
             program = cl._cl._Program(self.context, *code)
             program._build(options=" ".join(self._options).encode(), devices=None)
+            return cl.Kernel(program, "run")
         except cl.Error as error:
             log = program and program.get_build_info(self.cl_device, cl.program_build_info.LOG)
             raise DeviceError(
                 f"the OpenCL driver of {self.name} cannot build a kernel; update the driver, or "
                 f"choose another device from `python -m xtensor`. It says: {log or error}"
             ) from None
-        return program
 
     def launch(self, program: Any, groups: int, size: int, words: bytes, *arrays: Array) -> None:
         if self.was_forked:
