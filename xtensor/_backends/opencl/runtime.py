@@ -129,6 +129,10 @@ class OpenCLRuntime(Runtime):
         self._timing_queue = cl.CommandQueue(
             self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
         )
+        # Oclgrind crashes if two threads build at once, which the specification allows.
+        self._building = (
+            threading.Lock() if platform.name == "Oclgrind" else contextlib.nullcontext()
+        )
         self._launches = 0
         self._marker: Any = None
         self._programs = functools.lru_cache(maxsize=4096)(self._build)
@@ -178,9 +182,10 @@ class OpenCLRuntime(Runtime):
         """The kernel. `cl.Program` would add a cache, and warn of a driver's every remark."""
         program = None
         try:
-            program = cl._cl._Program(self.context, *code)
-            program._build(options=" ".join(self._options).encode(), devices=None)
-            return cl.Kernel(program, "run")
+            with self._building:
+                program = cl._cl._Program(self.context, *code)
+                program._build(options=" ".join(self._options).encode(), devices=None)
+                return cl.Kernel(program, "run")
         except cl.Error as error:
             log = program and program.get_build_info(self.cl_device, cl.program_build_info.LOG)
             raise DeviceError(
