@@ -171,13 +171,15 @@ class CudaRuntime(Runtime):
         """The launches that `work` makes, as a CUDA graph. None of them runs."""
         with self.current():
             stream = cupy.cuda.Stream(non_blocking=True)
-            self._thread.use(stream)
+            thread = self._thread
+            before = thread.stream, thread.launching
             try:
+                thread.use(stream)
                 stream.begin_capture()
                 try:
                     work()
                 finally:
                     graph = stream.end_capture()
             finally:
-                self._thread.use(cupy.cuda.Stream.null)
+                thread.stream, thread.launching = before  # no call, at which Ctrl-C could fall
             return graph

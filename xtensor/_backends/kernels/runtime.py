@@ -1,6 +1,7 @@
 """What CUDA and OpenCL each have to supply in order to run generated kernels."""
 
 import abc
+import ctypes
 import gc
 import os
 from collections.abc import Callable
@@ -34,7 +35,12 @@ class Runtime(abc.ABC):
 
     def __init__(self) -> None:
         self._until_trim, self._pool_allowance = _POOL_SLACK, 0
-        os.register_at_fork(after_in_child=lambda: setattr(self, "was_forked", True))
+        os.register_at_fork(after_in_child=self._abandon)
+
+    def _abandon(self) -> None:
+        """Never free the parent's queue and memory: that too would wait for the driver."""
+        self.was_forked = True
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def refuse_if_forked(self) -> None:
         """A driver's threads do not survive a fork, and using it then would hang."""
