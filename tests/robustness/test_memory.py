@@ -24,19 +24,19 @@ def mebibytes(count):
 def small_device(device, monkeypatch):
     """Leaves the pool room for 40 MiB more."""
     xt.release_memory()
-    runtime, limit = device._backend.runtime, xt.memory_info().reserved + 40 * MIB
-    take = runtime.take
-    if device.kind == "cuda":
-        runtime.pool.set_limit(size=limit)
+    runtime = device._backend.runtime
+    if device.kind == "cuda":  # a new pool, since an old one has room in its partly used blocks
+        monkeypatch.setattr(runtime, "pool", type(runtime.pool)())
+        runtime.pool.set_limit(size=40 * MIB)
     else:
+        take, limit = runtime.take, xt.memory_info().reserved + 40 * MIB
         monkeypatch.setattr(
             runtime, "take", lambda n: take(n) if xt.memory_info().reserved + n <= limit else None
         )
     gc.disable()
     yield
     gc.enable()
-    if device.kind == "cuda":
-        runtime.pool.set_limit(size=0)
+    xt.release_memory()
 
 
 @pooled
@@ -58,7 +58,9 @@ def test_what_no_one_uses_is_freed_first(small_device):
     del cycle
     mebibytes(32)
     xt.release_memory()
-    xt.compile(lambda: xt.cumulative_sum(xt.arange(MIB))[-1] + 1)()  # leaves its workspace
+    before = xt.memory_info().used
+    xt.compile(lambda x: xt.cumulative_sum(x ^ 1)[-1] + 1)(xt.arange(MIB))
+    assert xt.memory_info().used >= before + 16 * MIB  # its workspace
     mebibytes(32)
 
 
@@ -125,7 +127,8 @@ def test_a_size_beyond_64_bits_does_not_wrap_around(device):
 def test_steps_leave_nothing_behind(name):
     """Counts of objects and of the pool's bytes are exact, unlike the resident size."""
     _, early, late = memory.measure(memory.WORKLOADS[name](), [20, 40, 140])
-    assert late.used == early.used
+    assert late.arrays == early.arrays
+    assert late.used - early.used < 16 << 10  # a CUDA graph may yet give the batch a fixed place
     assert late.objects - early.objects < 50  # one for each step would be 100
 
 

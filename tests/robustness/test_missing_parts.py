@@ -105,11 +105,11 @@ def test_a_kernel_with_a_lower_limit_than_the_device(device):
 
 @opencl
 def test_small_work_groups(device, gpu_shapes, monkeypatch):
-    from xtensor._backends.opencl.runtime import OpenCLRuntime
+    from xtensor._backends.opencl.runtime import _group_size
 
     runtime = device._backend.runtime
     monkeypatch.setenv("XTENSOR_GROUP_SIZE", "20")
-    assert OpenCLRuntime(device.index).limits.group_size == 16
+    assert _group_size(runtime.cl_device) == 16
     monkeypatch.setattr(runtime, "limits", runtime.limits._replace(group_size=16))
     sizes, launch = set(), runtime.launch
     monkeypatch.setattr(runtime, "launch", lambda *args: sizes.add(args[2]) or launch(*args))

@@ -105,3 +105,10 @@ def test_no_random_number_is_drawn_twice():
         source.seed(0)
         alone = [draw() for _ in range(THREADS)]
         np.testing.assert_array_equal(np.sort(together, axis=None), np.sort(alone, axis=None))
+
+
+def test_one_compiled_function_draws_no_number_twice():
+    compiled = xt.compile(lambda: xt.random.uniform(1 << 12, dtype=xt.float32))
+    xt.random.seed(0)
+    drawn = in_threads(lambda _: [xt.to_numpy(compiled()).tobytes() for _ in range(10)])
+    assert len({each for draws in drawn for each in draws}) == 10 * THREADS
