@@ -43,6 +43,12 @@ def plan(kernels: list[Kernel], limits: Limits) -> tuple[list[Pass], list[tuple[
     return [_pass([renderer]) for renderer in renderers], scratch
 
 
+def recomputes(kernel: Kernel) -> bool:
+    """Whether two loops of a simplified kernel would each compute one costly step."""
+    renderer = _CpuRenderer(kernel, 1)
+    return any(renderer.is_costly(n) and n not in renderer.kept for n in renderer.repeated_steps())
+
+
 def _parts(kernel: Kernel, limits: Limits) -> int:
     """Into how many stretches to cut the first reduced axis, so that every core has work."""
     if not kernel.reduced or not kernel.is_splittable():

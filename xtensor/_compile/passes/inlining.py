@@ -30,6 +30,14 @@ def weight(op: Elementwise) -> int:
     return 10 if op.costly else 4 if op in _DIVISIONS else int(op is not ops.CAST)
 
 
+def has_two_forms(op: object, device: Device) -> bool:
+    """Whether C may have a vector form of `op` whose last bit differs from the scalar form's.
+
+    Such a value must be computed only once, or `y == max(y)` could be false everywhere.
+    """
+    return device.kind == "cpu" and isinstance(op, Elementwise) and op.costly and op is not ops.SQRT
+
+
 def _is_formula(node: Node) -> bool:
     return isinstance(node.primitive, Elementwise) or node.primitive is IOTA
 
@@ -158,6 +166,8 @@ class _Inliner:
         if result in self._stored or node.primitive.raises:
             return False
         uses, sources = self._current_uses(result), {view.value for view in node.views}
+        if len(uses) > 1 and has_two_forms(node.primitive, result.device):
+            return False
         boxes = {root: root.box for root, _ in uses}
         for root, walk in uses:
             is_full = (

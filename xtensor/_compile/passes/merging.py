@@ -7,10 +7,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from xtensor._backends.kernels import render_cpu
 from xtensor._backends.kernels.ir import Access, Kernel
 from xtensor._backends.kernels.schedule import Limits, is_worth_one_kernel
 from xtensor._compile.boxes import common_refinement, refined
 from xtensor._compile.dataflow import Value
+from xtensor._compile.passes.inlining import has_two_forms
+from xtensor._compile.passes.unrolling import unroll
 from xtensor._compile.tasks import MAX_POINTERS, MAX_STEPS, Steps, Task
 from xtensor._core.device import Device
 from xtensor._core.layout import Shape
@@ -166,6 +169,11 @@ class _Merger:
             unread = {v for v in first.writes if v in second.reads and self._readers[v] == 1}
             stores = tuple(s for s in kernel.stores if s.access.pointer[0] not in unread)
             kernel = kernel._replace(stores=stores).pruned()
+            is_risky = kernel.reduced and any(
+                has_two_forms(s.op, first.device) for s in kernel.steps
+            )
+            if is_risky and render_cpu.recomputes(unroll(kernel)):
+                continue
             if is_worth_one_kernel(kernel, self._limits[first.device]):
                 merged = Task(first.nodes + second.nodes, kernel, first.bases | second.bases)
                 self._readers.subtract([*first.reads, *second.reads])
