@@ -83,7 +83,8 @@ def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Sch
     axis = kernel.kept[-1] if along_rows else kernel.reduced[-1]
     width = 1
     # A CPU's compiler makes its own vectors, except along a row, where that would reorder a sum.
-    is_worthwhile = size >= 4 * SMALL if limits.is_gpu else not along_rows and size >= SMALL
+    has_long_rows = not along_rows and columns >= 64
+    is_worthwhile = size >= 4 * SMALL if limits.is_gpu else has_long_rows and size >= SMALL
     if is_worthwhile and aligned and kernel.shape[axis] % VECTOR == 0:
         has_vectors = any(is_vector(access, axis) for access in kernel.accesses())
         if has_vectors and all(dtype.kind != "c" for dtype in kernel.pointers):
