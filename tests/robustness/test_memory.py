@@ -29,10 +29,7 @@ def small_device(device, monkeypatch):
         monkeypatch.setattr(runtime, "pool", type(runtime.pool)())
         runtime.pool.set_limit(size=40 * MIB)
     else:
-        take, limit = runtime.take, xt.memory_info().reserved + 40 * MIB
-        monkeypatch.setattr(
-            runtime, "take", lambda n: take(n) if xt.memory_info().reserved + n <= limit else None
-        )
+        monkeypatch.setattr(runtime, "capacity", xt.memory_info().used + 40 * MIB)
     gc.disable()
     yield
     gc.enable()

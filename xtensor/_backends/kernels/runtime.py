@@ -32,6 +32,7 @@ class Runtime(abc.ABC):
     limits: Limits
     was_forked = False
     capacity: int  # no buffer can have more bytes
+    advice = "delete arrays or use smaller ones"  # for when there is no room
 
     def __init__(self) -> None:
         self._until_trim, self._pool_allowance = _POOL_SLACK, 0
@@ -70,7 +71,7 @@ class Runtime(abc.ABC):
                 return buffer
         raise MemoryError(
             f"{self.device} ({self.name}) has no room for {nbytes:,} bytes, with "
-            f"{self.pool_bytes()[0]:,} in use; delete arrays or use smaller ones"
+            f"{self.pool_bytes()[0]:,} in use; {self.advice}"
         )
 
     def _trim_pool(self) -> None:

@@ -121,6 +121,9 @@ class OpenCLRuntime(Runtime):
         )
         # NVIDIA grants more than the largest buffer that it reports; others refuse for themselves.
         self.capacity = max(device.max_mem_alloc_size, device.global_mem_size)
+        self.advice = (
+            f"{self.advice} (one array may be limited to {device.max_mem_alloc_size:,} bytes)"
+        )
         self._options = ["-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
@@ -139,6 +142,8 @@ class OpenCLRuntime(Runtime):
 
     def take(self, nbytes: int) -> Any:
         self.refuse_if_forked()
+        if self.pool.active_bytes + nbytes > self.capacity:
+            return None  # PoCL would grant it, and Linux end the process at the first use
         try:
             return self.pool.allocate(nbytes)
         except cl.Error as error:
@@ -225,7 +230,7 @@ class OpenCLRuntime(Runtime):
         if error.code == cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE:
             return MemoryError(
                 f"{self.device} ({self.name}) has no room for the {self.pool.active_bytes:,} bytes "
-                "in use; delete arrays or use smaller ones"
+                f"in use; {self.advice}"
             )
         most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.cl_device)
         remedy = f"set XTENSOR_GROUP_SIZE={most}" if most < size else "update the driver"
