@@ -26,8 +26,9 @@ PACKAGES = (
 QUICK = (
     *("special.tests.test_logsumexp", "fft.tests.test_basic", "fft.tests.test_helper"),
     *("stats.tests.test_entropy", "stats.tests.test_variation", "stats.tests.test_rank"),
-    *("integrate.tests.test_quadrature", "cluster.tests.test_vq", "signal.tests.test_windows"),
+    *("integrate.tests.test_quadrature", "signal.tests.test_windows"),
     "linalg.tests.test_procrustes",
+    "cluster.tests.test_vq" if scipy.__version__.startswith("1.17") else "cluster.vq.tests.test_vq",
 )
 _KNOWN = Path(__file__).with_name("scipy_failures.toml")
 _OUTCOMES = {"failure": "failed", "error": "failed", "skipped": "skipped"}

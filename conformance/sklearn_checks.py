@@ -89,14 +89,14 @@ def _training_data(estimator, dtype):
 
 def _outputs(estimator, data):
     fitted = clone(estimator).fit(*data)
-    results = {
-        method: getattr(fitted, method)(*data[: 2 if method == "score" else 1])
-        for method in _METHODS
-        if hasattr(fitted, method)
-    }
+
+    def call(model, method):
+        return getattr(model, method)(*data[: 2 if method == "score" else 1])
+
+    results = {method: call(fitted, method) for method in _METHODS if hasattr(fitted, method)}
     if type(fitted).__name__ not in _UNPICKLABLE:
-        restored = pickle.loads(pickle.dumps(fitted))
-        results["pickled"] = getattr(restored, next(iter(results)))(data[0])
+        first = next(iter(results))
+        results[f"pickled {first}"] = call(pickle.loads(pickle.dumps(fitted)), first)
     if hasattr(fitted, "inverse_transform"):
         results["inverse_transform"] = fitted.inverse_transform(results["transform"])
     return results
@@ -113,7 +113,7 @@ def check(name, device, dtype="float64"):
             actual = _outputs(estimator, moved)
     for method, want in expected.items():
         got = actual[method]
-        if method != "score":
+        if not method.endswith("score"):
             assert isinstance(got, xt.Array), f"{method} returned {type(got)}"
             assert got.device == moved[0].device, f"{method} returned on {got.device}"
             assert got.shape == want.shape, f"{method} returned shape {got.shape}"

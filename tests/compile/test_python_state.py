@@ -117,12 +117,12 @@ def test_results_in_objects_of_other_classes():
 
 
 def test_scipy_results_keep_their_extra_fields():
-    test = xt.compile(lambda x: stats.ttest_1samp(x, 0.5))
-    for a in np.random.default_rng(0).normal(size=(2, 9)):
-        got, want = test(arr(a)), stats.ttest_1samp(a, 0.5)
+    test = xt.compile(lambda x, y: stats.pearsonr(x, y))
+    for a, b in np.random.default_rng(0).normal(size=(2, 2, 9)):
+        got, want = test(arr(a), arr(b)), stats.pearsonr(a, b)
         check(got.pvalue, want.pvalue, rtol=1e-9)
-        check(got.df, 8)
-        check(got._estimate, a.mean(), rtol=1e-12)
+        check(got.correlation, want.statistic, rtol=1e-12)
+        check(got.confidence_interval().low, want.confidence_interval().low, rtol=1e-9)
 
 
 @pytest.mark.devices("cpu")

@@ -148,7 +148,8 @@ def test_only_the_listed_functions_move_data(device, monkeypatch, dtype, shape):
     runtime = device._backend.runtime
     for way in ("read", "write"):
         move = getattr(runtime, way)
-        monkeypatch.setattr(runtime, way, lambda *a, move=move: (transfers.append(a), move(*a)))
+        monkeypatch.setattr(runtime, way, lambda *a, move=move: (transfers.append(a[0]), move(*a)))
+    status = device._backend.faults.buffer  # three numbers, which say whether to raise LinAlgError
 
     unary = [*OF_SQUARES, *OF_MATRICES, "matrix_rank", "vector_norm"]
     calls = {name: (getattr(linalg, name), x) for name in unary}
@@ -161,7 +162,7 @@ def test_only_the_listed_functions_move_data(device, monkeypatch, dtype, shape):
     for name, (function, *operands) in calls.items():
         transfers.clear()
         function(*operands)
-        if transfers:
+        if any(array is not status for array in transfers):
             moved.add(name)
     listed = {"eig", "eigvals"}
     if device.kind == "opencl":

@@ -67,7 +67,7 @@ def in_threads(work):
 
 def python(code, **variables):
     """Run code in a new process that has `xt` and this test's device. A hang is an error too."""
-    folders = Path(xt.__file__).parents[1], Path(__file__).parents[1]
+    folders = Path(xt.__file__).parents[1], Path(__file__).parents[1], *sys.path
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(map(str, folders)),
         "XTENSOR_DEVICE": str(xt.empty(0).device),
