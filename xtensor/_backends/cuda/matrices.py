@@ -23,7 +23,7 @@ from xtensor._core.array import Array
 from xtensor._core.errors import LinAlgError, fault_code
 from xtensor._core.layout import Shape
 from xtensor._core.matrix_primitives import INDEFINITE, NOT_CONVERGED, SINGULAR
-from xtensor._core.primitives import MAX
+from xtensor._core.primitives import MAX, SUM
 
 _LETTERS = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
 _UPPER = 1  # CUBLAS_FILL_MODE_UPPER
@@ -31,6 +31,7 @@ _UPPER = 1  # CUBLAS_FILL_MODE_UPPER
 _SMALL, _FEW = 128, 4
 # The largest sizes for cuSOLVER's batched Jacobi methods.
 _JACOBI_EIGH, _JACOBI_SVD = 128, 32
+_LAPACK_ITERATES = 25  # up to this size NumPy's SVD runs the same iteration as cuSOLVER's
 _FFT_LIMIT = 1 << 30  # CuPy's plans count elements in 32 bits
 # CuPy's `norm` that leaves a forward and an inverse transform unscaled.
 _UNSCALED = {False: "backward", True: "forward"}
@@ -191,6 +192,28 @@ class CudaMatrices(CupyInterop):
         results = self._decompose(cupy.linalg.svd, stack, scaled, is_batched=is_batched, **options)
         return unstack(results, a)
 
+    def _orient_like_lapack(self, a: Array, u: Array, vh: Array) -> None:
+        """Flip pairs of singular vectors of a matrix that isn't tall, to NumPy's usual signs.
+
+        CuPy decomposes the transpose of such a matrix, which gives other signs, and programs such
+        as scikit-learn's LDA show them. A square matrix that reduces to LAPACK's bidiagonal form
+        is the guide. Only signs are taken from it, so the result is right whatever it gives.
+        """
+        rows, columns = a._shape
+        if columns == rows:
+            guide = a
+        elif columns >= rows * 11 // 6:  # LAPACK starts with an LQ factorization
+            guide = self.qr(a.mT, complete=False)[1].mT
+        else:  # with a row, as a first column of zeros makes cuSOLVER do
+            guide = self.zeros((columns + 1, columns + 1), a._dtype)
+            self.write(guide[:rows, 1:], a)
+        wanted = self._singular(guide.mT, 1, full_matrices=False)[2].mT[:rows, :rows]
+        products = self.map(ops.MULTIPLY, (u, wanted), u._shape, u._dtype)
+        overlaps = self.reduce(SUM, products, axes=(0,), keepdims=True)
+        signs = self.map(ops.COPYSIGN, (1.0, overlaps), overlaps._shape, u._dtype)
+        for vectors in (u, vh.mT):
+            self.map(ops.MULTIPLY, (vectors, signs), vectors._shape, u._dtype, vectors)
+
     def eigh(self, a: Array) -> list[Array]:
         return self._hermitian(cupy.linalg.eigh, a) if a.size else [self.eigvalsh(a), self.copy(a)]
 
@@ -199,7 +222,11 @@ class CudaMatrices(CupyInterop):
 
     def svd(self, a: Array, *, full: bool) -> list[Array]:
         if a.size:
-            return self._singular(a, 1, full_matrices=full)
+            u, s, vh = self._singular(a, 1, full_matrices=full)
+            is_small_and_wide = a.ndim == 2 and 1 < len(a) <= min(a._shape[1], _LAPACK_ITERATES)
+            if is_small_and_wide and a._dtype.kind == "f":
+                self._orient_like_lapack(a, u, vh[: len(a)])
+            return [u, s, vh]
         u, v = (self.qr(x, complete=full)[0] for x in (a, a.mT))
         return [u, self.svdvals(a), self.copy(v.mT)]
 
