@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks import libraries, workloads
 
-BATCH_SECONDS = 0.04
+BATCH_SECONDS = {False: 0.1, True: 0.015}  # a GPU's times vary far less than a CPU's
 
 
 def sample(library, result):
@@ -21,7 +21,7 @@ def sample(library, result):
     return np.concatenate([a[:: a.size // 2003 + 1] for a in arrays])
 
 
-def seconds_per_call(library, call):
+def seconds_per_call(library, call, batch_seconds):
     def batch(count):
         start = time.perf_counter()
         for _ in range(count):
@@ -29,12 +29,12 @@ def seconds_per_call(library, call):
         library.wait(result)
         return (time.perf_counter() - start) / count
 
-    deadline = time.perf_counter() + 5 * BATCH_SECONDS
+    deadline = time.perf_counter() + 5 * batch_seconds
     for _ in range(8):  # memory pools settle, and graphs are captured
         if time.perf_counter() < deadline:
             batch(2)
     count = 1
-    while count * (estimate := batch(count)) < BATCH_SECONDS:
+    while count * (estimate := batch(count)) < batch_seconds:
         count *= 2
     return statistics.median([estimate, *(batch(count) for _ in range(4))])
 
@@ -65,7 +65,7 @@ def serve(name, is_gpu, chosen, connection):
     connection.send(None)
     connection.recv()
     for key, call in calls.items():
-        results[key]["seconds"] = seconds_per_call(library, call)
+        results[key]["seconds"] = seconds_per_call(library, call, BATCH_SECONDS[is_gpu])
     connection.send(results)
 
 

@@ -23,12 +23,17 @@ class Workload(NamedTuple):
     def inputs(self):
         """The same random arrays for every library."""
         random = np.random.default_rng(0)
-        arrays = [random.standard_normal(shape, self.dtype) for shape in self.shapes]
+
+        def normal(shape):  # large arrays repeat, which is quicker than drawing them whole
+            period = min(math.prod(shape), 1_000_003)
+            return np.resize(random.standard_normal(period, self.dtype), shape)
+
+        arrays = [normal(shape) for shape in self.shapes]
         if self.trains:
             arrays.append(random.integers(0, 10, self.shapes[0][0]))
         scales = [math.prod(shape[:-1]) ** -0.5 for shape in self.weights or ()]
         pairs = zip(self.weights or (), scales, strict=True)
-        return [random.standard_normal(shape, self.dtype) * scale for shape, scale in pairs], arrays
+        return [normal(shape) * scale for shape, scale in pairs], arrays
 
 
 def gelu(on, x):
