@@ -17,8 +17,8 @@ BATCH_SECONDS = {False: 0.1, True: 0.015}  # a GPU's times vary far less than a 
 
 def sample(library, result):
     """A few thousand of the result's elements."""
-    arrays = [library.to_numpy(x).ravel() for x in (result if type(result) is tuple else [result])]
-    return np.concatenate([a[:: a.size // 2003 + 1] for a in arrays])
+    arrays = [x.reshape(-1) for x in (result if type(result) is tuple else [result])]
+    return np.concatenate([library.to_numpy(x[:: x.shape[0] // 2003 + 1]) for x in arrays])
 
 
 def seconds_per_call(library, call, batch_seconds):
@@ -44,8 +44,9 @@ def serve(name, is_gpu, chosen, connection):
     warnings.simplefilter("ignore")
     table = workloads.standard(is_gpu) | workloads.varied(is_gpu)
     calls, results = {}, {}
-    connection.recv()
     library = libraries.make(name, is_gpu)
+    connection.send(None)
+    connection.recv()
     # The steps go first, while nothing is loaded yet and nothing else takes memory.
     for key in sorted(chosen, key=lambda key: (key != "convnet_step", not table[key].trains)):
         try:
@@ -75,16 +76,23 @@ def measure(ours, peers, is_gpu, chosen):
         connections[name], theirs = context.Pipe()
         context.Process(target=serve, args=(name, is_gpu, chosen, theirs)).start()
         theirs.close()
+    for connection in connections.values():
+        connection.recv()  # its library is imported
 
-    def tell(*names):
+    def tell(task, *names):
+        start = time.perf_counter()
         for name in names:
             connections[name].send(None)
-        return [connections[name].recv() for name in names]
+        answers = [connections[name].recv() for name in names]
+        print(f"{task} {', '.join(names)} in {time.perf_counter() - start:.0f} s", file=sys.stderr)
+        return answers
 
-    # With cores to spare the peers compile side by side. xtensor times its candidates, so is alone.
-    together = len(os.sched_getaffinity(0)) >= 8
-    for group in [peers] if together else [[name] for name in peers]:
-        tell(*group)
-    for name in ours:
-        tell(name)
-    return {name: tell(name)[0] for name in connections}
+    # xtensor's compiler goes first, to find the cache cold, and alone, as it times its candidates.
+    compiled = [name for name in ours if name.endswith("compiled")]
+    for name in compiled:
+        tell("prepared", name)
+    others = [name for name in connections if name not in compiled]
+    has_spare_cores = len(os.sched_getaffinity(0)) >= 8
+    for group in [others] if has_spare_cores and others else [[name] for name in others]:
+        tell("prepared", *group)
+    return {name: tell("timed", name)[0] for name in connections}

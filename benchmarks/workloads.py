@@ -1,5 +1,6 @@
 """What is timed. Each workload is written once, against a library's adapter `on`."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -22,18 +23,22 @@ class Workload(NamedTuple):
 
     def inputs(self):
         """The same random arrays for every library."""
-        random = np.random.default_rng(0)
-
-        def normal(shape):  # large arrays repeat, which is quicker than drawing them whole
-            period = min(math.prod(shape), 1_000_003)
-            return np.resize(random.standard_normal(period, self.dtype), shape)
-
-        arrays = [normal(shape) for shape in self.shapes]
+        shapes = [*self.shapes, *(self.weights or ())]
+        noise = _noise(self.dtype, (max(map(math.prod, shapes)) - 1).bit_length())
+        arrays = [
+            noise[1000 * number :][: math.prod(shape)].reshape(shape)
+            for number, shape in enumerate(shapes)
+        ]
+        arrays, weights = arrays[: len(self.shapes)], arrays[len(self.shapes) :]
         if self.trains:
-            arrays.append(random.integers(0, 10, self.shapes[0][0]))
-        scales = [math.prod(shape[:-1]) ** -0.5 for shape in self.weights or ()]
-        pairs = zip(self.weights or (), scales, strict=True)
-        return [normal(shape) * scale for shape, scale in pairs], arrays
+            arrays.append(np.random.default_rng(0).integers(0, 10, self.shapes[0][0]))
+        return [w * math.prod(w.shape[:-1]) ** -0.5 for w in weights], arrays
+
+
+@functools.cache
+def _noise(dtype, bits):
+    """Over 2**bits normal numbers. They repeat, which is much quicker than drawing them all."""
+    return np.resize(np.random.default_rng(0).standard_normal(1_000_003, dtype), 2**bits + 10**5)
 
 
 def gelu(on, x):
