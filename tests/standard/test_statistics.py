@@ -90,6 +90,18 @@ def test_float32_accuracy_over_a_million_terms(view, schedules):
     check(xt.cumulative_sum(x, axis=axis), exact.cumsum(axis), rtol=1e-4, dtype=np.float32)
 
 
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("axis", [None, 0, 2, (2, 1), ()])
+@pytest.mark.parametrize("shape", [(1, 1500, 1501), (3, 7, 100_003)])
+def test_reductions_that_threads_share(shape, axis):
+    a = np.random.default_rng(0).integers(-9, 10**6, shape).astype("float64")
+    for name in ("sum", "max", "min", "any"):
+        want = getattr(np, name)(a, axis, keepdims=True)
+        check(getattr(xt, name)(arr(a), axis=axis, keepdims=True), want, dtype=want.dtype)
+    a[-1, -1, -1] = np.nan
+    check(xt.max(arr(a), axis=axis), a.max(axis))
+
+
 def test_variance_at_a_large_offset():
     a = 1e9 + sample(1000)
     check(xt.var(arr(a)), np.var(a - 1e9), rtol=1e-12)

@@ -16,8 +16,8 @@ from xtensor._core.device import Device
 from xtensor._core.dispatch import quiet
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
-from xtensor._core.layout import LARGE, Shape, contiguous_strides, with_size
-from xtensor._core.primitives import SUM, Convolution, Reduction
+from xtensor._core.layout import LARGE, Shape, contiguous_strides, reduced_shape, with_size
+from xtensor._core.primitives import PROD, SUM, Convolution, Reduction
 from xtensor._core.storage import Storage
 
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -28,6 +28,7 @@ _DOUBLE_OF = {
 # The most single-precision terms that may be added one after another.
 _SERIAL_TERMS = 1024
 _BRANCH_FREE_SIZE = 4096
+_PIECE = 1 << 14  # of one long row
 
 
 class CpuBackend(CpuMatrices, Backend):
@@ -115,7 +116,14 @@ class CpuBackend(CpuMatrices, Backend):
             return self._compute(getattr(data, op.name), axes[0], keepdims=keepdims)
         if op is SUM and data.dtype in _DOUBLE_OF and _serial_terms(x, axes) > _SERIAL_TERMS:
             return self._compute(_in_double, np.add.reduce, data, axis=axes, keepdims=keepdims)
-        return self._compute(_UFUNCS[op.name].reduce, data, axes, data.dtype, keepdims=keepdims)
+        ufunc = _UFUNCS[op.name]
+        if data.size >= 2 * LARGE and data.flags.c_contiguous and op is not PROD:
+            total = quiet.copy().run(_reduce_in_slices, ufunc, data, axes)
+            if total is not None:
+                return host.adopt(
+                    total.reshape(reduced_shape(x._shape, axes, keepdims)), self.device
+                )
+        return self._compute(ufunc.reduce, data, axes, data.dtype, keepdims=keepdims)
 
     def cumulative_sum(self, x: Array, *, axis: int) -> Array:
         data = host.view(x)
@@ -208,6 +216,25 @@ def _where(operands: list[Any], dtype: np.dtype[Any], size: int) -> Any:
         if not a.ndim and not a_bits:
             return np.multiply(b_bits, ~condition, order="C").view(dtype)
     return np.where(condition, a, b)
+
+
+def _reduce_in_slices(ufunc: np.ufunc, data: NDArray[Any], axes: Shape) -> NDArray[Any] | None:
+    """Reduce all or the last axes by threads, in an order that their number doesn't change."""
+    kept = data.ndim - len(axes)
+    if sorted(axes) != list(range(kept, data.ndim)):
+        return None
+    rows = data.reshape(math.prod(data.shape[:kept]), -1)
+    if len(rows) > 1:
+        totals = np.empty(len(rows), data.dtype)
+
+        def work(part: slice) -> None:
+            ufunc.reduce(rows[part], 1, data.dtype, totals[part])
+
+        parallel.in_slices(work, len(rows), data.size)
+        return totals
+    body, rest = np.split(rows[0], [data.size - data.size % _PIECE])
+    partials = _reduce_in_slices(ufunc, body.reshape(-1, _PIECE), (1,))
+    return np.asarray(ufunc.reduce(np.concatenate([partials, rest]), 0, data.dtype))
 
 
 def _in_double(function: Any, data: NDArray[Any], **options: Any) -> Any:
