@@ -37,7 +37,7 @@ class BuildOnly(Runtime):
     def time(self, work):
         return 0.0
 
-    allocate = pool_bytes = release_pool = write = launch = finish = lambda *_: 0
+    allocate = take = pool_bytes = release_pool = write = launch = finish = lambda *_: 0
 
 
 def arity(op):

@@ -61,16 +61,16 @@ def test_names_stay_text_in_files(tmp_path):
 
 
 def test_profile_of_eager_and_compiled_code(tmp_path, device):
-    x, weights, compiled = xt.ones((2, 3)), {"w": xt.eye(3)}, xt.compile(layer)
+    x, weights, compiled = xt.ones((2, 9)), {"w": xt.eye(9)}, xt.compile(layer)
     with xt.profile() as profile:
         layer(x, weights)
         for _ in range(2):
             result = compiled(x, weights)
-    check(result, [2 * np.tanh(1)] * 2, rtol=1e-14)
+    check(result, [8 * np.tanh(1)] * 2, rtol=1e-14)
     assert [event.name for event in profile.events[:3]] == ["matmul", "tanh", "sum"]
     assert [event.is_compiled for event in profile.events[3:]] == [True] * 4
     assert all(event.seconds > 0 and event.device == device for event in profile.events)
-    assert re.search(r"matmul \(compiled\) +2 .*float64 +\(2, 3\) \(3, 3\)", str(profile))
+    assert re.search(r"matmul \(compiled\) +2 .*float64 +\(2, 9\) \(9, 9\)", str(profile))
     profile.save_chrome_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["ph"] for event in events] == ["X"] * 7

@@ -125,6 +125,7 @@ def no_doubles(device, monkeypatch):
     backend, sources = device._backend, []
     program = backend.runtime.program
     monkeypatch.setattr(backend, "has_doubles", False)
+    monkeypatch.setattr(backend, "shortcuts", {})
     monkeypatch.setattr(backend.runtime, "program", lambda s: sources.append(s) or program(s))
     return sources
 
