@@ -79,6 +79,14 @@ def test_sort_and_search():
     equal(xt.searchsorted(xt.sort(x[0]), x), np.searchsorted(np.sort(a[0]), a))
 
 
+def test_a_loss_and_its_gradient_as_single_kernels(schedules):
+    a, labels = np.random.default_rng(0).normal(size=(37, 19)), np.arange(37) % 19
+    p = np.exp(a) / np.exp(a).sum(1, keepdims=True)
+    loss, slope = xt.value_and_grad(xt.nn.cross_entropy)(arr(a), arr(labels))
+    check(loss, -np.log(p[np.arange(37), labels]).mean(), rtol=1e-13)
+    check(slope, (p - np.eye(19)[labels]) / 37, atol=1e-15)
+
+
 def test_take_put_and_index_add():
     x, a = both(sample((3, 11, 2), "float32"), "reversed")
     index = np.random.default_rng(0).integers(-11, 11, 301)

@@ -82,7 +82,8 @@ class Cotangents:
     def add(self, place: Place, g: Array, *, is_new: bool = False) -> None:
         """Add the gradient of a view. `is_new` says that nothing else refers to its memory."""
         if g._shape != place.shape or g._dtype is not place.dtype:
-            g = _fitted(g, place)
+            given, g = g, _fitted(g, place)
+            is_new = is_new or g._storage is not given._storage
         if self.touched is not None:
             self.touched.append(g)
         if place.is_whole():

@@ -2,11 +2,12 @@
 
 import math
 
+from xtensor._compile.eager_fusion import fused
 from xtensor._core import elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
 from xtensor._core.dispatch import composite
 from xtensor._core.elementwise import unary, where
-from xtensor._core.layout import as_axes
+from xtensor._core.layout import Shape, as_axes
 from xtensor._namespace import checks
 from xtensor.autograd import stop_gradient
 from xtensor.nn import _checks
@@ -14,32 +15,48 @@ from xtensor.nn._module import Module
 from xtensor.special import ndtr
 
 
+@fused("relu", is_idempotent=True)
+def _relu(x: Array) -> Array:
+    return where(x <= 0, 0, x)
+
+
 @composite
 def relu(x: Array) -> Array:
     """max(x, 0), with gradient 0 at 0."""
-    x = checks.ordered("relu", x)
-    return where(x <= 0, 0, x)
+    return _relu(checks.ordered("relu", x))
+
+
+@fused("relu6", is_idempotent=True)
+def _relu6(x: Array) -> Array:
+    return where(x >= 6, 6, relu(x))
 
 
 def relu6(x: Array) -> Array:
     """x limited to [0, 6], with gradient 0 at both corners."""
-    x = checks.ordered("relu6", x)
-    return where(x >= 6, 6, relu(x))
+    return _relu6(checks.ordered("relu6", x))
+
+
+@fused("leaky_relu")
+def _leaky_relu(x: Array, slope: float) -> Array:
+    return where(x > 0, x, x * slope)
 
 
 @composite
 def leaky_relu(x: Array, *, negative_slope: float = 0.01) -> Array:
     """x where it is positive, else negative_slope * x."""
-    x = _checks.real("leaky_relu", x)
-    return where(x > 0, x, x * negative_slope)
+    return _leaky_relu(_checks.real("leaky_relu", x), negative_slope)
+
+
+@fused("elu")
+def _elu(x: Array, alpha: float) -> Array:
+    positive = x > 0
+    return where(positive, x, unary(ops.EXPM1, where(positive, 0, x)) * alpha)
 
 
 @composite
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
     """x where it is positive, else alpha * (exp(x) - 1)."""
-    x = _checks.real("elu", x)
-    positive = x > 0
-    return where(positive, x, unary(ops.EXPM1, where(positive, 0, x)) * alpha)
+    return _elu(_checks.real("elu", x), alpha)
 
 
 def sigmoid(x: Array) -> Array:
@@ -58,10 +75,22 @@ def log_sigmoid(x: Array) -> Array:
     return -softplus(-_checks.real("log_sigmoid", x))
 
 
+@fused("silu")
+def _silu(x: Array) -> Array:
+    return x * sigmoid(x)
+
+
 def silu(x: Array) -> Array:
     """x * sigmoid(x), also called swish."""
-    x = _checks.real("silu", x)
-    return x * sigmoid(x)
+    return _silu(_checks.real("silu", x))
+
+
+@fused("gelu")
+def _gelu(x: Array, approximate: str) -> Array:
+    if approximate == "none":
+        return x * ndtr(x)
+    # (1 + tanh(u)) / 2 is sigmoid(2 u), which doesn't cancel for negative x.
+    return x * sigmoid((x + x**3 * 0.044715) * math.sqrt(8 / math.pi))
 
 
 @composite
@@ -71,32 +100,38 @@ def gelu(x: Array, *, approximate: str = "none") -> Array:
     With approximate="tanh": x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x³))).
     """
     _checks.choice("gelu", "approximate", approximate, "none", "tanh")
-    x = _checks.real("gelu", x)
-    if approximate == "none":
-        return x * ndtr(x)
-    # (1 + tanh(u)) / 2 is sigmoid(2 u), which doesn't cancel for negative x.
-    return x * sigmoid((x + x**3 * 0.044715) * math.sqrt(8 / math.pi))
+    return _gelu(_checks.real("gelu", x), approximate)
 
 
-def shifted(name: str, x: Array, axis: int) -> Array:
-    """`x` less its maximum along `axis`, which changes no softmax and keeps exp in range."""
-    x = _checks.real(name, x)
-    axes = as_axes(name, axis, x.ndim)
+def shifted(x: Array, axes: Shape) -> Array:
+    """`x` less its maximum along `axes`, which changes no softmax and keeps exp in range."""
     return x - stop_gradient(x.max(axes, keepdims=True)) if x.size else x
+
+
+@fused("softmax")
+def _softmax(x: Array, axes: Shape) -> Array:
+    powers = unary(ops.EXP, shifted(x, axes))
+    return powers / powers.sum(axes, keepdims=True)
 
 
 @composite
 def softmax(x: Array, *, axis: int = -1) -> Array:
     """exp(x) / sum(exp(x)) along `axis`."""
-    powers = unary(ops.EXP, shifted("softmax", x, axis))
-    return powers / powers.sum(axis, keepdims=True)
+    x = _checks.real("softmax", x)
+    return _softmax(x, as_axes("softmax", axis, x.ndim))
+
+
+@fused("log_softmax")
+def _log_softmax(x: Array, axes: Shape) -> Array:
+    x = shifted(x, axes)
+    return x - unary(ops.LOG, unary(ops.EXP, x).sum(axes, keepdims=True))
 
 
 @composite
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     """x - log(sum(exp(x))) along `axis`."""
-    x = shifted("log_softmax", x, axis)
-    return x - unary(ops.LOG, unary(ops.EXP, x).sum(axis, keepdims=True))
+    x = _checks.real("log_softmax", x)
+    return _log_softmax(x, as_axes("log_softmax", axis, x.ndim))
 
 
 class ReLU(Module):

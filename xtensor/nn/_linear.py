@@ -2,6 +2,7 @@
 
 import math
 
+from xtensor._compile.eager_fusion import fused
 from xtensor._core import dispatch, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType, as_dtype, float32
@@ -49,7 +50,13 @@ def bias_add(x: Array, b: Array, *, data_format: str = "NHWC") -> Array:
 def require_below(name: str, what: str, indices: Array, limit: int) -> None:
     """Report any index outside [0, limit). Negative ones don't wrap: they are mistakes here."""
     message = f"{name}: {what} is out of range; it must be at least 0 and less than {limit}"
+    _require_below(indices, limit, message)
+
+
+@fused("require")
+def _require_below(indices: Array, limit: int, message: str) -> tuple[()]:
     elementwise.require((indices >= 0) & (indices < limit), IndexError, message)
+    return ()
 
 
 def one_hot(labels: Array, num_classes: int, *, dtype: DType = float32) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 
+from xtensor._compile.eager_fusion import fused
 from xtensor._core import dispatch, dtypes, elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
 from xtensor._core.elementwise import unary, where
@@ -80,17 +81,25 @@ def cross_entropy(
 
     counts = None if ignore_index is None else labels != ignore_index
     require_below(name, "a label", labels if counts is None else where(counts, labels, 0), classes)
-    chosen = elementwise.cast(labels, dtypes.int64)[..., None] == iota(classes, labels.device)
-    shares = None if weight is None else where(chosen, weight, 0).sum(-1)
+    labels, shares = elementwise.cast(labels, dtypes.int64)[..., None], None
     if label_smoothing or weight is not None:
+        chosen = labels == iota(classes, labels.device)
+        shares = None if weight is None else where(chosen, weight, 0).sum(-1)
         losses = _soft_losses(logits, chosen.astype(logits.dtype), label_smoothing, weight)
     else:
-        x = shifted(name, logits, -1)
-        losses = unary(ops.LOG, unary(ops.EXP, x).sum(-1)) - where(chosen, x, 0).sum(-1)
+        losses = _hard_losses(logits, labels)[..., 0]
     if counts is not None:
         losses = where(counts, losses, 0)
         shares = counts.astype(logits.dtype) if shares is None else where(counts, shares, 0)
     return _reduced(name, losses, reduction, shares)
+
+
+@fused("cross_entropy")
+def _hard_losses(logits: Array, labels: Array) -> Array:
+    """The labels and the losses have a last axis of size 1."""
+    chosen, x = labels == iota(logits.shape[-1], labels.device), shifted(logits, (-1,))
+    total = unary(ops.EXP, x).sum(-1, keepdims=True)
+    return unary(ops.LOG, total) - where(chosen, x, 0).sum(-1, keepdims=True)
 
 
 def _soft_losses(logits: Array, p: Array, smoothing: float, weight: Array | None) -> Array:

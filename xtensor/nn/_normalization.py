@@ -1,5 +1,6 @@
 """Normalisation over the batch, over an example's features, or over groups of its channels."""
 
+from xtensor._compile.eager_fusion import fused
 from xtensor._core import elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.dispatch import composite
@@ -23,6 +24,7 @@ def _check_shapes(name: str, x: Array, shape: Shape, **arrays: Array | None) -> 
             )
 
 
+@fused("standardize")
 def _standardized(x: Array, axes: Shape, eps: float) -> Array:
     centered = x - x.mean(axes, keepdims=True)
     return centered * (1 / sqrt((centered**2).mean(axes, keepdims=True) + eps))

@@ -3,9 +3,11 @@
 import math
 from typing import Any
 
+from xtensor._compile.eager_fusion import fused
 from xtensor._core import elementwise
 from xtensor._core.array import Array
 from xtensor._core.dispatch import composite
+from xtensor._core.layout import reduced_shape
 from xtensor.nn import _checks, _windows
 from xtensor.nn._checks import Sizes
 from xtensor.nn._module import Module
@@ -32,6 +34,11 @@ def _tiles(
     )
 
 
+@fused("max_pool2d")
+def _largest(tiles: Array) -> Array:
+    return tiles.max(_TAPS, keepdims=True)
+
+
 @composite
 def max_pool2d(
     x: Array,
@@ -48,7 +55,8 @@ def max_pool2d(
     name = "max_pool2d"
     images = _windows.channels_last(name, _checks.alike(name, x), data_format)
     tiles = _tiles(name, images, window, stride, padding, -math.inf)
-    return _windows.in_format(tiles.max(_TAPS), data_format)
+    pooled = _largest(tiles).reshape(reduced_shape(tiles.shape, _TAPS, False))
+    return _windows.in_format(pooled, data_format)
 
 
 @composite

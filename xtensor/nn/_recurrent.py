@@ -4,6 +4,7 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, ClassVar
 
+from xtensor._compile.eager_fusion import fused
 from xtensor._core import dispatch, elementwise, trees, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType, float32
@@ -29,16 +30,25 @@ def _gates(x: Array, count: int) -> list[Array]:
     return [x[:, gate * size : (gate + 1) * size] for gate in range(count)]
 
 
-def _lstm_cell(given: Array, recalled: Array, h: Array, c: Array) -> State:
-    i, f, g, o = _gates(given + recalled, 4)
+@fused("lstm")
+def _lstm_state(c: Array, i: Array, f: Array, g: Array, o: Array) -> State:
     c = sigmoid(f) * c + sigmoid(i) * tanh(g)
     return sigmoid(o) * tanh(c), c
 
 
-def _gru_cell(given: Array, recalled: Array, h: Array) -> State:
-    (r_x, z_x, n_x), (r_h, z_h, n_h) = _gates(given, 3), _gates(recalled, 3)
+def _lstm_cell(given: Array, recalled: Array, h: Array, c: Array) -> State:
+    return _lstm_state(c, *_gates(given + recalled, 4))
+
+
+@fused("gru")
+def _gru_state(h: Array, *gates: Array) -> State:
+    r_x, z_x, n_x, r_h, z_h, n_h = gates
     candidate = tanh(n_x + sigmoid(r_x + r_h) * n_h)
     return (candidate + sigmoid(z_x + z_h) * (h - candidate),)
+
+
+def _gru_cell(given: Array, recalled: Array, h: Array) -> State:
+    return _gru_state(h, *_gates(given, 3), *_gates(recalled, 3))
 
 
 def _unrolled(

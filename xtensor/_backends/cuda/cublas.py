@@ -14,7 +14,7 @@ from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.precision import tf32_is_allowed
 
-_WORKSPACE_BYTES = 8 << 20
+_WORKSPACE_BYTES = 32 << 20  # what NVIDIA advises for Hopper
 _DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.complex64: 4, dtypes.complex128: 5}
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _DEFAULT_ALGORITHM = -1

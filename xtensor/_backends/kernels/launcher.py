@@ -208,10 +208,11 @@ class Launcher(Backend):
             (only,), runtime = plan.passes, self.runtime
             grid = runtime.program(only.source), only.groups, limits.group_size
             launch = functools.partial(runtime.launch, *grid, scalars + only.words)
-            self._remember(key, (launch, out.size, out.nbytes, out._strides))
+            self.remember(key, (launch, out.size, out.nbytes, out._strides))
         return out
 
-    def _remember(self, key: tuple[Any, ...], shortcut: Any) -> None:
+    def remember(self, key: tuple[Any, ...], shortcut: Any) -> None:
+        """Keep `shortcut` for calls like this one."""
         if self.shortcuts is not None:
             if len(self.shortcuts) >= _SHORTCUTS:
                 self.shortcuts.clear()
@@ -227,7 +228,7 @@ class Launcher(Backend):
             key += (x._dtype, x._shape, x._strides, x._offset % VECTOR)
         recipe: Recipe | None = self.shortcuts.get(key)
         if recipe is None:
-            self._remember(key, recipe := Recipe(self, operation, operands))
+            self.remember(key, recipe := Recipe(self, operation, operands))
         return recipe(*operands)
 
     def write(self, target: Array, source: Any) -> None:

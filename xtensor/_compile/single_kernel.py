@@ -1,0 +1,92 @@
+"""A short trace as one kernel whose sizes are arguments, so that all shapes share its source."""
+
+from xtensor._backends.kernels import source
+from xtensor._backends.kernels.ir import COMBINERS, Access, Kernel, Step, Store
+from xtensor._compile.dataflow import Node, Scalar, Value, View
+from xtensor._core import dtypes
+from xtensor._core.array import Array
+from xtensor._core.elementwise_ops import Elementwise
+from xtensor._core.layout import Shape, broadcast_shapes, broadcast_strides, contiguous_strides
+from xtensor._core.primitives import IOTA
+
+
+class UnfitError(Exception):
+    """The trace is more than one kernel can do."""
+
+
+class SingleKernel:
+    """Elementwise ops over one box, and reductions that keep their axes, all over the same ones.
+
+    The kernel's pointers are to `arrays`, which the values `inputs` stand for, and then to new
+    arrays like its `outputs`: the `results`, and those of the nodes that only report faults.
+    """
+
+    def __init__(
+        self, nodes: list[Node], inputs: list[Value], arrays: list[Array], results: list[View]
+    ) -> None:
+        self.outputs = results + [n.results[0].whole() for n in nodes if n.primitive.raises]
+        views = [*results, *(view for node in nodes for view in node.views)]
+        values = [*inputs, *(node.results[0] for node in nodes)]
+        try:
+            self._box = broadcast_shapes("", *(v.shape for v in views), *(v.shape for v in values))
+        except ValueError:
+            raise UnfitError from None
+        self._steps: list[Step] = []
+        self._numbers: dict[Value, int] = {}
+        self._reduced: Shape = ()
+        self.scalars = b""
+        for pointer, (value, x) in enumerate(zip(inputs, arrays, strict=True)):
+            access = Access(pointer, self._walk(x._shape, x._strides))
+            self._numbers[value] = self._add(Step("load", x._dtype, access=access))
+        for node in nodes:
+            self._numbers[node.results[0]] = self._lower(node)
+        stores = tuple(self._store(len(arrays) + n, view) for n, view in enumerate(self.outputs))
+        pointers = (*(x._dtype for x in arrays), *(view.dtype for view in self.outputs))
+        self.kernel = Kernel(
+            self._box, self._reduced, tuple(self._steps), stores, pointers
+        ).pruned()
+
+    def _add(self, step: Step) -> int:
+        self._steps.append(step)
+        return len(self._steps) - 1
+
+    def _walk(self, shape: Shape, strides: Shape | None = None) -> Shape:
+        strides = broadcast_strides(shape, strides or contiguous_strides(shape), self._box)
+        return tuple(step if size > 1 else 0 for size, step in zip(self._box, strides, strict=True))
+
+    def _operand(self, x: View | Scalar) -> int:
+        if isinstance(x, Scalar):
+            word = len(self.scalars) // 8
+            self.scalars += source.scalar_words(x.number, x.dtype)
+            return self._add(Step("scalar", x.dtype, value=word))
+        if x.value not in self._numbers or x.offset or x.dtype is not x.value.dtype:
+            raise UnfitError
+        if self._walk(x.shape, x.strides) != self._walk(x.value.shape):
+            raise UnfitError  # it needs an element that another thread has computed
+        return self._numbers[x.value]
+
+    def _lower(self, node: Node) -> int:
+        op, result = node.primitive, node.results[0]
+        args = tuple(map(self._operand, node.operands))
+        if isinstance(op, Elementwise):
+            return self._add(Step("compute", result.dtype, op, args))
+        if op is IOTA:
+            access = Access(0, self._walk(result.shape))
+            return self._add(Step("position", dtypes.int64, access=access))
+        if op not in COMBINERS or not node.params["keepdims"]:
+            raise UnfitError
+        shape = node.views[0].shape
+        axes = tuple(len(self._box) - len(shape) + a for a in node.params["axes"] if shape[a] > 1)
+        if not axes:
+            return args[0]
+        if self._reduced not in ((), tuple(sorted(axes))):
+            raise UnfitError
+        self._reduced = tuple(sorted(axes))
+        return self._add(Step("reduce", result.dtype, op, args))
+
+    def _store(self, pointer: int, view: View) -> Store:
+        walk = self._walk(view.shape)
+        skipped = tuple(a for a, size in enumerate(self._box) if size > 1 and not walk[a])
+        if skipped not in ((), self._reduced):
+            raise UnfitError  # several threads would write one element
+        return Store(self._operand(view), Access(pointer, walk))
