@@ -55,13 +55,24 @@ def sample(shape, dtype=np.float32):
     return np.random.default_rng(0).normal(size=shape).astype(dtype)
 
 
-@pytest.mark.parametrize("shape", [(7, 33), (4, 50, 512)])
+@pytest.mark.parametrize("shape", [(7, 33), (4, 50, 512), (1100, 10)])
 @pytest.mark.parametrize("f", [gelu, softmax, zscore])
 def test_one_kernel(f, shape, programs):
     a = sample(shape)
     check(xt.compile(lambda x: f(xt, x))(arr(a)), f(np, a.astype(float)), rtol=1e-5, atol=1e-6)
     assert launches(programs[0]) == 1
     assert programs[0].workspaces == []
+
+
+def test_a_large_transposed_operand():
+    def f(x, y):
+        y += x.T
+        return x - y.T
+
+    a, b = sample((520, 512)), sample((512, 520)) * 2
+    x, y = arr(a), arr(b)
+    check(xt.compile(f)(x, y), f(a, b))
+    check(y, b)
 
 
 @pytest.mark.parametrize("f", [softmax, zscore])

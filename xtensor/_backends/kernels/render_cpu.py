@@ -9,15 +9,22 @@ from typing import NamedTuple
 from xtensor._backends.kernels import source
 from xtensor._backends.kernels.ir import Access, Kernel, Store, identity
 from xtensor._backends.kernels.render import NO_POSITION, Renderer, combine
-from xtensor._backends.kernels.schedule import SERIAL_TERMS, Limits, ceil_div, power_of_two
+from xtensor._backends.kernels.schedule import (
+    SERIAL_TERMS,
+    Limits,
+    ceil_div,
+    in_patches,
+    power_of_two,
+)
 from xtensor._core import dtypes
 from xtensor._core.dtypes import DType
 from xtensor._core.primitives import SUM
 
 _LANES = 64  # running totals along a row: enough to hide the latency of an addition
-_BLOCK = 512  # neighbouring rows that are done together, where memory runs along them
+_BLOCK = 512  # neighbouring rows that are done together, where vectors go along them
+_SHORT_ROW = 16
 _PART = 1 << 16  # the least elements that are worth a part of their own
-_KEPT_COLUMNS = 1 << 14  # the longest row whose costly steps stay on the stack between loops
+_KEPT_VALUES = 1 << 14  # the most values of a costly step that stay on the stack between loops
 _DOUBLE_OF = {single: double for double, single in dtypes.SINGLE_OF.items()}
 
 
@@ -33,6 +40,7 @@ class Pass(NamedTuple):
 
 def plan(kernels: list[Kernel], limits: Limits) -> tuple[list[Pass], list[tuple[int, DType]]]:
     """The calls for simplified kernels with the same pointers, and their scratch arrays."""
+    kernels = [in_patches(each) for each in kernels]
     kernel = kernels[0]
     parts = _parts(kernel, limits)
     if parts == 1:
@@ -49,12 +57,20 @@ def recomputes(kernel: Kernel) -> bool:
     return any(renderer.is_costly(n) and n not in renderer.kept for n in renderer.repeated_steps())
 
 
+def _along_rows(kernel: Kernel) -> bool:
+    """Whether vectors go along neighbouring rows: as memory does, or as one row is too short."""
+    is_short = kernel.columns <= _SHORT_ROW < kernel.shape[kernel.kept[-1]]
+    return is_short or kernel.runs_along_rows()
+
+
 def _parts(kernel: Kernel, limits: Limits) -> int:
     """Into how many stretches to cut the first reduced axis, so that every core has work."""
     if not kernel.reduced or not kernel.is_splittable():
         return 1
-    units = ceil_div(kernel.rows, _BLOCK) if kernel.runs_along_rows() else kernel.rows
+    units = ceil_div(kernel.rows, _BLOCK) if _along_rows(kernel) else kernel.rows
     wanted = min(8 * limits.compute_units // units, kernel.rows * kernel.columns // _PART)
+    if not _along_rows(kernel):  # short enough to need no doubles for the totals
+        wanted = max(wanted, ceil_div(kernel.columns, _LANES * SERIAL_TERMS))
     size = kernel.shape[kernel.reduced[0]]
     return ceil_div(size, ceil_div(size, max(wanted, 1)))
 
@@ -81,12 +97,12 @@ def _pass(renderers: list["_CpuRenderer"]) -> Pass:
 
 
 class _CpuRenderer(Renderer):
-    """A unit is one row, or a block of rows if memory runs along them. `k` counts along vectors."""
+    """A unit is one row, or a block of rows if vectors go along them. `k` counts along vectors."""
 
     def __init__(self, kernel: Kernel, parts: int, whole: Kernel | None = None) -> None:
         super().__init__(kernel)
         self.parts = parts
-        self.along_rows = (whole or kernel).runs_along_rows()
+        self.along_rows = _along_rows(whole or kernel)
         self.axis = kernel.kept[-1] if self.along_rows else kernel.reduced[-1]
         size = kernel.shape[self.axis]
         self.width = min(size, _BLOCK) if self.along_rows else min(power_of_two(size), _LANES)
@@ -97,7 +113,8 @@ class _CpuRenderer(Renderer):
         costs = (10 if self.is_costly(number) else 1 for number in range(len(kernel.steps)))
         self.work = math.prod(kernel.shape) * (sum(costs) + len(kernel.stores))
         self.simd = "" if kernel.raises else "SIMD "
-        can_keep = not self.along_rows and len(kernel.reduced) == 1 and size <= _KEPT_COLUMNS
+        self.kept_size = kernel.columns * (self.width if self.along_rows else 1)
+        can_keep = len(kernel.reduced) == 1 and self.kept_size <= _KEPT_VALUES
         self.kept = frozenset(list(filter(self.is_costly, self.repeated_steps()))[: 8 * can_keep])
         self.known: frozenset[int] = frozenset()
 
@@ -105,7 +122,7 @@ class _CpuRenderer(Renderer):
         kernel = self.kernel
         self._find_row()
         for number in self.kept:
-            self.emit(f"{kernel.steps[number].dtype._code} v{number}[{kernel.columns}];")
+            self.emit(f"{kernel.steps[number].dtype._code} v{number}[{self.kept_size}];")
         row_stores = [store for store in kernel.stores if store not in self.sweeping]
         for level, roots in enumerate(self.loops, 1):
             self._for_rows(self.row_steps(level - 1), [])
@@ -140,7 +157,12 @@ class _CpuRenderer(Renderer):
 
     def _name(self, number: int) -> str:
         if number in self.kept:
-            return f"v{number}[i{self.axis}]"
+            column = f"i{self.kernel.reduced[0]}"
+            return (
+                f"v{number}[{column} * {self.width} + k]"
+                if self.along_rows
+                else f"v{number}[{column}]"
+            )
         return f"v{number}[k]" if self._is_row_array(number) else f"v{number}"
 
     def _address(self, access: Access) -> str:
