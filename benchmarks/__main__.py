@@ -1,8 +1,9 @@
 """Time xtensor beside whichever peers are installed: `python -m benchmarks --device D [D ...]`.
 
 Each library gets a process, and times while the others are idle. A time is the median of five
-batches of calls, each batch waited for. Caches start empty, so a first call includes all its
-building. The exit status is 1 if the results disagree or xtensor fails.
+batches of calls, each batch waited for; where the host sets the pace, it is the median of seven
+such rounds. Caches start empty, so a first call includes all its building. The exit status is 1 if
+the results disagree or xtensor fails.
 """
 
 import argparse

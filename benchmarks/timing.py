@@ -12,7 +12,8 @@ import numpy as np
 
 from benchmarks import libraries, workloads
 
-BATCH_SECONDS = {False: 0.1, True: 0.015}  # a GPU's times vary far less than a CPU's
+BATCH_SECONDS = 0.015
+ROUNDS = 7
 
 
 def sample(library, result):
@@ -21,7 +22,7 @@ def sample(library, result):
     return np.concatenate([library.to_numpy(x[:: x.shape[0] // 2003 + 1]) for x in arrays])
 
 
-def seconds_per_call(library, call, batch_seconds):
+def seconds_per_call(library, call):
     def batch(count):
         start = time.perf_counter()
         for _ in range(count):
@@ -29,18 +30,18 @@ def seconds_per_call(library, call, batch_seconds):
         library.wait(result)
         return (time.perf_counter() - start) / count
 
-    deadline = time.perf_counter() + 5 * batch_seconds
+    deadline = time.perf_counter() + 5 * BATCH_SECONDS
     for _ in range(8):  # memory pools settle, and graphs are captured
         if time.perf_counter() < deadline:
             batch(2)
     count = 1
-    while count * (estimate := batch(count)) < batch_seconds:
+    while count * (estimate := batch(count)) < BATCH_SECONDS:
         count *= 2
     return statistics.median([estimate, *(batch(count) for _ in range(4))])
 
 
 def serve(name, is_gpu, chosen, connection):
-    """Prepare every workload when told to, and then time them when told to."""
+    """Prepare every workload when told to, and then time those that are named."""
     warnings.simplefilter("ignore")
     table = workloads.standard(is_gpu) | workloads.varied(is_gpu)
     calls, results = {}, {}
@@ -63,11 +64,9 @@ def serve(name, is_gpu, chosen, connection):
                 calls[key] = call
         except Exception:
             print(f"{name} fails at {key}:\n{traceback.format_exc(-4)[-1500:]}", file=sys.stderr)
-    connection.send(None)
-    connection.recv()
-    for key, call in calls.items():
-        results[key]["seconds"] = seconds_per_call(library, call, BATCH_SECONDS[is_gpu])
     connection.send(results)
+    while key := connection.recv():
+        connection.send(seconds_per_call(library, calls[key]))
 
 
 def measure(ours, peers, is_gpu, chosen):
@@ -79,20 +78,34 @@ def measure(ours, peers, is_gpu, chosen):
     for connection in connections.values():
         connection.recv()  # its library is imported
 
-    def tell(task, *names):
+    results = {}
+
+    def prepare(*names):
         start = time.perf_counter()
         for name in names:
             connections[name].send(None)
-        answers = [connections[name].recv() for name in names]
-        print(f"{task} {', '.join(names)} in {time.perf_counter() - start:.0f} s", file=sys.stderr)
-        return answers
+        results.update({name: connections[name].recv() for name in names})
+        print(
+            f"prepared {', '.join(names)} in {time.perf_counter() - start:.0f} s", file=sys.stderr
+        )
 
     # xtensor's compiler goes first, to find the cache cold, and alone, as it times its candidates.
     compiled = [name for name in ours if name.endswith("compiled")]
     for name in compiled:
-        tell("prepared", name)
+        prepare(name)
     others = [name for name in connections if name not in compiled]
     has_spare_cores = len(os.sched_getaffinity(0)) >= 8
     for group in [others] if has_spare_cores and others else [[name] for name in others]:
-        tell("prepared", *group)
-    return {name: tell("timed", name)[0] for name in connections}
+        prepare(*group)
+    # The libraries take turns, so that a slow spell of the machine falls on all of them.
+    for key in chosen:
+        times = {name: [] for name in connections if key in results[name]}
+        is_steady = is_gpu and not key.endswith(("_step", "tiny_add"))  # the host has little part
+        for name in list(times) * (1 if is_steady else ROUNDS):
+            connections[name].send(key)
+            times[name].append(connections[name].recv())
+        for name, each in times.items():
+            results[name][key]["seconds"] = statistics.median(each)
+    for connection in connections.values():
+        connection.send(None)
+    return {name: results[name] for name in connections}
