@@ -14,7 +14,7 @@ from xtensor._core import elementwise_ops as ops
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType, as_dtype
 from xtensor._core.elementwise_ops import Elementwise
-from xtensor._core.layout import Shape
+from xtensor._core.layout import LARGE, Shape, contiguous_strides
 from xtensor._core.storage import Storage, is_tracked
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -22,11 +22,41 @@ Operator = Callable[["Array", Any], "Array"]
 
 
 def _operator(op: Elementwise, *, reflected: bool = False) -> Operator:
-    is_plain = not reflected and op is not ops.POW
+    is_plain, ufunc, results = not reflected and op is not ops.POW, op.numpy, op.results
 
     def method(self: Array, other: Any, /) -> Any:
         if is_plain and type(other) is Array:
-            return elementwise.binary(op, self, other)
+            shape, storage = self._shape, self._storage
+            if not (
+                op.is_ufunc
+                and (left := self._host) is not None
+                and (right := other._host) is not None
+                and shape
+                and shape == other._shape
+                and (size := left.size) < LARGE
+                and self._dtype is other._dtype
+                and (dtype := results.get(self._dtype))
+                and _hook() is None
+            ):
+                return elementwise.binary(op, self, other)
+            # Small host arrays spend most of their time in dispatch, so they get this one frame.
+            strides: Shape = (1,)
+            if len(shape) == 1:
+                data = _quietly().run(ufunc, left, right)
+            else:
+                data, strides = (
+                    _quietly().run(ufunc, left, right, order="C"),
+                    contiguous_strides(shape),
+                )
+            memory, result = _new(Storage), _new(Array)
+            memory.buffer, memory.size, memory.dtype = data, size, dtype
+            memory.device = storage.device
+            result._storage, result._dtype, result._host = memory, dtype, data
+            result._shape, result._strides = shape, strides
+            result._offset, result._readonly = 0, None
+            if storage.slots or other._storage.slots:
+                dispatch.record(op, (self, other), {"shape": shape, "dtype": dtype}, result)
+            return result
         if not isinstance(other, elementwise.OPERAND_TYPES):
             return _decline(op, other)
         a, b = (other, self) if reflected else (self, other)
@@ -392,3 +422,5 @@ class Array:
 
 # These modules need the class above, and its methods need them.
 from xtensor._core import dispatch, elementwise, exchange, indexing, views  # noqa: E402
+
+_hook, _quietly, _new = dispatch.interceptor.get, dispatch.quiet.copy, object.__new__

@@ -81,7 +81,7 @@ differentiating = contextvars.ContextVar("differentiating", default=False)
 
 # Running NumPy in a copy of this context silences its floating-point warnings, as on the other
 # devices, at a tenth of the cost of `np.errstate`.
-quiet = contextvars.Context()
+quiet: contextvars.Context = contextvars.Context()
 quiet.run(np.seterr, all="ignore")
 
 

@@ -27,7 +27,7 @@ OPERAND_TYPES = (Array, int, float, complex, np.number, np.bool_, np.ndarray, La
 def unary(op: Elementwise, x: Any) -> Array:
     """`op(x)`."""
     if isinstance(x, Array) and (dtype := op.results.get(x._dtype)):
-        if x._host is not None and x._host.size < LARGE and op.is_ufunc and not interceptor.get():
+        if _is_small_on_host(op, x):
             return _on_host(op, x, dtype, (x,), (x._host,))
         out: Array = run(op, x._storage.device, (x,), {"shape": x._shape, "dtype": dtype})
         return out
@@ -45,26 +45,8 @@ def binary(op: Elementwise, a: Any, b: Any) -> Array:
         return call(op, a, b)
     if b._shape != shape:
         shape = broadcast_shapes(op.name, shape, b._shape)
-    elif (
-        op.is_ufunc
-        and shape
-        and (data := a._host) is not None
-        and (size := data.size) < LARGE
-        and b._host is not None
-        and interceptor.get() is None
-    ):
-        # Small host arrays spend most of their time in dispatch, so this case skips it.
-        strides: Shape = (1,)
-        if len(shape) == 1:
-            data = quiet.copy().run(op.numpy, data, b._host)
-        else:
-            data = quiet.copy().run(op.numpy, data, b._host, order="C")
-            strides = contiguous_strides(shape)
-        memory = Storage(data, size, dtype, storage.device)
-        result = Array(memory, dtype, shape, strides, 0, None, data)
-        if storage.slots or b._storage.slots:
-            record(op, (a, b), {"shape": shape, "dtype": dtype}, result)
-        return result
+    elif _is_small_on_host(op, a) and b._host is not None:
+        return _on_host(op, a, dtype, (a, b), (a._host, b._host))
     out: Array = run(op, storage.device, (a, b), {"shape": shape, "dtype": dtype})
     return out
 
@@ -75,10 +57,14 @@ def _with_scalar(op: Elementwise, x: Array, other: Any, *, first: bool) -> Array
     if scalar is None or dtype is None:
         return call(op, other, x) if first else call(op, x, other)
     operands = (scalar, x) if first else (x, scalar)
-    if x._host is not None and x._host.size < LARGE and op.is_ufunc and not interceptor.get():
+    if _is_small_on_host(op, x):
         return _on_host(op, x, dtype, operands, (scalar, x._host) if first else (x._host, scalar))
     out: Array = run(op, x._storage.device, operands, {"shape": x._shape, "dtype": dtype})
     return out
+
+
+def _is_small_on_host(op: Elementwise, x: Array) -> bool:
+    return x._host is not None and x._host.size < LARGE and op.is_ufunc and not interceptor.get()
 
 
 def _on_host(op: Elementwise, x: Array, dtype: DType, operands: Any, values: Any) -> Array:
@@ -86,7 +72,7 @@ def _on_host(op: Elementwise, x: Array, dtype: DType, operands: Any, values: Any
     data = np.asarray(quiet.copy().run(op.numpy, *values, order="C"), dtype._numpy)
     storage = Storage(data, data.size, dtype, x._storage.device)
     result = Array(storage, dtype, x._shape, contiguous_strides(x._shape), 0, None, data)
-    if x._storage.slots:
+    if x._storage.slots or (isinstance(last := operands[-1], Array) and last._storage.slots):
         record(op, operands, {"shape": x._shape, "dtype": dtype}, result)
     return result
 
