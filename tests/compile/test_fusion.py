@@ -64,6 +64,14 @@ def test_one_kernel(f, shape, programs):
     assert programs[0].workspaces == []
 
 
+def test_exp_over_all_of_float32():
+    edges = np.float32([0, np.inf, -np.inf, np.nan, 88.72283, 88.72284, -87.4, -103.9, -104.1])
+    a = np.concatenate([np.arange(0, 2**32, 40_009).astype("uint32").view("float32"), edges])
+    with np.errstate(all="ignore"):
+        want = np.exp(a.astype(float)).astype("float32")
+    check(xt.compile(xt.exp)(arr(a)), want, rtol=2.4e-7, atol=3e-45)
+
+
 def test_a_large_transposed_operand():
     def f(x, y):
         y += x.T

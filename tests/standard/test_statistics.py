@@ -102,6 +102,14 @@ def test_reductions_that_threads_share(shape, axis):
     check(xt.max(arr(a), axis=axis), a.max(axis))
 
 
+@pytest.mark.parametrize("shape", [(1100, 3), (70, 31, 2), (1025, 1, 5)])
+def test_long_sums_over_leading_axes(shape):
+    a, axes = (np.arange(np.prod(shape)) % 11).astype("float32"), tuple(range(len(shape) - 1))
+    a = a.reshape(shape)
+    check(xt.sum(arr(a), axis=axes, keepdims=True), a.sum(axes, keepdims=True), dtype="float32")
+    check(xt.sum(arr(a * 1j), axis=axes), a.sum(axes) * 1j, dtype="complex64")
+
+
 def test_variance_at_a_large_offset():
     a = 1e9 + sample(1000)
     check(xt.var(arr(a)), np.var(a - 1e9), rtol=1e-12)

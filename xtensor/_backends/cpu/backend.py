@@ -27,6 +27,7 @@ _DOUBLE_OF = {
 }
 # The most single-precision terms that may be added one after another.
 _SERIAL_TERMS = 1024
+_SHORT_SUM = 64
 _BRANCH_FREE_SIZE = 4096
 _PIECE = 1 << 14  # of one long row
 
@@ -115,7 +116,7 @@ class CpuBackend(CpuMatrices, Backend):
         if op.gives_position:
             return self._compute(getattr(data, op.name), axes[0], keepdims=keepdims)
         if op is SUM and data.dtype in _DOUBLE_OF and _serial_terms(x, axes) > _SERIAL_TERMS:
-            return self._compute(_in_double, np.add.reduce, data, axis=axes, keepdims=keepdims)
+            return self._compute(_long_sum, data, axes, keepdims)
         ufunc = _UFUNCS[op.name]
         if data.size >= 2 * LARGE and data.flags.c_contiguous and op is not PROD:
             total = quiet.copy().run(_reduce_in_slices, ufunc, data, axes)
@@ -239,6 +240,17 @@ def _reduce_in_slices(ufunc: np.ufunc, data: NDArray[Any], axes: Shape) -> NDArr
 
 def _in_double(function: Any, data: NDArray[Any], **options: Any) -> Any:
     return function(data, dtype=_DOUBLE_OF[data.dtype], **options).astype(data.dtype)
+
+
+def _long_sum(data: NDArray[Any], axes: Shape, keepdims: bool) -> Any:
+    """Only what short sums leave is added in double precision, where the layout allows."""
+    if not data.flags.c_contiguous or sorted(axes) != list(range(len(axes))) or not data.size:
+        return _in_double(np.add.reduce, data, axis=axes, keepdims=keepdims)
+    rows = data.reshape(-1, *data.shape[len(axes) :])
+    body, rest = np.split(rows, [len(rows) - len(rows) % _SHORT_SUM])
+    partials = np.add.reduce(body.reshape(_SHORT_SUM, -1, *rows.shape[1:]), 0)
+    total = _in_double(np.add.reduce, np.concatenate([partials, rest]), axis=0)
+    return total.reshape(reduced_shape(data.shape, axes, keepdims))
 
 
 def _serial_terms(x: Array, axes: Shape) -> int:

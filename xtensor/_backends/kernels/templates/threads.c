@@ -1,15 +1,18 @@
-// The threads that share the work of fused kernels on the host. They sleep between kernels, so
-// they never compete with those of BLAS, and a forked child starts its own.
+// The threads that share the work of fused kernels on the host. They sleep soon after a kernel,
+// so they hardly compete with those of BLAS, and a forked child starts its own.
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdint.h>
+#include <time.h>
 
 typedef void (*Kernel)(void **pointers, int64_t first, int64_t last);
 
 static struct Pool {
     pthread_mutex_t lock;
     pthread_cond_t has_work, is_done;
-    int started, active, is_taken;
+    int started, is_taken;
+    _Atomic int active, is_idle;
     Kernel kernel;
     void **pointers;
     int64_t next, units, chunk;
@@ -24,6 +27,19 @@ __attribute__((constructor)) static void start(void) {
     pthread_atfork(0, 0, reset);
 }
 
+static int64_t microseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+// Waking a thread takes longer than a small kernel, so wait awake a little for `flag` to clear.
+static void linger(_Atomic int *flag) {
+    pthread_mutex_unlock(&pool.lock);
+    for (const int64_t end = microseconds() + 200; *flag && microseconds() < end;) sched_yield();
+    pthread_mutex_lock(&pool.lock);
+}
+
 // Called with the lock held, which it drops while it works.
 static void take_chunks(void) {
     pool.active++;
@@ -34,6 +50,7 @@ static void take_chunks(void) {
         pool.kernel(pool.pointers, first, last);
         pthread_mutex_lock(&pool.lock);
     }
+    pool.is_idle = 1;
     if (--pool.active == 0) pthread_cond_signal(&pool.is_done);
 }
 
@@ -45,6 +62,7 @@ static void *serve(void *unused) {
     for (;;) {
         while (pool.next >= pool.units) pthread_cond_wait(&pool.has_work, &pool.lock);
         take_chunks();
+        linger(&pool.is_idle);
     }
 }
 
@@ -63,8 +81,10 @@ void run(Kernel kernel, void **pointers, int64_t units, int64_t chunk, int threa
     pool.next = 0;
     pool.units = units;
     pool.chunk = chunk;
+    pool.is_idle = 0;
     pthread_cond_broadcast(&pool.has_work);
     take_chunks();
+    linger(&pool.active);
     while (pool.active) pthread_cond_wait(&pool.is_done, &pool.lock);
     pool.is_taken = 0;
     pthread_mutex_unlock(&pool.lock);
