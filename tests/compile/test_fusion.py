@@ -230,7 +230,7 @@ def test_every_tiling_of_a_product_is_right(device, gpu_shapes, monkeypatch, dty
     monkeypatch.setattr(products, "_TRIED_TILINGS", len(products.GPU_TILINGS))
     monkeypatch.setattr(products, "TUNED_WORK", 1)
     products._shapings.cache_clear()
-    a, b = sample((260, 140), dtype).round(), sample((140, 132), dtype).round()
+    a, b = sample((260, 300), dtype).round(), sample((300, 132), dtype).round()
     backend, operands = copy.copy(device._backend), (arr(a), arr(b.T.copy()).T)
     backend.is_compiling, backend.shortcuts = True, None
     for way in backend.matmul_ways(*operands).values():

@@ -96,6 +96,8 @@ def _shapings(product: Product, dtype: DType, limits: Limits) -> list[tuple[Tili
         parts = min(wanted // groups(tiling), product.depth // shallowest)
         if limits.is_gpu and 2 * parts * groups(tiling) < limits.compute_units:
             parts = min(wanted // groups(tiling), product.depth // 48)
+        if limits.is_gpu and limits.dialect == "opencl" and product.depth <= 256:
+            parts = 1  # without graphs, the launch that adds the parts costs more than they save
         parts = max(parts, ceil_div(product.depth, _SERIAL_DEPTH))
         return ceil_div(product.depth, parts * tiling.tile_k) * tiling.tile_k
 
