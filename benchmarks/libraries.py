@@ -9,6 +9,8 @@ import os
 
 import numpy as np
 
+from benchmarks import workloads
+
 ADAM = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8}
 
 
@@ -121,9 +123,13 @@ class Torch(Library):
         self.xp, self.device = torch, "cuda" if is_gpu else "cpu"
         self.functional, self.relu = torch.nn.functional, torch.relu
         self.softmax = functools.partial(torch.softmax, dim=-1)
+        self.is_slow_to_build = is_gpu and compiled  # so it gets only the standard workloads
         if compiled:
             torch._dynamo.config.recompile_limit = 64  # all the workloads enter through one frame
             self.compile = functools.partial(torch.compile, dynamic=False)
+
+    def supports(self, name, workload):
+        return not self.is_slow_to_build or name in workloads.standard(is_gpu=True)
 
     def array(self, a):
         x = self.xp.tensor(a, device=self.device)
