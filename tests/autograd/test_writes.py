@@ -158,3 +158,19 @@ def test_long_chain_needs_no_recursion():
         return x
 
     check(xt.grad(f)(1.0), 1.0001**5000, rtol=1e-11)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("writes_to", ["the original", "the escaped view"])
+def test_argument_that_escapes_an_inner_gradient(writes_to, compiled):
+    def f(x):
+        y, escaped = xt.ones(3), []
+        xt.grad(lambda z: escaped.append(z[:]) or xt.sum(z))(y)
+        written, read = (y, escaped[0]) if writes_to == "the original" else (escaped[0], y)
+        written[:2] = x * 3
+        return xt.sum(read**2) + xt.sum(xt.grad(lambda z: xt.sum(z**3))(read))
+
+    both = xt.value_and_grad(f)
+    value, g = (xt.compile(both) if compiled else both)(arr([1.0, 2.0]))
+    check(value, 4 * 46)
+    check(g, [72, 144])

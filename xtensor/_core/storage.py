@@ -70,6 +70,12 @@ class Storage:
         other.owner = self.root
         return other
 
+    def rejoin(self, source: Storage) -> None:
+        """End an alias's own identity: from now on tapes take it for `source`."""
+        vars(self)["source"] = source.source if isinstance(source, _Rejoined) else source
+        self.__class__ = _Rejoined
+        vars(self).pop("slots", None)
+
     def open_tapes(self) -> list[Any]:
         """The tapes that are following this memory. Closed ones are forgotten."""
         slots = self.slots
@@ -98,6 +104,30 @@ class Storage:
             dependent = ref()
             if dependent is not None and not dependent.detach():
                 self.add_dependent(dependent)
+
+
+class _Rejoined(Storage):
+    """A former alias. Arrays over it may live on, and a write through either must reach both.
+
+    It is a class of its own so that `slots` stays a plain attribute of every other storage.
+    """
+
+    source: Storage
+
+    @property
+    def buffer(self) -> Any:
+        return self.source.buffer
+
+    @property
+    def slots(self) -> dict[Any, Any] | None:
+        return self.source.slots
+
+    @slots.setter
+    def slots(self, slots: dict[Any, Any] | None) -> None:
+        self.source.slots = slots
+
+    def alias(self) -> Storage:
+        return self.source.alias()
 
 
 def is_tracked(x: Array) -> bool:

@@ -103,6 +103,8 @@ class Recording:
         finally:
             differentiating.set(was_differentiating)
             self.steps = self._tape.close()
+            for alias, source in self._owners.items():
+                alias.rejoin(source)
             for stand_in in self._stand_ins:
                 for branch, key, value in list(stand_in.changes()):
                     trees.set_child(branch, key, stand_in.original(value))
