@@ -1,6 +1,7 @@
 """Python objects that change in or between calls give what they give eagerly, or an error."""
 
 import collections
+import dataclasses
 import types
 
 import numpy as np
@@ -15,6 +16,11 @@ from xtensor import nn
 class Thing:
     def __init__(self, **attributes):
         vars(self).update(attributes)
+
+
+@dataclasses.dataclass
+class Options:
+    entries: dict
 
 
 def scale(x, *, out, by):
@@ -180,3 +186,59 @@ def test_what_a_replay_cannot_repeat_is_refused():
         xt.compile(lambda: xt.random.Generator().uniform((2,)))()
     with xt.allow_tf32(), pytest.raises(xt.TraceError, match="around its call"):
         xt.compile(exact)(xt.ones(2))
+
+
+def test_equal_dict_keys_of_different_types():
+    def by_key(x, table):
+        (key,) = getattr(table, "entries", table)
+        return x * (key[0] if isinstance(key, tuple) else key)
+
+    x = arr([True])
+    for wrap in (lambda k: {k: 0}, lambda k: {(k,): 0}, lambda k: Options({k: 0})):
+        f = xt.compile(by_key)
+        for key in (1, 1.0, True, 0.0, -0.0):
+            assert repr(f(x, wrap(key))) == repr(by_key(x, wrap(key)))
+
+
+@pytest.mark.parametrize("first", ["another list", "the same list"])
+def test_argument_that_is_changed_and_also_closed_over(first):
+    state = {"items": []}
+
+    @xt.compile
+    def push(items, x):
+        items.append(x * 2)
+        return x + sum(state["items"])
+
+    if first == "another list":
+        check(push([], arr(1.0)), 1)
+    check(push(state["items"], arr(1.0)), 3)
+    check(push(state["items"], arr(2.0)), 8)
+    check(xt.stack(state["items"]), [2, 4])
+
+
+def test_argument_that_is_changed_through_a_closure_is_refused():
+    items, table = [1], {"n": 1}
+
+    def append(given, x):
+        items.append(x * 2)
+        return sum(given)
+
+    def count(given, x):
+        table["n"] += 1
+        return x * given["n"]
+
+    for f, given in ((append, items), (count, table)):
+        with pytest.raises(xt.TraceError, match="argument `given` through a closure"):
+            xt.compile(f)(given, arr(1.0))
+    assert (items, table) == ([1], {"n": 1})
+
+
+def test_self_that_is_changed_and_also_closed_over():
+    class Doubler(Thing):
+        def step(self):
+            self.x = self.x * 2
+            return doubler.x + 1
+
+    doubler = Doubler(x=arr(1.0))
+    step = xt.compile(doubler.step)
+    assert [float(step()) for _ in range(3)] == [3, 5, 9]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xtensor._compile.fingerprints import argument_fingerprint, object_fingerprint
+from xtensor._compile.fingerprints import argument_fingerprint, key_fingerprint, object_fingerprint
 from xtensor._core.array import Array
 from xtensor._core.layout import extent
 from xtensor._core.storage import Storage
@@ -80,10 +80,15 @@ class Arguments:
                 if isinstance(node, list):
                     key += (kind, len(node))
                     self._visit(node, in_state)
+                elif isinstance(node, dict):
+                    key += (kind, len(node))
+                    for name in node:
+                        key.append(name if type(name) is str else key_fingerprint(name))
+                    self._visit(node.values(), in_state)
                 else:
-                    holder = node if isinstance(node, dict) else vars(node)
-                    key += (kind, len(holder), *holder)
-                    self._visit(holder.values(), in_state or holder is not node)
+                    fields = vars(node)
+                    key += (kind, len(fields), *fields)
+                    self._visit(fields.values(), True)
             elif isinstance(node, float):
                 key.append(node.hex() if in_state else kind)
                 if not in_state:

@@ -66,10 +66,12 @@ class Capture:
                 tracer.finish()
                 builders = _Builders(tracer, stand_in, arguments, storages, self.anchors)
                 self.result = builders.of(result)
+                changes = list(stand_in.changes())
                 self.changes = [
                     (builders.argument(branch), key, builders.of(value))
-                    for branch, key, value in stand_in.changes()
+                    for branch, key, value in changes
                 ]
+                self.changed = {builders.positions[id(branch)] for branch, _, _ in changes}
                 self._freezes = [
                     (builders.argument(x), twin.trainable)
                     for x, twin in learned
@@ -147,13 +149,13 @@ class _Builders:
         anchors: list[tuple[int, int]],
     ) -> None:
         self._tracer, self._stand_in = tracer, stand_in
-        self._positions = {id(each): n for n, each in enumerate(arguments.objects)}
+        self.positions = {id(each): n for n, each in enumerate(arguments.objects)}
         self._anchors = dict(zip(regions, anchors, strict=True))
         self._alive: list[Any] = []  # so that no two objects met have one id
         self.outputs: dict[TracedStorage, int] = {}
 
     def argument(self, original: Any) -> Builder:
-        position = self._positions[id(original)]
+        position = self.positions[id(original)]
         return lambda call: call.arguments.objects[position]
 
     def of(self, node: Any) -> Builder:
@@ -161,7 +163,7 @@ class _Builders:
             index = node.index
             return lambda call: call.floats[index]
         original = self._stand_in.stands_for(node)
-        if original is not None and id(original) in self._positions:
+        if original is not None and id(original) in self.positions:
             return self.argument(original)
         make = self._new(node)
         if make is None:

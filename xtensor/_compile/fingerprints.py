@@ -63,6 +63,13 @@ def fingerprint(value: Any) -> Hashable:
     return Identity(value)
 
 
+def key_fingerprint(key: Hashable) -> Hashable:
+    """For a dict's key. 1, 1.0 and True are equal, but a function can tell them apart."""
+    if isinstance(key, (tuple, frozenset)):
+        return type(key), *map(key_fingerprint, key)
+    return type(key), repr(key) if isinstance(key, (float, complex, np.inexact)) else key
+
+
 def attributes(value: Any) -> dict[str, Any]:
     """Those of an object that holds data; none for code, such as a function or a module."""
     is_data = not (callable(value) or isinstance(value, (types.ModuleType, DType)))
@@ -97,7 +104,10 @@ def argument_fingerprint(value: Any) -> Hashable:
         fields = value if isinstance(value, dict) else dict(enumerate(value))  # type: ignore[arg-type]
     else:
         return fingerprint(value)
-    return type(value), *((name, argument_fingerprint(field)) for name, field in fields.items())
+    pairs = zip(
+        map(key_fingerprint, fields), map(argument_fingerprint, fields.values()), strict=True
+    )
+    return type(value), *pairs
 
 
 def _global_names(code: types.CodeType) -> Iterator[str]:

@@ -14,7 +14,7 @@ from typing import Any
 from xtensor._compile.arguments import Arguments
 from xtensor._compile.capture import Capture
 from xtensor._compile.fingerprints import Environment, object_fingerprint
-from xtensor._compile.outer_arrays import OuterArrays
+from xtensor._compile.outer_arrays import ArgumentBranches, OuterArrays
 from xtensor._compile.profiler import Profiler
 from xtensor._compile.replay import DECLINED, Replay
 from xtensor._compile.tracer import TracedStorage, Tracer
@@ -131,18 +131,22 @@ class Compiled:
     def _trace(self, key: Hashable, tree: tuple[Any, Any], arguments: Arguments) -> Replay:
         environment = self._environment
         before, fingerprints = environment.values(), environment.key()
-        named = [*zip(environment.names, before, strict=True), *named_nodes(self._function, tree)]
-        outer = OuterArrays(named)
+        variables = list(zip(environment.names, before, strict=True))
+        nodes = named_nodes(self._function, tree)
+        outer, branches = OuterArrays(variables + nodes), ArgumentBranches(nodes)
         try:
             # In a context of its own, so that no Ctrl-C can leave the tracer switched on.
             capture = copy_context().run(Capture, self._function, tree, arguments, Tracer())
             self._refuse_escapes(before)
+            branches.refuse_changed()
             outer.refuse_replaced()
         except BaseException:
             environment.restore(before)
             raise
         replay = Replay(capture, capture.dataflow)
         replay.last_use = next(_clock)
+        if capture.changes:
+            replay.closed_over = OuterArrays(variables).holders
         # A function that has assigned to a variable or an option is traced again: a replay won't.
         if environment.key() == fingerprints and Arguments(tree).key == arguments.key:
             self._traces[key] = (*self._traces.get(key, ()), replay)

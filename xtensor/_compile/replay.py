@@ -9,7 +9,7 @@ from xtensor._compile.arguments import Arguments
 from xtensor._compile.capture import Call, Capture
 from xtensor._compile.dataflow import Dataflow, Value
 from xtensor._compile.program import Observer, Program, alignments, optimize
-from xtensor._core import dispatch, elementwise
+from xtensor._core import dispatch, elementwise, trees
 from xtensor._core.array import Array
 from xtensor._core.elementwise_ops import CAST
 from xtensor._core.storage import Storage
@@ -25,6 +25,7 @@ class Replay:
 
     def __init__(self, capture: Capture, graph: Dataflow) -> None:
         self.capture, self._captured = capture, capture.captured
+        self.closed_over: dict[int, Any] = {}  # by id, the containers that the function can name
         self._positions = [position for position, _ in capture.anchors]
         distances = [distance for _, distance in capture.anchors]
         self._distances = distances if any(distances) else []
@@ -45,6 +46,10 @@ class Replay:
     def run(self, arguments: Arguments, observer: Observer | None) -> Any:
         """The function's result."""
         capture, arrays = self.capture, arguments.arrays
+        if self.closed_over and any(
+            id(trees.holder_of(arguments.objects[n])) in self.closed_over for n in capture.changed
+        ):
+            return DECLINED  # the trace changed a copy, and the other name did not see that
         anchors = [arrays[position] for position in self._positions]
         storages = [x._storage for x in anchors]
         starts = [x._offset * x._dtype.itemsize for x in anchors]

@@ -121,9 +121,14 @@ def leaves(tree: Any) -> list[Any]:
     return [tree]
 
 
+def holder_of(branch: Any) -> Any:
+    """The container that has a branch's children."""
+    return vars(branch) if isinstance(branch, Stateful) else branch
+
+
 def set_child(branch: Any, key: Any, value: Any) -> None:
     """Change a mutable branch. MISSING removes a child; a list is replaced whole."""
-    holder = vars(branch) if isinstance(branch, Stateful) else branch
+    holder = holder_of(branch)
     if isinstance(holder, list):
         holder[:] = value
     elif value is MISSING:
