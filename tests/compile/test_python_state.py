@@ -242,3 +242,39 @@ def test_self_that_is_changed_and_also_closed_over():
     doubler = Doubler(x=arr(1.0))
     step = xt.compile(doubler.step)
     assert [float(step()) for _ in range(3)] == [3, 5, 9]
+
+
+@pytest.mark.parametrize(
+    ("make", "read"),
+    [
+        (lambda n: range(0, 1, n), lambda given: given.step),
+        (lambda n: collections.deque(maxlen=n), lambda given: given.maxlen),
+        (lambda n: collections.defaultdict(lambda: n), lambda given: given["absent"]),
+    ],
+)
+def test_equal_containers_with_other_settings(make, read):
+    f = xt.compile(lambda given, x: x * read(given))
+    assert [float(f(make(n), arr(1.0))) for n in (2, 3)] == [2, 3]
+
+
+def test_subclasses_of_dict_keep_their_behaviour():
+    class Doubling(dict):
+        def __getitem__(self, key):
+            return super().__getitem__(key) * 2
+
+    class Forwarding(dict):
+        __getattr__ = dict.__getitem__
+
+    class Sharing(dict):
+        def __init__(self, **entries):
+            super().__init__(entries)
+            self.__dict__ = self
+
+    for given, f in (
+        (Doubling(w=arr(3.0)), lambda d: d["w"]),
+        (Forwarding(w=arr(3.0)), lambda d: d.w * 2),
+        (Sharing(w=arr(3.0)), lambda d: d.w * 2),
+    ):
+        for both in (xt.value_and_grad(f), xt.compile(xt.value_and_grad(f))):
+            value, g = both(given)
+            assert (float(value), float(g.get("w"))) == (6, 2)

@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xtensor._compile.fingerprints import argument_fingerprint, key_fingerprint, object_fingerprint
+from xtensor._compile.fingerprints import (
+    argument_fingerprint,
+    container_settings,
+    key_fingerprint,
+    object_fingerprint,
+)
 from xtensor._core.array import Array
 from xtensor._core.layout import extent
 from xtensor._core.storage import Storage
@@ -81,7 +86,7 @@ class Arguments:
                     key += (kind, len(node))
                     self._visit(node, in_state)
                 elif isinstance(node, dict):
-                    key += (kind, len(node))
+                    key += (kind, len(node), kind is dict or container_settings(node))
                     for name in node:
                         key.append(name if type(name) is str else key_fingerprint(name))
                     self._visit(node.values(), in_state)

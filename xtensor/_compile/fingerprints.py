@@ -16,7 +16,7 @@ import numpy as np
 from xtensor._core import trees
 from xtensor._core.dtypes import DType
 
-_BY_VALUE = {int, bool, str, bytes, type(None), range}
+_BY_VALUE = {int, bool, str, bytes, type(None)}
 _UNSET: Any = object()
 
 
@@ -45,7 +45,7 @@ def fingerprint(value: Any) -> Hashable:
         return kind, value
     if kind is types.ModuleType or kind is types.FunctionType:
         return value  # type: ignore[no-any-return]
-    if isinstance(value, (float, complex, np.generic, np.dtype, slice)):
+    if isinstance(value, (float, complex, np.generic, np.dtype, slice, range)):
         return kind, repr(value)  # tells the zeros apart, and equals itself for NaN
     if isinstance(value, (tuple, frozenset)):
         return kind, *map(fingerprint, value)
@@ -68,6 +68,13 @@ def key_fingerprint(key: Hashable) -> Hashable:
     if isinstance(key, (tuple, frozenset)):
         return type(key), *map(key_fingerprint, key)
     return type(key), repr(key) if isinstance(key, (float, complex, np.inexact)) else key
+
+
+def container_settings(container: Any) -> Hashable:
+    """What a container has beside its class and its entries."""
+    if isinstance(container, collections.defaultdict):
+        return fingerprint(container.default_factory)
+    return container.maxlen if isinstance(container, collections.deque) else None
 
 
 def attributes(value: Any) -> dict[str, Any]:
@@ -107,7 +114,7 @@ def argument_fingerprint(value: Any) -> Hashable:
     pairs = zip(
         map(key_fingerprint, fields), map(argument_fingerprint, fields.values()), strict=True
     )
-    return type(value), *pairs
+    return type(value), container_settings(value), *pairs
 
 
 def _global_names(code: types.CodeType) -> Iterator[str]:

@@ -98,13 +98,25 @@ def rebuild(branch: Any, values: list[Any]) -> Any:
     if isinstance(branch, dict):
         result = branch.copy()
         result.update(zip(branch, values, strict=True))
-        return result
+        return result if type(result) is type(branch) else _in_class_of(branch, result)
     if not hasattr(branch, "_fields"):
         return type(branch)(values)
     named = tuple.__new__(type(branch), values)
     if hasattr(branch, "__dict__"):  # SciPy's results have attributes beside their fields
         vars(named).update(vars(branch))
     return named
+
+
+def _in_class_of(branch: dict[Any, Any], entries: dict[Any, Any]) -> dict[Any, Any]:
+    """`dict.copy` drops a subclass, whose methods may decide what a lookup gives."""
+    fields = vars(branch) if type(branch).__dictoffset__ else None
+    if fields and fields is not branch:
+        return entries  # its methods would need attributes, which are no part of a tree
+    twin = dict.__new__(type(branch))
+    dict.update(twin, entries)
+    if fields is branch:  # the usual recipe for entries as attributes
+        object.__setattr__(twin, "__dict__", twin)
+    return twin
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
