@@ -184,3 +184,10 @@ def test_bad_geometry(image, filters, options, message):
 def test_float64_input_to_a_float32_layer():
     with pytest.raises(TypeError, match="conv2d: the input is float64"):
         nn.Conv2d(1, 2, 3)(xt.ones((1, 4, 4, 1)))
+
+
+@pytest.mark.devices("cpu")
+def test_float32_filter_gradient_over_a_million_pixels():
+    x = xt.full((1, 1000, 1000, 1), 0.1, dtype=xt.float32)
+    g = xt.grad(lambda w: nn.conv2d(x, w).sum())(xt.ones((1, 1, 1, 2), dtype=xt.float32))
+    check(g.ravel(), [1e5, 1e5], rtol=1e-4)

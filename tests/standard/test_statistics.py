@@ -177,3 +177,14 @@ def test_gradients_of_the_complex_mean_and_a_long_variance():
     check(got, np.broadcast_to(z.mean(axis=0) / 2, z.shape), rtol=1e-14)
     a = sample(2000, "float32")
     check(xt.grad(xt.var)(arr(a)), (a - a.mean()) / 1000, atol=1e-7)
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_float32_accuracy_of_long_products_with_a_vector(dtype):
+    a = np.random.default_rng(0).uniform(0.1, 0.1001, (2, 1_000_003, 3)).astype(dtype)
+    weights = np.repeat([1, 2], [500_000, 500_003]).astype(dtype)
+    want = weights @ a.astype(np.result_type(dtype, np.float64))
+    for f in (lambda w, x: w @ x, lambda w, x: x.mT @ w):
+        for each in (f, xt.compile(f)):
+            check(each(arr(weights), arr(a)), want, rtol=1e-4, dtype=dtype)

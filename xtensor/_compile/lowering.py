@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xtensor._backends.cpu import direct, native
+from xtensor._backends.cpu import direct, native, products
 from xtensor._backends.kernels import render_cpu, render_gpu
 from xtensor._backends.kernels.ir import Access, Kernel
 from xtensor._backends.kernels.launcher import Launcher
@@ -178,7 +178,7 @@ class Lowering:
             else:
                 found = direct.conv(op, node.params["geometry"], a._dtype, limits.compute_units)
         if found is None:
-            return _on_host(np.matmul) if op is primitives.MATMUL else None
+            return _on_host(products.matmul) if op is primitives.MATMUL else None
         source, run = found
         return _Unbuilt(native.function, source, lambda f: _on_host(functools.partial(run, f)))
 

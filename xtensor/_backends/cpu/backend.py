@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._backends.cpu import convolution, parallel
+from xtensor._backends.cpu import convolution, parallel, products
 from xtensor._backends.cpu.matrices import CpuMatrices
 from xtensor._core import elementwise_ops as ops, host
 from xtensor._core.array import Array
@@ -181,7 +181,8 @@ class CpuBackend(CpuMatrices, Backend):
         return self._compute(np.searchsorted, host.view(x), host.view(values), side)
 
     def matmul(self, a: Array, b: Array) -> Array:
-        return self._compute(np.matmul, host.view(a), host.view(b))
+        multiply = products.matmul if a._shape[-1] > products.LONG else np.matmul
+        return self._compute(multiply, host.view(a), host.view(b))
 
     def conv(self, x: Array, w: Array, *, geometry: Convolution) -> Array:
         return self._compute(convolution.forward, host.view(x), host.view(w), geometry)

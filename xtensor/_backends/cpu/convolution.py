@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xtensor._backends.cpu import products
 from xtensor._core.primitives import Convolution
 
 # Patches are unfolded a few images at a time, so that they are still in cache for the product.
@@ -81,7 +82,7 @@ def filter_grad(x: NDArray[Any], g: NDArray[Any], geometry: Convolution) -> NDAr
         total = _by_group(out, geometry.groups)
         for chunk in _chunks(geometry, x.itemsize):
             patches = _patches(x[chunk], geometry)
-            total += patches.swapaxes(1, 2) @ _by_group(g[chunk], geometry.groups)
+            total += products.matmul(patches.swapaxes(1, 2), _by_group(g[chunk], geometry.groups))
     return out
 
 
