@@ -13,7 +13,7 @@ from xtensor._backends.kernels import render_gpu
 from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.schedule import VECTOR, is_worth_one_kernel
 from xtensor._compile.dataflow import Value
-from xtensor._compile.profiler import Profiler
+from xtensor._compile.profiler import wants_each_op
 from xtensor._compile.single_kernel import SingleKernel, UnfitError
 from xtensor._compile.tracer import Tracer
 from xtensor._core import dispatch
@@ -81,8 +81,7 @@ class _Fused(Primitive):
     def call(self, *args: Any) -> Any:
         """The function's result. Its first argument is an array."""
         device, hook = args[0]._storage.device, interceptor.get()
-        is_watched = hook is not None and (type(hook) is not Profiler or hook.outer is not None)
-        if device.kind == "cpu" or is_watched:
+        if device.kind == "cpu" or (hook and wants_each_op(hook)):
             return self._function(*args)
         key: tuple[Any, ...] = (self,)
         for x in args:

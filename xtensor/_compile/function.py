@@ -15,7 +15,7 @@ from xtensor._compile.arguments import Arguments
 from xtensor._compile.capture import Capture
 from xtensor._compile.fingerprints import Environment, object_fingerprint
 from xtensor._compile.outer_arrays import ArgumentBranches, OuterArrays
-from xtensor._compile.profiler import Profiler
+from xtensor._compile.profiler import Profiler, wants_each_op
 from xtensor._compile.replay import DECLINED, Replay
 from xtensor._compile.tracer import TracedStorage, Tracer
 from xtensor._core import trees
@@ -107,8 +107,7 @@ class Compiled:
     def __call__(self, /, *args: Any, **options: Any) -> Any:
         """Call the function, by a replay if there is a trace for such arguments."""
         hook = interceptor.get()
-        is_watched = hook is not None and (type(hook) is not Profiler or hook.outer is not None)
-        if is_watched or differentiating.get():
+        if (hook and wants_each_op(hook)) or differentiating.get():
             return self._original(*args, **options)
         tree = (self._args + args, self._options | options)
         arguments = Arguments(tree)

@@ -137,6 +137,11 @@ class Profiler(dispatch.Interceptor):
         )
 
 
+def wants_each_op(hook: dispatch.Interceptor) -> bool:
+    """Whether `hook` must see a fused function's own ops. Only a lone profiler does not."""
+    return type(hook) is not Profiler or hook.outer is not None
+
+
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
     """Time the ops that this thread runs inside the `with` block, eager or compiled.
