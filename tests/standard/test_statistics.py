@@ -179,7 +179,6 @@ def test_gradients_of_the_complex_mean_and_a_long_variance():
     check(xt.grad(xt.var)(arr(a)), (a - a.mean()) / 1000, atol=1e-7)
 
 
-@pytest.mark.devices("cpu")
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
 def test_float32_accuracy_of_long_products_with_a_vector(dtype):
     a = np.random.default_rng(0).uniform(0.1, 0.1001, (2, 1_000_003, 3)).astype(dtype)

@@ -62,7 +62,7 @@ class CudaBackend(CudaMatrices):
         own, work = super().matmul_ways(a, b), a.size * b._shape[-1]
         # A replay has no Python between its launches, and then our small products are the faster.
         is_small = self.is_compiling and a._dtype is dtypes.float32 and work < _CUBLAS_WORK
-        if a._dtype.kind not in "fc" or products.is_tiny(a, b) or is_small:
+        if a._dtype.kind not in "fc" or products.is_thin(a, b) or is_small:
             return own
         if work > _LARGEST_RIVALLED:
             own = dict([next(iter(own.items()))])

@@ -201,16 +201,17 @@ def _matrix_operand(x: Array, k_axis: int) -> Operand:
     return Operand(x, fast == k_axis, x._strides[fast] == 1 and not any(n % VECTOR for n in others))
 
 
-def is_tiny(a: Array, b: Array) -> bool:
-    """Whether each product has so few elements that even the smallest tile would be mostly idle."""
-    return a._shape[-2] * b._shape[-1] <= 64
+def is_thin(a: Array, b: Array) -> bool:
+    """Whether even the smallest tile of each product would be mostly idle."""
+    rows, columns = a._shape[-2], b._shape[-1]
+    return min(rows, columns) <= 2 or rows * columns <= 64
 
 
 def matmul_ways(backend: Launcher, a: Array, b: Array) -> dict[str, Way]:
     """The ways to multiply two equally long stacks of matrices."""
     (rows, depth), columns = a._shape[-2:], b._shape[-1]
     product = Product(math.prod(a._shape[:-2]), rows, columns, depth, rows * columns, columns)
-    if min(rows, columns) <= 2 or is_tiny(a, b):
+    if is_thin(a, b):
         return {"sums": _summed_products}
     return _ways(backend, product, a._dtype, _tiled_matmul)
 
