@@ -75,6 +75,7 @@ def test_one_kernel_each_way_whose_source_other_shapes_share(name, device, monke
     runtime, sources = device._backend.runtime, []
     program = runtime.program
     monkeypatch.setattr(runtime, "program", lambda text: sources.append(text) or program(text))
+    monkeypatch.setattr(device._backend, "shortcuts", {})
     counts = set()
     for shape in [(9, 11), (10, 13), (12, 15)]:
         with xt.profile() as profile:

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from xtensor._backends.kernels import cache
 from xtensor._backends.kernels.runtime import Runtime
 from xtensor._backends.kernels.schedule import Limits
+from xtensor._backends.opencl import pocl
 from xtensor._core.array import Array
 from xtensor._core.errors import DeviceError
 
@@ -100,8 +101,8 @@ class OpenCLRuntime(Runtime):
         super().__init__()
         self.device, device = f"opencl:{index}", list_devices()[index]
         platform = device.platform
-        if platform.name == "Portable Computing Language" and not shutil.which("ld"):
-            raise DeviceError("PoCL needs the linker `ld`, which is not on PATH; install binutils")
+        if platform.name == "Portable Computing Language":
+            pocl.prepare(device)
         self.cl_device = device
         self.context = cl.Context([device])
         self.queue = cl.CommandQueue(self.context)
