@@ -1,8 +1,11 @@
 """Eight threads share the devices, and each gets what it would get alone."""
 
+import functools
+import time
 import warnings
 
 import numpy as np
+import pytest
 from robustness.helpers import THREADS, batch, in_threads, learner, loss, losses, step
 from support import arr, check
 
@@ -92,6 +95,28 @@ def test_a_fused_kernel_that_has_threads_of_its_own():
             check(compiled(x), np.full(1 << 20, number * number + 1))
 
     in_threads(work)
+
+
+@pytest.mark.devices("opencl")
+def test_one_thread_at_a_time_is_in_the_opencl_queue(monkeypatch):
+    import pyopencl
+
+    inside, crowds = [], []
+
+    def watched(call, *args, **options):
+        inside.append(call)
+        try:
+            time.sleep(1e-4)
+            crowds.append(len(inside))
+            return call(*args, **options)
+        finally:
+            inside.pop()
+
+    for name in ("enqueue_copy", "enqueue_nd_range_kernel"):
+        monkeypatch.setattr(pyopencl, name, functools.partial(watched, getattr(pyopencl, name)))
+    totals = in_threads(lambda n: [float(xt.sum(xt.asarray([n, 1.0]) * 2)) for _ in range(5)])
+    assert totals == [[2 * n + 2] * 5 for n in range(8)]
+    assert set(crowds) == {1}
 
 
 def test_no_random_number_is_drawn_twice():

@@ -1,5 +1,9 @@
 """NVIDIA GPUs, through CuPy's memory pool, NVRTC and NVIDIA's libraries."""
 
+import importlib.util
+from pathlib import Path
+
+from xtensor._backends.kernels import cache
 from xtensor._core.backend import Backend
 from xtensor._core.device import Device
 
@@ -8,6 +12,8 @@ from xtensor._core.device import Device
 
 def count_devices() -> int:
     """How many GPUs the driver offers."""
+    if importlib.util.find_spec("cupy"):  # which makes this folder on import
+        cache.redirect_if_unwritable(Path.home() / ".cupy" / "kernel_cache", "CUPY_CACHE_DIR")
     import cupy
 
     return int(cupy.cuda.runtime.getDeviceCount())

@@ -1,9 +1,12 @@
 """Built kernels and tuning results on disk. A cache that fails only costs time."""
 
+import atexit
 import contextlib
 import hashlib
 import os
 import secrets
+import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -77,3 +80,25 @@ def trim(folder: Path, limit: int) -> None:
         if limit < 0:
             with contextlib.suppress(OSError):
                 path.unlink()
+
+
+def redirect_if_unwritable(folder: Path, variable: str) -> bool:
+    """Drivers have caches of their own, and fail if that disk is read-only or full.
+
+    If `folder` is, point the environment variable at a temporary one, and say so.
+    """
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(1 << 16))
+    except OSError:
+        temporary, owner = tempfile.mkdtemp(), os.getpid()
+        os.environ.setdefault(variable, temporary)
+
+        @atexit.register
+        def remove() -> None:
+            if os.getpid() == owner:  # and not a forked child
+                shutil.rmtree(temporary, ignore_errors=True)
+
+        return True
+    return False

@@ -1,15 +1,13 @@
 """Buffers, programs and a queue from PyOpenCL."""
 
-import atexit
 import contextlib
 import functools
 import os
-import shutil
 import struct
-import tempfile
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,28 +37,13 @@ _NO_ROOM = (
 )
 
 
-def _allow_for_no_cache() -> None:
-    """PoCL and PyOpenCL have caches of their own, and fail if that disk is read-only or full."""
-    try:
-        with tempfile.TemporaryFile(dir=platformdirs.user_cache_dir(ensure_exists=True)) as file:
-            file.write(bytes(1 << 16))
-    except OSError:
-        cl._PYOPENCL_NO_CACHE = True
-        folder, owner = tempfile.mkdtemp(), os.getpid()
-        os.environ.setdefault("POCL_CACHE_DIR", folder)
-
-        @atexit.register
-        def remove() -> None:
-            if os.getpid() == owner:  # and not a forked child
-                shutil.rmtree(folder, ignore_errors=True)
-
-
 @functools.cache
 def list_devices() -> list[Any]:
     """The devices of all platforms, GPUs first, and those of a repeated platform once."""
     # Otherwise PoCL builds each kernel a second time at its first launch, outside our cache.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    _allow_for_no_cache()
+    if cache.redirect_if_unwritable(Path(platformdirs.user_cache_dir()), "POCL_CACHE_DIR"):
+        cl._PYOPENCL_NO_CACHE = True
     platforms = {(each.name, each.version): each for each in cl.get_platforms()}
     found = []
     for platform in platforms.values():
@@ -84,14 +67,6 @@ def _group_size(device: Any) -> int:
         device.local_mem_size // _LOCAL_BYTES_PER_THREAD,
     )
     return 1 << (largest.bit_length() - 1)
-
-
-class _Program:
-    """A kernel object keeps its arguments, so only one thread at a time may use it."""
-
-    def __init__(self, kernel: Any) -> None:
-        self.kernel = kernel
-        self.lock = threading.Lock()
 
 
 class OpenCLRuntime(Runtime):
@@ -137,6 +112,9 @@ class OpenCLRuntime(Runtime):
         self._building = (
             threading.Lock() if platform.name == "Oclgrind" else contextlib.nullcontext()
         )
+        # One thread at a time uses the queue. A kernel object keeps its arguments, and NVIDIA's
+        # driver has crashed when threads launched and copied at once.
+        self._turn = threading.RLock()
         self._launches = 0
         self._marker: Any = None
         self._programs = functools.lru_cache(maxsize=4096)(self._build)
@@ -146,7 +124,8 @@ class OpenCLRuntime(Runtime):
         if self.pool.active_bytes + nbytes > self.capacity:
             return None  # PoCL would grant it, and Linux end the process at the first use
         try:
-            return self.pool.allocate(nbytes)
+            with self._turn:
+                return self.pool.allocate(nbytes)
         except cl.Error as error:
             if error.code not in _NO_ROOM:
                 raise
@@ -157,20 +136,23 @@ class OpenCLRuntime(Runtime):
 
     def release_pool(self) -> None:
         self.finish()
-        self.pool.free_held()
+        with self._turn:
+            self.pool.free_held()
 
     def write(self, target: Array, data: NDArray[np.generic]) -> None:
         offset = target._offset * target._dtype.itemsize
-        cl.enqueue_copy(self.queue, target._storage.buffer, data, dst_offset=offset)
+        with self._turn:
+            cl.enqueue_copy(self.queue, target._storage.buffer, data, dst_offset=offset)
 
     def read(self, source: Array, data: NDArray[np.generic]) -> None:
         offset = source._offset * source._dtype.itemsize
-        cl.enqueue_copy(self.queue, data, source._storage.buffer, src_offset=offset)
+        with self._turn:
+            cl.enqueue_copy(self.queue, data, source._storage.buffer, src_offset=offset)
 
-    def program(self, source: str) -> _Program:
+    def program(self, source: str) -> Any:
         return self._programs(source)
 
-    def _build(self, source: str) -> _Program:
+    def _build(self, source: str) -> Any:
         self.refuse_if_forked()
         built = []
 
@@ -182,7 +164,7 @@ class OpenCLRuntime(Runtime):
         if binary and not built:
             with contextlib.suppress(DeviceError):  # a driver can change and keep its version
                 built.append(self._built([self.cl_device], [binary]))
-        return _Program(built[0] if built else self._built(source))
+        return built[0] if built else self._built(source)
 
     def _built(self, *code: Any) -> Any:
         """The kernel. `cl.Program` would add a cache, and warn of a driver's every remark."""
@@ -203,28 +185,31 @@ class OpenCLRuntime(Runtime):
         if self.was_forked:
             self.refuse_if_forked()
         block = struct.pack(f"{len(arrays)}q", *[x._offset for x in arrays]) + words
-        kernel = program.kernel
-        with program.lock:
+        with self._turn:
             for position, x in enumerate(arrays):
-                kernel.set_arg(position, x._storage.buffer)
-            kernel._set_arg_buf(len(arrays), block)  # set_arg gets here only after an exception
+                program.set_arg(position, x._storage.buffer)
+            program._set_arg_buf(len(arrays), block)  # set_arg gets here only after an exception
             queue, is_timed = self.queue, self._timed and threading.get_ident() in self._timed
             if is_timed:
                 queue.finish()
                 queue = self._timing_queue
             try:
-                event = cl.enqueue_nd_range_kernel(queue, kernel, (groups * size,), (size,))
+                event = cl.enqueue_nd_range_kernel(queue, program, (groups * size,), (size,))
             except cl.Error as error:
-                raise self._refusal(kernel, size, error) from None
-        if is_timed:
-            self._timed[threading.get_ident()].append(event)
-            event.wait()
-            return
-        self._launches += 1
-        if self._launches % _BACKLOG == 0:
-            earlier, self._marker = self._marker, event
-            if earlier is not None:
-                earlier.wait()
+                raise self._refusal(program, size, error) from None
+            if is_timed:
+                self._timed[threading.get_ident()].append(event)
+                event.wait()
+            else:
+                self._launches += 1
+                if self._launches % _BACKLOG == 0:
+                    self._wait_for_backlog(event)
+            del event  # which calls the driver too
+
+    def _wait_for_backlog(self, latest: Any) -> None:
+        earlier, self._marker = self._marker, latest
+        if earlier is not None:
+            earlier.wait()
 
     def _refusal(self, kernel: Any, size: int, error: Any) -> Exception:
         """A kernel that needs many registers can have a lower limit than its device."""
@@ -258,4 +243,5 @@ class OpenCLRuntime(Runtime):
 
     def finish(self) -> None:
         self.refuse_if_forked()
-        self.queue.finish()
+        with self._turn:
+            self.queue.finish()
