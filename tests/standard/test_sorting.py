@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from standard.samples import DTYPES, LAYOUTS, REAL, both, edge_values, equal, same, sample
-from support import arr
+from support import arr, check
 
 import xtensor as xt
 
@@ -129,3 +129,11 @@ def test_isin_with_scalars_and_mixed_dtypes():
     same(xt.isin(3, x), True)
     same(xt.isin(x, x[:0]), np.zeros((2, 2), bool))
     same(xt.isin(arr([np.nan, 3.0, 3.5]), arr([np.nan, 3.0])), [False, True, False])
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_many_searches_in_a_long_array(side):
+    values = np.random.default_rng(0).integers(0, 10**5, (600, 500)).astype("float32")
+    values[0, :2] = np.nan
+    x = np.sort(values, axis=None)
+    check(xt.searchsorted(arr(x), arr(values).T, side=side), np.searchsorted(x, values.T, side))

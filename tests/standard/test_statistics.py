@@ -6,6 +6,7 @@ from standard.samples import DTYPES, LAYOUTS, REAL, both, edge_values, equal, sa
 from support import arr, check
 
 import xtensor as xt
+from xtensor._backends.cpu import parallel
 
 AXES = [None, 0, 1, -1, (0, 2), (2, 1), ()]
 
@@ -93,13 +94,14 @@ def test_float32_accuracy_over_a_million_terms(view, schedules):
 @pytest.mark.devices("cpu")
 @pytest.mark.parametrize("axis", [None, 0, 2, (2, 1), ()])
 @pytest.mark.parametrize("shape", [(1, 1500, 1501), (3, 7, 100_003)])
-def test_reductions_that_threads_share(shape, axis):
+def test_reductions_that_threads_share(shape, axis, monkeypatch):
+    monkeypatch.setattr(parallel, "cores", lambda: 8)
     a = np.random.default_rng(0).integers(-9, 10**6, shape).astype("float64")
     for name in ("sum", "max", "min", "any"):
         want = getattr(np, name)(a, axis, keepdims=True)
         check(getattr(xt, name)(arr(a), axis=axis, keepdims=True), want, dtype=want.dtype)
     a[-1, -1, -1] = np.nan
-    check(xt.max(arr(a), axis=axis), a.max(axis))
+    check(xt.max(arr(a) * arr(a[0, 0]), axis=axis), (a * a[0, 0]).max(axis))
 
 
 @pytest.mark.parametrize("shape", [(1100, 3), (70, 31, 2), (1025, 1, 5)])

@@ -178,7 +178,7 @@ class CpuBackend(CpuMatrices, Backend):
 
     def searchsorted(self, x: Array, values: Array, *, right: bool) -> Array:
         side = "right" if right else "left"
-        return self._compute(np.searchsorted, host.view(x), host.view(values), side)
+        return self._compute(_searchsorted, host.view(x), host.view(values), side)
 
     def matmul(self, a: Array, b: Array) -> Array:
         multiply = products.matmul if a._shape[-1] > products.LONG else np.matmul
@@ -218,6 +218,16 @@ def _where(operands: list[Any], dtype: np.dtype[Any], size: int) -> Any:
         if not a.ndim and not a_bits:
             return np.multiply(b_bits, ~condition, order="C").view(dtype)
     return np.where(condition, a, b)
+
+
+def _searchsorted(x: NDArray[Any], values: NDArray[Any], side: Any) -> Any:
+    if min(x.size, values.size) < LARGE // 4:
+        return np.searchsorted(x, values, side)
+    # In their own order, values would miss the cache at nearly every step of their searches.
+    flat, places = values.ravel(), np.empty(values.size, np.intp)
+    order = np.argsort(flat)
+    places[order] = np.searchsorted(x, flat[order], side)
+    return places.reshape(values.shape)
 
 
 def _reduce_in_slices(ufunc: np.ufunc, data: NDArray[Any], axes: Shape) -> NDArray[Any] | None:

@@ -21,7 +21,8 @@ def cores() -> int:
 
 def in_slices(work: Callable[[slice], object], length: int, size: int) -> None:
     """Call `work` on slices that cover `length`, for a task of `size` elements in all."""
-    count = min(cores(), _MOST_THREADS, 2 * size // LARGE)
+    # Two hardware threads share a core's way to memory, so the second one gains nothing here.
+    count = min(cores() // 2, _MOST_THREADS, 2 * size // LARGE)
     slices = min(4 * count if count > 1 else 1, length)  # so that a busy core holds up little
     bounds = [length * number // slices for number in range(slices + 1)]
     waiting = list(itertools.starmap(slice, itertools.pairwise(bounds)))
