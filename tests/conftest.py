@@ -68,6 +68,13 @@ def gpu_shapes(device, _gpu_shapes):
     _gpu_shapes(device)
 
 
+@pytest.fixture(params=["native", "gpu_shapes"])
+def schedules(request):
+    """Run the test with the device's own schedules, and again with a GPU's."""
+    if request.param == "gpu_shapes":
+        request.getfixturevalue("gpu_shapes")
+
+
 @pytest.fixture
 def other_device(request, device):
     """A device that is not the default one, or that one itself if there is no other."""

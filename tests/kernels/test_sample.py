@@ -13,12 +13,6 @@ import xtensor as xt
 pytestmark = pytest.mark.devices("cuda", "opencl")
 
 
-@pytest.fixture(params=["native", "gpu_shapes"])
-def schedules(request):
-    if request.param == "gpu_shapes":
-        request.getfixturevalue("gpu_shapes")
-
-
 def test_maps(schedules):
     x, a = both(sample((7, 45), "float32"))
     equal(x[::-1, 1::2] * x[:, :1] + 2, a[::-1, 1::2] * a[:, :1] + 2)

@@ -10,12 +10,6 @@ from xtensor import nn
 pytestmark = pytest.mark.devices("cuda", "opencl")
 
 
-@pytest.fixture(params=["own", "gpu"])
-def schedules(request):
-    if request.param == "gpu":
-        request.getfixturevalue("gpu_shapes")
-
-
 def classes(x):
     return (xt.arange(x.size // x.shape[-1], device=x.device) * 7 % x.shape[-1]).reshape(
         x.shape[:-1]

@@ -11,12 +11,6 @@ from xtensor._backends.cpu import parallel
 AXES = [None, 0, 1, -1, (0, 2), (2, 1), ()]
 
 
-@pytest.fixture(params=["native", "gpu_shapes"])
-def schedules(request):
-    if request.param == "gpu_shapes":
-        request.getfixturevalue("gpu_shapes")
-
-
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype(dtype):
     x, a = both(sample((4, 70), dtype, high=9))
