@@ -181,8 +181,7 @@ class CpuBackend(CpuMatrices, Backend):
         return self._compute(_searchsorted, host.view(x), host.view(values), side)
 
     def matmul(self, a: Array, b: Array) -> Array:
-        multiply = products.matmul if a._shape[-1] > products.LONG else np.matmul
-        return self._compute(multiply, host.view(a), host.view(b))
+        return self._compute(products.matmul, host.view(a), host.view(b))
 
     def conv(self, x: Array, w: Array, *, geometry: Convolution) -> Array:
         return self._compute(convolution.forward, host.view(x), host.view(w), geometry)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _PIECE = 4096
-LONG = 2 * _PIECE  # sums up to this length need no care
+_LONG = 2 * _PIECE  # sums up to this length need no care
 
 
 def matmul(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any] | None = None) -> Any:
@@ -16,7 +16,7 @@ def matmul(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any] | None = None) ->
     single precision loses up to 1% over a million terms. Such a product is done in pieces.
     """
     depth = a.shape[-1]
-    if depth <= LONG or a.dtype.char not in "fF" or 1 not in (a.shape[-2], b.shape[-1]):
+    if depth <= _LONG or a.dtype.char not in "fF" or 1 not in (a.shape[-2], b.shape[-1]):
         return np.matmul(a, b, out)
     pieces = depth // _PIECE
     end = pieces * _PIECE
