@@ -4,6 +4,7 @@ No test fills a device, which others may share: a pool is given a small limit in
 """
 
 import gc
+import tracemalloc
 
 import pytest
 from robustness.helpers import losses, step
@@ -133,3 +134,29 @@ def test_shapes_leave_no_array_behind():
     early, late = memory.measure(memory.WORKLOADS["eager shapes"](), [5, 30])
     assert late.used == early.used
     assert late.arrays == early.arrays
+
+
+def test_a_new_shape_keeps_no_kernel_source_of_its_own():
+    def work(sizes):
+        for size in sizes:
+            xt.sum(xt.ones((size, 7), dtype=xt.int16) * 3, axis=1)
+
+    work(range(301, 311))
+    tracemalloc.start()
+    try:
+        work(range(311, 411))
+        gc.collect()
+        kept = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/source.py")])
+    finally:
+        tracemalloc.stop()
+    assert sum(each.size for each in kept.traces) < 30 << 10  # 300 sources have 800 KiB
+
+
+@pooled
+def test_a_slightly_larger_array_takes_the_same_block():
+    xt.release_memory()
+    xt.empty(8 * MIB + 1024, dtype=xt.uint8)
+    before = xt.memory_info().reserved
+    for more in range(2, 100):
+        xt.empty(8 * MIB + 1024 * more, dtype=xt.uint8)
+    assert xt.memory_info().reserved <= before

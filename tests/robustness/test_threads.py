@@ -34,6 +34,15 @@ def test_kernels_that_are_built_at_the_same_time(tmp_path, monkeypatch):
     assert warnings.filters == filters
 
 
+@pytest.mark.devices("opencl")
+def test_kernel_objects_are_made_without_a_warning(device, monkeypatch, recwarn):
+    monkeypatch.setattr("pyopencl._PYOPENCL_NO_CACHE", True)  # as on a new machine
+    build, text = device._backend.runtime._build, "__kernel void run(__global int *x) { *x = 1; }"
+    build(text)
+    in_threads(lambda _: [build(text) for _ in range(20)])
+    assert not recwarn.list
+
+
 def test_gradients_of_one_model():
     (model, opt), batches = learner(), [batch(number) for number in range(THREADS)]
     wanted = [xt.grad(loss)(model, *each) for each in batches]
@@ -82,6 +91,32 @@ def test_programs_share_the_workspace_beside_eager_calls():
             check(programs[(number + turn) % 3](x, number + 1.0), wanted)
             if turn % 10 == number:
                 xt.release_memory()
+
+    in_threads(work)
+
+
+@pytest.mark.devices("cuda", "opencl")
+def test_kernels_are_unloaded_while_they_and_others_run(device, monkeypatch):
+    runtime = device._backend.runtime
+    monkeypatch.setattr(runtime, "_programs", runtime._build)  # so nothing keeps a kernel
+
+    def chain(x):
+        for _ in range(4):
+            x = xt.cumulative_sum(x) % 7
+        return x
+
+    data = np.arange(20)
+    wanted = functools.reduce(lambda x, _: np.cumsum(x) % 7, range(4), data)
+    check(chain(arr(data)), wanted)
+
+    def work(number):
+        x = arr(data)
+        for _ in range(2):
+            run = xt.compile(chain) if number % 2 else chain
+            for _ in range(4):  # enough to record a CUDA graph
+                x[...] = run(arr(data))
+            del run
+            check(x, wanted)
 
     in_threads(work)
 

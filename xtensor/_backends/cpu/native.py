@@ -113,4 +113,4 @@ class Function:
             _threads().run(self._run, pointers, units, -(-units // chunks), cores)
 
 
-function = functools.lru_cache(maxsize=512)(Function)
+function = functools.lru_cache(maxsize=cache.LOADED_KERNELS)(Function)

@@ -14,11 +14,14 @@ from cupy_backends.cuda.api import driver, runtime
 from numpy.typing import NDArray
 
 from xtensor._backends.cuda import nvrtc
+from xtensor._backends.kernels import cache
 from xtensor._backends.kernels.runtime import Runtime
 from xtensor._backends.kernels.schedule import Limits
 from xtensor._core.array import Array
 
 _PARAMETER_WORDS = 512  # CUDA allows a kernel 4 KiB of parameters
+# Larger blocks come in 16 sizes between two powers of two, and no further apart than this step.
+_EXACT_BYTES, _COARSEST_STEP = 1 << 20, 2 << 20
 
 
 def address(x: Array) -> int:
@@ -68,7 +71,7 @@ class CudaRuntime(Runtime):
         self.pool = cupy.cuda.MemoryPool()
         self.capacity = properties["totalGlobalMem"]
         self._thread = _PerThread()
-        self._programs = functools.lru_cache(maxsize=4096)(self._build)
+        self._programs = functools.lru_cache(maxsize=cache.LOADED_KERNELS)(self._build)
         with self.current():
             runtime.free(0)  # creates the context
             self._context = driver.ctxGetCurrent()
@@ -98,6 +101,8 @@ class CudaRuntime(Runtime):
             return function(*args)
 
     def take(self, nbytes: int) -> Any:
+        if nbytes > _EXACT_BYTES:  # or each shape that is a little larger would need a new block
+            nbytes += -nbytes % min(1 << nbytes.bit_length() - 5, _COARSEST_STEP)
         try:
             if not self.was_forked and driver.ctxGetCurrent() == self._context:
                 return self.pool.malloc(nbytes)

@@ -13,6 +13,7 @@ from pathlib import Path
 import platformdirs
 
 MAX_BYTES = 512 << 20
+LOADED_KERNELS = 512  # that a device keeps in memory, besides those that something still uses
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 

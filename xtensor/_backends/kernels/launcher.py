@@ -252,7 +252,7 @@ class Launcher(Backend):
         return out
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=2048)
 def _map_plan(
     op: Elementwise,
     operands: tuple[tuple[DType, Shape, Shape], ...],

@@ -104,6 +104,7 @@ def _functions() -> dict[str, str]:
     return {found[1]: found[0] for name in files for found in _DEFINITION.finditer(template(name))}
 
 
+@functools.lru_cache(maxsize=256)  # so the plans for many shapes share one string
 def complete(dialect: str, text: str) -> str:
     """`text` after the dialect's header and the scalar functions that it calls."""
     definitions: dict[tuple[str, str], str] = {}

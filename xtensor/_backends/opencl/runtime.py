@@ -35,6 +35,8 @@ _NO_ROOM = (
     cl.status_code.OUT_OF_RESOURCES,
     cl.status_code.OUT_OF_HOST_MEMORY,
 )
+# PyOpenCL generates Python code for a kernel object, and warns if two threads do so at once.
+_making_kernel = threading.Lock()
 
 
 @functools.cache
@@ -113,11 +115,11 @@ class OpenCLRuntime(Runtime):
             threading.Lock() if platform.name == "Oclgrind" else contextlib.nullcontext()
         )
         # One thread at a time uses the queue. A kernel object keeps its arguments, and NVIDIA's
-        # driver has crashed when threads launched and copied at once.
+        # driver crashes when threads launch and copy at once.
         self._turn = threading.RLock()
         self._launches = 0
         self._marker: Any = None
-        self._programs = functools.lru_cache(maxsize=4096)(self._build)
+        self._programs = functools.lru_cache(maxsize=cache.LOADED_KERNELS)(self._build)
 
     def take(self, nbytes: int) -> Any:
         self.refuse_if_forked()
@@ -173,6 +175,7 @@ class OpenCLRuntime(Runtime):
             with self._building:
                 program = cl._cl._Program(self.context, *code)
                 program._build(options=" ".join(self._options).encode(), devices=None)
+            with _making_kernel:
                 return cl.Kernel(program, "run")
         except cl.Error as error:
             log = program and program.get_build_info(self.cl_device, cl.program_build_info.LOG)
