@@ -24,6 +24,7 @@ def mebibytes(count):
 @pytest.fixture
 def small_device(device, monkeypatch):
     """Leaves the pool room for 40 MiB more."""
+    losses(step)  # cuBLAS takes its workspace at the first product
     xt.release_memory()
     runtime = device._backend.runtime
     if device.kind == "cuda":  # a new pool, since an old one has room in its partly used blocks
