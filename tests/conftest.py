@@ -10,12 +10,16 @@ os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads it once, on import
 import pytest
 
 import xtensor as xt
+from xtensor._backends.kernels import specialization
 
 
 def pytest_addoption(parser):
     parser.addoption("--devices", help="comma-separated devices to test on")
     parser.addoption(
         "--gpu-shapes", action="store_true", help="give OpenCL CPUs the kernels of a GPU throughout"
+    )
+    parser.addoption(
+        "--shared-kernels", action="store_true", help="use the kernels that serve many shapes"
     )
 
 
@@ -45,6 +49,8 @@ def device(request):
     with xt.default_device(request.param):
         if request.config.getoption("--gpu-shapes"):
             request.getfixturevalue("_gpu_shapes")(request.param)
+        if request.config.getoption("--shared-kernels"):
+            request.getfixturevalue("shared_kernels")
         yield request.param
     xt.synchronize(request.param)  # a fault that nothing read belongs to this test, not the next
 
@@ -73,6 +79,14 @@ def schedules(request):
     """Run the test with the device's own schedules, and again with a GPU's."""
     if request.param == "gpu_shapes":
         request.getfixturevalue("gpu_shapes")
+
+
+@pytest.fixture
+def shared_kernels(monkeypatch):
+    """Treat every shape as one that comes after many others."""
+    monkeypatch.setattr("xtensor._compile.replay.EARLY_PROGRAMS", 0)
+    monkeypatch.setattr("xtensor._backends.kernels.launcher.EARLY_LAYOUTS", 0)
+    specialization._early_forms.cache_clear()
 
 
 @pytest.fixture

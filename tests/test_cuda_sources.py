@@ -82,8 +82,10 @@ def test_eager_kernels(dtype, cubins):
     assert len(cubins) > len(results)
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, xt.compile], ids=["eager", "compiled"])
-def test_training_step(transform, cubins):
+@pytest.mark.parametrize("way", ["eager", "compiled", "shared"])
+def test_training_step(way, cubins, request):
+    if way == "shared":
+        request.getfixturevalue("shared_kernels")
     layers = nn.Conv2d(4, 8, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Dense(72, 10)
     model = nn.Sequential(*layers, nn.Dropout(0.5), nn.LayerNorm(10))
 
@@ -91,5 +93,5 @@ def test_training_step(transform, cubins):
         opt.step(model, xt.grad(lambda m: nn.cross_entropy(m(x), y))(model))
 
     images, labels = xt.asarray(np.ones((64, 8, 8, 4), np.float32)), xt.zeros(64, dtype=xt.int64)
-    transform(step)(model, nn.optim.Adam(model), images, labels)
+    (step if way == "eager" else xt.compile(step))(model, nn.optim.Adam(model), images, labels)
     assert len(cubins) > 8

@@ -104,3 +104,18 @@ def test_a_bad_index_touches_no_memory(bad):
             use(index)
             xt.synchronize()
     equal(x, np.ones(5, "float32"))
+
+
+@pytest.mark.parametrize("is_shared", [False, True], ids=["own", "shared"])
+def test_compiled_kernels(is_shared, gpu_shapes, request):
+    """Rows held in registers for three turns, maps that share a launch, and a large product."""
+    if is_shared:
+        request.getfixturevalue("shared_kernels")
+
+    def f(xp, x, a, b):
+        return x - xp.max(x, axis=1, keepdims=True), a[3:] * 2, b[::-1] - 3, a @ b
+
+    data = [sample(shape, "float32").round() for shape in ((3, 601), (101, 104), (104, 108))]
+    results = xt.compile(lambda *arrays: f(xt, *arrays))(*map(arr, data))
+    for got, wanted in zip(results, f(np, *data), strict=True):
+        equal(got, wanted)

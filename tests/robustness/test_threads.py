@@ -172,3 +172,11 @@ def test_one_compiled_function_draws_no_number_twice():
     xt.random.seed(0)
     drawn = in_threads(lambda _: [xt.to_numpy(compiled()).tobytes() for _ in range(10)])
     assert len({each for draws in drawn for each in draws}) == 10 * THREADS
+
+
+def test_the_traces_of_one_function_draw_no_number_twice():
+    compiled = xt.compile(lambda size: xt.random.uniform(size))
+    drawn = in_threads(
+        lambda n: [xt.to_numpy(compiled(4096 << n % 4))[:8].tobytes() for _ in range(30)]
+    )
+    assert len({each for draws in drawn for each in draws}) == 30 * THREADS

@@ -55,8 +55,8 @@ class _Launch:
             exact=False,
             scalar_words=len(single.scalars) // 8,
         )
-        for each in self._plan.passes:  # a pointer takes two words
-            if len(each.pointers) + len(single.scalars + each.words) // 16 >= limits.pointers:
+        for each in self._plan.passes:
+            if not limits.takes(len(each.pointers), single.scalars + each.words):
                 raise UnfitError
         self._scalars, self._outputs = single.scalars, single.outputs
         self._results = 0 if isinstance(result, Array) else slice(len(results))

@@ -14,6 +14,7 @@ from xtensor._backends.kernels import render_cpu, render_gpu
 from xtensor._backends.kernels.ir import Access, Kernel
 from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.schedule import VECTOR, Limits
+from xtensor._backends.kernels.specialization import Specializer
 from xtensor._compile.buffers import Buffer
 from xtensor._compile.dataflow import Node, Value, View, execute
 from xtensor._compile.passes.unrolling import unroll
@@ -68,8 +69,13 @@ class _Unbuilt(NamedTuple):
 class Lowering:
     """Collects the operations of one program, and the buffers that they use."""
 
-    def __init__(self, owners: Mapping[Value, Value], limits: Mapping[Device, Limits]) -> None:
-        self._owners, self._limits = owners, limits
+    def __init__(
+        self,
+        owners: Mapping[Value, Value],
+        limits: Mapping[Device, Limits],
+        specializer: Specializer,
+    ) -> None:
+        self._owners, self._limits, self._specializer = owners, limits, specializer
         self.storages: dict[Value, Storage] = {}
         self.operations: list[Operation] = []
         self.raising: set[Device] = set()  # GPUs whose fault buffer a launch may set
@@ -111,14 +117,14 @@ class Lowering:
 
         twin.empty, twin.upload = functools.partial(self._empty, device), backend.upload
         twin.submit, twin._launch, twin.is_compiling = self._submit, launch, True
-        twin.shortcuts = None
+        twin.shortcuts, twin.specializer = None, self._specializer
         recorder: Launcher = twin
         return recorder
 
     def tune(self, node: Node) -> None:
         """Find the fastest way to compute `node`, which the back end then remembers."""
         if node.results[0].device.kind != "cpu":
-            apart = Lowering(self._owners, self._limits)
+            apart = Lowering(self._owners, self._limits, self._specializer)
             apart._add_primitive(node, node.results[0].device)
 
     def add(self, tasks: list[Task]) -> None:

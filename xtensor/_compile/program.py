@@ -3,13 +3,13 @@
 import concurrent.futures
 import functools
 import os
-import threading
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import Any
 
 from xtensor._backends.cpu import native
 from xtensor._backends.kernels.schedule import VECTOR, Limits
+from xtensor._backends.kernels.specialization import Specializer
 from xtensor._compile.buffers import Buffer, borrow_workspace, return_workspace
 from xtensor._compile.cuda_graphs import GraphReplay
 from xtensor._compile.dataflow import Dataflow
@@ -63,7 +63,10 @@ def _limits(device: Device) -> Limits | None:
 class Program:
     """Launches that are built once. `misaligned` are the inputs that start amid a vector."""
 
-    def __init__(self, graph: Dataflow, misaligned: Sequence[int]) -> None:
+    def __init__(
+        self, graph: Dataflow, misaligned: Sequence[int], specializer: Specializer
+    ) -> None:
+        self.specializer = specializer
         devices = {value.device for node in graph.nodes for value in node.results}
         for value in (value for node in graph.nodes for value in node.results):
             if not value.device._backend.has_doubles:
@@ -71,7 +74,7 @@ class Program:
         limits = {device: found for device in devices if (found := _limits(device))}
         tasks = merge(inline(graph, set(limits)), graph.results, limits)
         tasks, owners = place(tasks, graph, set(limits))
-        lowering = Lowering(owners, limits)
+        lowering = Lowering(owners, limits, specializer)
         self._inputs: list[Any] = [lowering.storage(value) for value in graph.inputs]
         steps = alignments(graph)
         for number in misaligned:
@@ -97,7 +100,6 @@ class Program:
         self.workspaces = self._plan_memory()
         self._launches = [launch for each in self.operations for launch in each.launches]
         self._bound = [*self._inputs, *self._outputs, *self.workspaces]
-        self._lock = threading.Lock()
         self._graphs = None
         is_one_gpu = len({*devices, *(each.device for each in self._bound)}) == 1
         is_recorded = all(operation.is_recorded for operation in self.operations)
@@ -138,17 +140,19 @@ class Program:
     def run(
         self, inputs: list[Storage], starts: list[int], observer: Observer | None = None
     ) -> list[Storage]:
-        """The outputs' storages, for inputs that begin `starts` bytes into their storages."""
+        """The outputs' storages, for inputs that begin `starts` bytes into their storages.
+
+        Threads have to take turns.
+        """
         outputs = [each.fresh() for each in self._outputs]
         workspaces = [borrow_workspace(each.device, each.size) for each in self.workspaces]
         memory = [storage.buffer for storage in inputs + outputs + workspaces]
         starts = starts + [0] * (len(memory) - len(starts))
         try:
-            with self._lock:
-                if self._graphs is not None and observer is None:
-                    self._graphs.run(memory, starts)
-                else:
-                    self._issue(memory, starts, observer, outputs)
+            if self._graphs is not None and observer is None:
+                self._graphs.run(memory, starts)
+            else:
+                self._issue(memory, starts, observer, outputs)
         finally:
             for workspace in workspaces:
                 return_workspace(workspace)

@@ -1,10 +1,13 @@
 """Runs a capture for real arguments."""
 
+from __future__ import annotations
+
 import threading
 from typing import Any
 
 import numpy as np
 
+from xtensor._backends.kernels.specialization import EARLY_PROGRAMS, Specializer
 from xtensor._compile.arguments import Arguments
 from xtensor._compile.capture import Call, Capture
 from xtensor._compile.dataflow import Dataflow, Value
@@ -23,7 +26,8 @@ class Replay:
 
     last_use = 0
 
-    def __init__(self, capture: Capture, graph: Dataflow) -> None:
+    def __init__(self, capture: Capture, graph: Dataflow, turn: threading.Lock) -> None:
+        """The replays of one function share `turn`, or two could draw the same random numbers."""
         self.capture, self._captured = capture, capture.captured
         self.closed_over: dict[int, Any] = {}  # by id, the containers that the function can name
         self._positions = [position for position, _ in capture.anchors]
@@ -32,7 +36,7 @@ class Replay:
         self._graph = optimize(graph)
         self._alignments = alignments(graph)
         self._programs: dict[tuple[int, ...], Program] = {}
-        self._building = threading.Lock()
+        self._building, self._turn = threading.Lock(), turn
         inputs = graph.inputs[len(graph.inputs) - len(capture.floats.inputs) :]
         self._float_inputs = [
             (key[0], v) for key, v in zip(capture.floats.inputs, inputs, strict=True)
@@ -73,14 +77,22 @@ class Replay:
         misaligned: tuple[int, ...] = ()
         if any(starts):
             misaligned = tuple(n for n, step in enumerate(self._alignments) if starts[n] % step)
-        if misaligned not in self._programs:
-            with self._building:  # two programs would not take turns with a random stream
-                if misaligned not in self._programs:
-                    self._programs[misaligned] = Program(self._graph, misaligned)
-        outputs = self._programs[misaligned].run(storages, starts, observer)
+        program = self._programs.get(misaligned)
+        if program is None or program.specializer.turns_hot():
+            program = self._replace(program, misaligned)
+        with self._turn:
+            outputs = program.run(storages, starts, observer)
         if arguments.uploads and capture.written:
             self._write_back(arguments, [storages[number] for number in capture.written])
         return capture.finish(Call(arguments, floats, outputs, {}))
+
+    def _replace(self, old: Program | None, misaligned: tuple[int, ...]) -> Program:
+        """The first program, or the one that follows `old`, with every kernel its own."""
+        with self._building:
+            if self._programs.get(misaligned) is old:  # or another thread was quicker
+                specializer = Specializer(EARLY_PROGRAMS) if old is None else Specializer()
+                self._programs[misaligned] = Program(self._graph, misaligned, specializer)
+            return self._programs[misaligned]
 
     def _prepare_writes(self, storages: list[Storage], starts: list[int]) -> bool:
         """False if a written input overlaps another in a way that the trace has not seen."""

@@ -16,6 +16,7 @@ from xtensor._backends.kernels.recipes import Recipe
 from xtensor._backends.kernels.render_gpu import Plan
 from xtensor._backends.kernels.runtime import Launch, Runtime
 from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div
+from xtensor._backends.kernels.specialization import EARLY_LAYOUTS, Specializer
 from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
@@ -50,6 +51,7 @@ class Launcher(Backend):
     """Everything that reaches the queue goes through `submit`, so that it can be recorded."""
 
     is_compiling = False  # the launches will be replayed, so they are worth tuning
+    specializer = Specializer()  # a twin that takes notes has one of its own
 
     def __init__(self, device: Device, runtime: Runtime) -> None:
         self.device, self.runtime = device, runtime
@@ -130,19 +132,20 @@ class Launcher(Backend):
     ) -> None:
         """Launch the kernel in the template file `name` with at least `threads` threads.
 
-        It sees `arrays` as pointers and `numbers` as constants, which are written into its source
-        if `exact`. `$T` is the first array's dtype, and `settings` fill the other placeholders.
+        It sees `arrays` as pointers and `numbers` as constants, which may be written into its
+        source if `exact`. `$T` is the first array's dtype; `settings` fill the other placeholders.
         """
         if not threads:
             return
         limits = self.runtime.limits
         size = group_size or limits.group_size
         pointers = tuple((key, x._dtype) for key, x in arrays.items())
-        late, constants = ({}, tuple(numbers.items())) if exact else (numbers, ())
         text = source.from_template(
-            limits.dialect, name, pointers, tuple(late), constants, tuple(settings.items()), size
+            limits.dialect, name, pointers, tuple(numbers), tuple(settings.items()), size
         )
-        words = struct.pack(f"{len(late)}q", *late.values())
+        words = struct.pack(f"{len(numbers)}q", *numbers.values())
+        if exact:
+            text, words = self.specializer.form(text, words, len(arrays), limits)
         self._launch(text, ceil_div(threads, size), size, words, list(arrays.values()))
 
     def _launch(self, text: str, groups: int, size: int, words: bytes, arrays: list[Array]) -> None:
@@ -159,8 +162,10 @@ class Launcher(Backend):
             used = [arrays[pointer] for pointer in each.pointers]
             if each.raises:
                 used.append(self.faults.buffer)
-            size = self.runtime.limits.group_size
-            self._launch(each.source, each.groups, size, scalars + each.words, used)
+            limits, text, words = self.runtime.limits, each.source, scalars + each.words
+            if each.exact:
+                text, words = self.specializer.form(text, words, len(used), limits)
+            self._launch(text, each.groups, limits.group_size, words, used)
             if each.raises:
                 self.faults.may_be_set = True
 
@@ -227,8 +232,9 @@ class Launcher(Backend):
         for x in operands:
             key += (x._dtype, x._shape, x._strides, x._offset % VECTOR)
         recipe: Recipe | None = self.shortcuts.get(key)
-        if recipe is None:
-            self.remember(key, recipe := Recipe(self, operation, operands))
+        if recipe is None or recipe.specializer.turns_hot():
+            specializer = Specializer(EARLY_LAYOUTS) if recipe is None else Specializer()
+            self.remember(key, recipe := Recipe(self, operation, operands, specializer))
         return recipe(*operands)
 
     def write(self, target: Array, source: Any) -> None:

@@ -83,7 +83,6 @@ GPU_TILINGS = {
 _TRIED_TILINGS = 3
 
 
-@functools.lru_cache(maxsize=1024)
 def _shapings(product: Product, dtype: DType, limits: Limits) -> list[tuple[Tiling, int]]:
     """Tilings, each with the depth that one group sums; the likely best first."""
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from xtensor._backends.kernels.runtime import Launch
 from xtensor._backends.kernels.schedule import VECTOR
+from xtensor._backends.kernels.specialization import Specializer
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, contiguous_strides
@@ -20,8 +21,13 @@ class Recipe:
     """What `operation(backend, *operands)` allocates and launches. It must give a new array."""
 
     def __init__(
-        self, backend: Any, operation: Callable[..., Array], operands: tuple[Array, ...]
+        self,
+        backend: Any,
+        operation: Callable[..., Array],
+        operands: tuple[Array, ...],
+        specializer: Specializer,
     ) -> None:
+        self.specializer = specializer
         self._allocate, self._device = backend.runtime.allocate, backend.device
         places: list[Storage] = []  # without memory: those of the operands, then the new ones
         launches: list[tuple[Launch, tuple[Array, ...]]] = []
@@ -31,7 +37,7 @@ class Recipe:
             return Array(places[-1], dtype, shape, strides, offset)
 
         twin = copy.copy(backend)
-        twin.shortcuts = None
+        twin.shortcuts, twin.specializer = None, specializer
         twin.empty = lambda *, shape, dtype: placeholder(dtype, shape, contiguous_strides(shape))
         twin.submit = lambda launch, *arrays: launches.append((launch, arrays))
         given = [placeholder(x._dtype, x._shape, x._strides, x._offset % VECTOR) for x in operands]

@@ -4,7 +4,7 @@ import struct
 from typing import NamedTuple
 
 from xtensor._backends.kernels import source
-from xtensor._backends.kernels.ir import Access, Kernel, Store, identity
+from xtensor._backends.kernels.ir import Access, Kernel, Step, Store, identity
 from xtensor._backends.kernels.render import NO_POSITION, Renderer, combine
 from xtensor._backends.kernels.schedule import (
     Limits,
@@ -13,6 +13,7 @@ from xtensor._backends.kernels.schedule import (
     choose,
     in_patches,
     is_vector,
+    power_of_two,
 )
 from xtensor._core import dtypes
 from xtensor._core.dtypes import DType
@@ -30,6 +31,7 @@ class Pass(NamedTuple):
     words: bytes
     pointers: tuple[int, ...]
     raises: bool  # if so, it takes the fault buffer last
+    exact: bool  # its words are worth writing into the source
 
 
 class Plan(NamedTuple):
@@ -42,7 +44,7 @@ class Plan(NamedTuple):
 def plan(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool, scalar_words: int) -> Plan:
     """Generate a kernel.
 
-    If `exact`, its sizes and strides are written into the source, and no two of its pointers may
+    If `exact`, it is laid out for these very sizes and strides, and no two of its pointers may
     reach the same memory.
     """
     passes: list[Pass] = []
@@ -71,23 +73,36 @@ def plan_together(kernels: list[Kernel], aligned: list[bool], limits: Limits) ->
 def _pass(renderers: list["_GpuRenderer"]) -> Pass:
     """A launch in which each renderer's kernel gets a range of the groups."""
     lines: list[str] = []
-    groups, first = 0, renderers[0]
+    groups, first, words = 0, renderers[0], b""
     for renderer in renderers:
-        body = [f"    const i64 group = (i64)GROUP_ID - {groups};", *renderer.render()]
+        renderer.words = words
+        start = renderer.word(groups) if groups else "0"
+        body = [f"    const i64 group = (i64)GROUP_ID - {start};", *renderer.render()]
         groups += renderer.groups
         if len(renderers) > 1:
-            body = [f"if (GROUP_ID < {groups}) {{", *body, "return; }"]
+            body = [f"if (GROUP_ID < {renderer.word(groups)}) {{", *body, "return; }"]
         lines += body
+        words = renderer.words
     used = sorted({pointer for each in renderers for pointer in each.kernel.used_pointers()})
     pointers = {f"p{pointer}": first.kernel.pointers[pointer] for pointer in used}
     if raises := any(each.kernel.raises for each in renderers):
         pointers["faults"] = dtypes.int64
-    dialect, size, words = first.limits.dialect, first.limits.group_size, first.words
-    head = source.opening(
-        dialect, pointers, first.first_word + len(words), size, restrict=first.exact
-    )
+    dialect, size, count = first.limits.dialect, first.limits.group_size, renderers[-1].next_word
+    head = source.opening(dialect, pointers, count, size, restrict=first.exact)
     text = source.complete(dialect, "\n".join((head, *lines, "}")))
-    return Pass(text, groups, struct.pack(f"{len(words)}q", *words), tuple(used), raises)
+    return Pass(text, groups, words, tuple(used), raises, first.exact)
+
+
+def _literals(kernel: Kernel) -> set[Step]:
+    """The constants that a compiler could fold into a costly op, and so change its rounding."""
+    steps, fixed, folded = kernel.steps, set[int](), set[int]()
+    for number, step in enumerate(steps):
+        if step.kind == "constant" or (step.kind == "compute" and fixed.issuperset(step.args)):
+            fixed.add(number)
+    for number, step in reversed(list(enumerate(steps))):
+        if number in folded or (step.kind == "compute" and step.op.costly):
+            folded.update(fixed.intersection(step.args))
+    return {steps[number] for number in folded}
 
 
 def _general(kernel: Kernel) -> Kernel:
@@ -112,8 +127,8 @@ class _GpuRenderer(Renderer):
     ) -> None:
         super().__init__(_general(kernel) if schedule.is_general else kernel)
         self.schedule, self.limits, self.exact = schedule, limits, exact
-        self.first_word = scalar_words
-        self.words: list[int] = []
+        self.first_word, self.words = scalar_words, b""
+        self.literals = _literals(kernel)
         self.width = schedule.width
         self.row_width = self.width if schedule.along_rows else 1
         self.axis = self.kernel.kept[-1] if schedule.along_rows else len(self.kernel.shape) - 1
@@ -124,12 +139,26 @@ class _GpuRenderer(Renderer):
         self.held: frozenset[int] = frozenset()  # steps with a register for each turn
         self.known: frozenset[int] = frozenset()  # those of them that have been computed
 
+    @property
+    def next_word(self) -> int:
+        return self.first_word + len(self.words) // 8
+
+    def word(self, value: int) -> str:
+        """C for an integer that the launch supplies."""
+        self.words += struct.pack("q", value)
+        return f"WORD({self.next_word - 1})"
+
     def number(self, value: int) -> str:
-        """A size or stride: a literal, or a word that the launch supplies."""
-        if self.exact:
-            return f"({value})"
-        self.words.append(value)
-        return f"(INDEX)WORD({self.first_word + len(self.words) - 1})"
+        """C for a size, stride or offset."""
+        return f"(INDEX){self.word(value)}"
+
+    def formula(self, step: Step, names: list[str]) -> str:
+        """Constants are words too, since some of them follow the shape, as a mean's does."""
+        if step.kind != "constant" or step in self.literals:
+            return super().formula(step, names)
+        text = source.from_words(self.next_word, step.dtype)
+        self.words += source.scalar_words(step.value, step.dtype)
+        return text
 
     def render(self) -> list[str]:
         kernel = self.kernel
@@ -208,7 +237,7 @@ class _GpuRenderer(Renderer):
     def _address(self, access: Access) -> str:
         axes = range(len(access.strides)) if self.kernel.sweeps(access) else self.kernel.kept
         terms = [f"i{axis} * {self._stride(access.strides[axis])}" for axis in axes]
-        return " + ".join([*terms, f"({access.offset})"])
+        return " + ".join([*terms, self.number(access.offset)] if access.offset else terms)
 
     def _width_of(self, number: int) -> int:
         return self.width if self.varies[number] else self.row_width
@@ -271,7 +300,7 @@ class _GpuRenderer(Renderer):
         held = [*loads, *filter(self.is_costly, repeated)][:room]
         for number in held:
             code = self.kernel.steps[number].dtype._code
-            self.emit(f"{code} v{number}[{self.turns}][{self.width}];")
+            self.emit(f"{code} v{number}[{power_of_two(self.turns)}][{self.width}];")
         self.held = frozenset(held)
         if held:  # in a loop of their own, all the loads are under way at once
             self._open_loop(loads[:room])
@@ -279,11 +308,11 @@ class _GpuRenderer(Renderer):
 
     def _open_loop(self, roots: list[int]) -> None:
         """Open two blocks that run over this thread's columns, and compute `roots` there."""
-        if self.held:
+        if self.held:  # rounded up, so that rows of similar lengths share a source
             self.emit(
-                f"UNROLL for (int turn = 0; turn < {self.turns}; turn++) {{",
+                f"UNROLL for (int turn = 0; turn < {power_of_two(self.turns)}; turn++) {{",
                 "const INDEX column = lane + turn * lanes;",
-                "if (column < columns) {",
+                f"if (turn < {self.number(self.turns)} && column < columns) {{",
             )
         else:
             split = self.schedule.parts > 1

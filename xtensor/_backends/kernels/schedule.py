@@ -28,6 +28,10 @@ class Limits(NamedTuple):
         """How many threads it takes to keep the device busy."""
         return self.compute_units * (2048 if self.is_gpu else 4 * self.group_size)
 
+    def takes(self, pointers: int, words: bytes) -> bool:
+        """Whether one launch can have all these arguments. A pointer counts as two words."""
+        return pointers + len(words) // 16 < self.pointers
+
 
 class Schedule(NamedTuple):
     """A group takes `group_size / lanes` rows, and `lanes` threads share each row's columns."""

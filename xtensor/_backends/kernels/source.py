@@ -19,6 +19,7 @@ from xtensor._core.elementwise_ops import Elementwise
 _TEMPLATES = importlib.resources.files(__package__) / "templates"
 _BY_CODE = {dtype._code: dtype for dtype in dtypes.ALL}
 _TYPED_CALL = re.compile(rf"\b(\w+)_({'|'.join(_BY_CODE)})\(")
+_WORD, _BLOCK = re.compile(r"\bWORD\((\d+)\)"), re.compile(r"i64 word\[(\d+)\]")
 _INLINED_LINES = 16  # inlining longer functions makes a GPU kernel take seconds to build
 _DEFINITION = re.compile(r"^FUNCTION \S+ (\w+)_\$T\(.*?(?=^FUNCTION |\Z)", re.M | re.S)
 
@@ -156,25 +157,30 @@ def opening(
     )
 
 
+def with_words(text: str, words: bytes) -> str:
+    """The kernel `text` with all its `words` written in, so that a launch supplies none."""
+    values = struct.unpack(f"{len(words) // 8}Q", words)
+    text = _WORD.sub(lambda found: f"(i64){values[int(found[1])]}UL", text)
+    return _BLOCK.sub(lambda found: f"i64 word[{max(int(found[1]) - len(values), 1)}]", text)
+
+
 @functools.lru_cache(maxsize=1024)
 def from_template(
     dialect: str,
     name: str,
     pointers: tuple[tuple[str, DType], ...],
     numbers: tuple[str, ...],
-    constants: tuple[tuple[str, int], ...],
     settings: tuple[tuple[str, Any], ...],
     group_size: int,
 ) -> str:
     """A hand-written kernel. Its `$T` is the first pointer's dtype.
 
-    `numbers` arrive in the words of each launch, `constants` are written into the source, and
-    each of the `settings` replaces the placeholder of its name.
+    `numbers` arrive in the words of each launch, and each of the `settings` replaces the
+    placeholder of its name.
     """
     fields = {"INDEX": "i64", **dict(settings)}
-    values = [*((key, f"WORD({n})") for n, key in enumerate(numbers)), *constants]
     lines = [opening(dialect, dict(pointers), len(numbers), group_size)]
     lines.append(f"    typedef {fields['INDEX']} INDEX;")
-    lines += (f"    const INDEX {key} = {value};" for key, value in values)
+    lines += (f"    const INDEX {key} = WORD({n});" for n, key in enumerate(numbers))
     text = string.Template(template(name)).safe_substitute(fields, BEGIN="\n".join(lines), END="}")
     return complete(dialect, typed(text, pointers[0][1]))
