@@ -229,14 +229,12 @@ def test_convolutions_with_many_channels(images, filters, options, dtype):
 def test_every_tiling_of_a_product_is_right(device, gpu_shapes, monkeypatch, dtype):
     monkeypatch.setattr(products, "_TRIED_TILINGS", len(products.GPU_TILINGS))
     monkeypatch.setattr(products, "TUNED_WORK", 1)
-    products._shapings.cache_clear()
     a, b = sample((260, 300), dtype).round(), sample((300, 132), dtype).round()
     backend, operands = copy.copy(device._backend), (arr(a), arr(b.T.copy()).T)
     backend.is_compiling, backend.shortcuts = True, None
     for way in backend.matmul_ways(*operands).values():
         check(way(backend, *operands), a @ b)
     check(xt.compile(xt.matmul)(*operands), a @ b)
-    products._shapings.cache_clear()
 
 
 @pytest.mark.devices("cpu")
