@@ -49,7 +49,8 @@ def device(request):
     with xt.default_device(request.param):
         if request.config.getoption("--gpu-shapes"):
             request.getfixturevalue("_gpu_shapes")(request.param)
-        if request.config.getoption("--shared-kernels"):
+        counts_builds = "own_kernels" in request.fixturenames
+        if request.config.getoption("--shared-kernels") and not counts_builds:
             request.getfixturevalue("shared_kernels")
         yield request.param
     xt.synchronize(request.param)  # a fault that nothing read belongs to this test, not the next
@@ -82,11 +83,16 @@ def schedules(request):
 
 
 @pytest.fixture
-def shared_kernels(monkeypatch):
+def own_kernels():
+    """Forget the shapes of earlier tests, so that the next ones get kernels of their own."""
+    specialization._early_forms.cache_clear()
+
+
+@pytest.fixture
+def shared_kernels(own_kernels, monkeypatch):
     """Treat every shape as one that comes after many others."""
     monkeypatch.setattr("xtensor._compile.replay.EARLY_PROGRAMS", 0)
     monkeypatch.setattr("xtensor._backends.kernels.launcher.EARLY_LAYOUTS", 0)
-    specialization._early_forms.cache_clear()
 
 
 @pytest.fixture

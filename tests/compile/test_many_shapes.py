@@ -26,13 +26,12 @@ def _hot_sooner(monkeypatch):
 
 
 @pytest.fixture
-def sources(device, monkeypatch):
+def sources(device, own_kernels, monkeypatch):
     """The kernels that are asked for during the test, as in a new process."""
     runtime, asked = device._backend.runtime, set()
     program = runtime.program
     monkeypatch.setattr(runtime, "program", lambda text: asked.add(text) or program(text))
     monkeypatch.setattr(device._backend, "shortcuts", {})
-    specialization._early_forms.cache_clear()
     return asked
 
 

@@ -107,7 +107,7 @@ def test_a_bad_index_touches_no_memory(bad):
 
 
 @pytest.mark.parametrize("is_shared", [False, True], ids=["own", "shared"])
-def test_compiled_kernels(is_shared, gpu_shapes, request):
+def test_compiled_kernels(is_shared, own_kernels, gpu_shapes, request):
     """Rows held in registers for three turns, maps that share a launch, and a large product."""
     if is_shared:
         request.getfixturevalue("shared_kernels")

@@ -22,7 +22,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def compute(device):
+def compute(device, own_kernels):
     """Runs a kernel, as a process would that has not loaded it yet."""
     x = arr([1, 2, 3], "int32")
     xt.compile(xt.negative)(x)
