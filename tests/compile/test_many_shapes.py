@@ -126,6 +126,37 @@ def test_a_hot_program_has_the_same_bits(f, dtype, sources, shared_kernels, sche
         check(got, xt.to_numpy(wanted), rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_signs_of_zeros_and_nans_stay(dtype, sources, shared_kernels):
+    def f(x):
+        signed = xt.minimum(-0.0, x), xt.maximum(x, 0.0), x * -1, x / -1, x // -1, -0.0 - x, x * -3
+        return [xt.signbit(each) for each in signed]
+
+    x = arr([0.0, -0.0, np.nan, -np.nan, np.inf, 2], dtype)
+    same_bits(*until_hot(sources, xt.compile(f), x))
+
+
+def test_a_random_index_shares_its_kernel(sources, shared_kernels):
+    draw, counts = xt.compile(lambda size: xt.random.integers(0, size, 500)), set()
+    for size in (5, 6, 7):
+        assert set(xt.to_numpy(draw(size))) == set(range(size))
+        counts.add(len(sources))
+    assert len(counts) == 1
+
+
+def test_a_program_goes_on_if_its_own_kernels_cannot_be_built(device, shared_kernels, monkeypatch):
+    def refuse(text):
+        raise MemoryError
+
+    compiled, x = xt.compile(lambda x: x * 3), arr([1, 2])
+    for _ in range(HOT_CALLS):
+        compiled(x)
+    monkeypatch.setattr(device._backend.runtime, "program", refuse)
+    with pytest.raises(MemoryError):
+        compiled(x)
+    assert xt.to_numpy(compiled(x)).tolist() == [3, 6]
+
+
 @pytest.mark.parametrize("seed", range(300, 306))
 def test_random_programs(seed, sources, shared_kernels, gpu_shapes):
     program, x = Program(seed, steps=10, mixed=True), arr(sample(40, 36, dtype="float64"))

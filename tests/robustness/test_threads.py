@@ -1,6 +1,7 @@
 """Eight threads share the devices, and each gets what it would get alone."""
 
 import functools
+import threading
 import time
 import warnings
 
@@ -180,3 +181,30 @@ def test_the_traces_of_one_function_draw_no_number_twice():
         lambda n: [xt.to_numpy(compiled(4096 << n % 4))[:8].tobytes() for _ in range(30)]
     )
     assert len({each for draws in drawn for each in draws}) == 30 * THREADS
+
+
+@pytest.mark.devices("cpu")
+def test_different_shapes_of_one_function_run_at_once():
+    together = threading.Barrier(THREADS, timeout=60)
+
+    def meet(x, *, out):
+        together.wait()
+        out[...] = x
+
+    compiled = xt.compile(xt.custom_op("meet", shape=lambda x: x, cpu=meet))
+    in_threads(lambda number: check(compiled(xt.arange(number + 1)), np.arange(number + 1)))
+
+
+@pytest.mark.devices("cpu")
+def test_a_custom_op_may_call_its_caller_with_another_shape():
+    def halved(x, *, out):
+        out[...] = x if len(x) == 1 else np.repeat(xt.to_numpy(cycle(arr(x[::2]))), 2)
+
+    coarse = xt.custom_op("coarse", shape=lambda x: x, cpu=halved)
+
+    @xt.compile
+    def cycle(x):
+        x += 1
+        return coarse(x)
+
+    check(cycle(xt.zeros(4)), [3, 3, 3, 3])

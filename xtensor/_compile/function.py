@@ -85,7 +85,7 @@ class Compiled:
         self._function, self._args, self._options = unbound(_as_method(f))
         self._environment = Environment(self._function)
         self._traces: dict[Hashable, tuple[Replay, ...]] = {}
-        self._lock, self._turn = threading.RLock(), threading.Lock()
+        self._lock, self._turn = threading.RLock(), threading.RLock()
         self._count, self._latest = 0, dict[str, str]()
         self._for_plain_objects: Compiled | None = None
 

@@ -181,7 +181,7 @@ class Graph:
         values = [*graph.inputs, *(value for node in graph.nodes for value in node.results)]
         used = {value.device for value in values}
         if device is None or len(used) > 1 or used == {device}:
-            return Replay(capture, graph, threading.Lock())
+            return Replay(capture, graph, threading.RLock())
         if any(number >= len(capture.anchors) for number in capture.written):
             raise ValueError(f"the graph writes to a closed-over array on {used.pop()}; pass it in")
         moved = {value: Value(value.shape, value.dtype, device) for value in values}
@@ -193,7 +193,7 @@ class Graph:
         graph = Dataflow(
             [moved[v] for v in graph.inputs], nodes, [moved[v] for v in graph.outputs], written
         )
-        return Replay(capture, graph, threading.Lock())
+        return Replay(capture, graph, threading.RLock())
 
 
 def _type(node: GraphNode) -> str:

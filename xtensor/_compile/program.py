@@ -3,6 +3,7 @@
 import concurrent.futures
 import functools
 import os
+import threading
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import Any
@@ -100,6 +101,7 @@ class Program:
         self.workspaces = self._plan_memory()
         self._launches = [launch for each in self.operations for launch in each.launches]
         self._bound = [*self._inputs, *self._outputs, *self.workspaces]
+        self._lock = threading.Lock()
         self._graphs = None
         is_one_gpu = len({*devices, *(each.device for each in self._bound)}) == 1
         is_recorded = all(operation.is_recorded for operation in self.operations)
@@ -140,19 +142,17 @@ class Program:
     def run(
         self, inputs: list[Storage], starts: list[int], observer: Observer | None = None
     ) -> list[Storage]:
-        """The outputs' storages, for inputs that begin `starts` bytes into their storages.
-
-        Threads have to take turns.
-        """
+        """The outputs' storages, for inputs that begin `starts` bytes into their storages."""
         outputs = [each.fresh() for each in self._outputs]
         workspaces = [borrow_workspace(each.device, each.size) for each in self.workspaces]
         memory = [storage.buffer for storage in inputs + outputs + workspaces]
         starts = starts + [0] * (len(memory) - len(starts))
         try:
-            if self._graphs is not None and observer is None:
-                self._graphs.run(memory, starts)
-            else:
-                self._issue(memory, starts, observer, outputs)
+            with self._lock:
+                if self._graphs is not None and observer is None:
+                    self._graphs.run(memory, starts)
+                else:
+                    self._issue(memory, starts, observer, outputs)
         finally:
             for workspace in workspaces:
                 return_workspace(workspace)

@@ -26,8 +26,8 @@ class Replay:
 
     last_use = 0
 
-    def __init__(self, capture: Capture, graph: Dataflow, turn: threading.Lock) -> None:
-        """The replays of one function share `turn`, or two could draw the same random numbers."""
+    def __init__(self, capture: Capture, graph: Dataflow, turn: threading.RLock) -> None:
+        """A function's replays that write share `turn`, or two could draw the same numbers."""
         self.capture, self._captured = capture, capture.captured
         self.closed_over: dict[int, Any] = {}  # by id, the containers that the function can name
         self._positions = [position for position, _ in capture.anchors]
@@ -80,7 +80,10 @@ class Replay:
         program = self._programs.get(misaligned)
         if program is None or program.specializer.turns_hot():
             program = self._replace(program, misaligned)
-        with self._turn:
+        if capture.written:
+            with self._turn:
+                outputs = program.run(storages, starts, observer)
+        else:
             outputs = program.run(storages, starts, observer)
         if arguments.uploads and capture.written:
             self._write_back(arguments, [storages[number] for number in capture.written])

@@ -1,5 +1,6 @@
 """A scheduled kernel as CUDA C or OpenCL C."""
 
+import math
 import struct
 from typing import NamedTuple
 
@@ -93,15 +94,23 @@ def _pass(renderers: list["_GpuRenderer"]) -> Pass:
     return Pass(text, groups, words, tuple(used), raises, first.exact)
 
 
+def _is_special(constant: Step) -> bool:
+    value = constant.value
+    return constant.dtype.kind == "c" or abs(value) in (0, 1, math.inf) or value != value
+
+
 def _literals(kernel: Kernel) -> set[Step]:
-    """The constants that a compiler could fold into a costly op, and so change its rounding."""
+    """The constants whose folding by a compiler could change a rounding or a sign."""
     steps, fixed, folded = kernel.steps, set[int](), set[int]()
     for number, step in enumerate(steps):
         if step.kind == "constant" or (step.kind == "compute" and fixed.issuperset(step.args)):
             fixed.add(number)
     for number, step in reversed(list(enumerate(steps))):
-        if number in folded or (step.kind == "compute" and step.op.costly):
+        is_costly = step.kind == "compute" and step.op.costly
+        if number in folded or (is_costly and steps[step.args[-1]].dtype.kind in "fc"):
             folded.update(fixed.intersection(step.args))
+        if step.kind == "constant" and step.dtype.kind in "fc" and _is_special(step):
+            folded.add(number)
     return {steps[number] for number in folded}
 
 

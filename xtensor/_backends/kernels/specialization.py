@@ -49,4 +49,4 @@ class Specializer:
     def turns_hot(self) -> bool:
         """Count a call, and say whether the shared kernels are now worth replacing."""
         self._calls += 1
-        return self._shares and self._calls >= HOT_CALLS
+        return self._shares and self._calls % HOT_CALLS == 0  # a build that fails is put off
