@@ -44,7 +44,9 @@ def test_no_temporary_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.devices("cpu")
-def test_drivers_that_do_not_load(tmp_path):
+def test_drivers_that_do_not_load(tmp_path, monkeypatch):
+    """Python's debugging allocator helps to show it if the loader damages the heap."""
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     (tmp_path / "broken.icd").write_text(str(tmp_path / "missing.so"))
     code = """
     import sys
@@ -54,7 +56,7 @@ def test_drivers_that_do_not_load(tmp_path):
     main()
     print(*(each for each in xt.devices() if each.kind != "opencl"))
     """
-    lines = python(code, OCL_ICD_VENDORS=tmp_path, OCL_ICD_FILENAMES="").stdout.splitlines()
+    lines = python(code, OCL_ICD_VENDORS=tmp_path, PYTHONMALLOC="debug").stdout.splitlines()
     assert "install xtensor[cuda12]" in lines[2]
     # The extra `pocl` brings a driver that is found wherever the others are.
     assert "install xtensor[opencl]" in lines[3] or "Portable Computing Language" in lines[3]
