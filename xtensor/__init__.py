@@ -1,12 +1,11 @@
 """The Python Array API standard on NumPy, CUDA and OpenCL, with gradients and a compiler."""
 
+import importlib as _importlib
+import typing as _typing
 from math import e, inf, nan, pi
 
-from xtensor import autograd, fft, io, linalg, nn, random, special, testing
-from xtensor._compile.function import compile
-from xtensor._compile.graph import Graph, trace
+from xtensor import autograd, fft, linalg, random, special, testing
 from xtensor._compile.memory import memory_info, release_memory
-from xtensor._compile.profiler import profile
 from xtensor._core.array import Array
 from xtensor._core.device import Device, default_device, devices, synchronize
 from xtensor._core.dtypes import (
@@ -190,7 +189,35 @@ from xtensor.autograd import (
     value_and_grad,
     vjp,
 )
-from xtensor.io import load, save
+
+# Loaded at their first use, since they would double the time of `import xtensor`.
+if _typing.TYPE_CHECKING:
+    from xtensor import io, nn
+    from xtensor._compile.function import compile
+    from xtensor._compile.graph import Graph, trace
+    from xtensor._compile.profiler import profile
+    from xtensor.io import load, save
+else:
+    _HOMES = {
+        "compile": "_compile.function",
+        "Graph": "_compile.graph",
+        "trace": "_compile.graph",
+        "profile": "_compile.profiler",
+        "load": "io",
+        "save": "io",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name in ("io", "nn"):
+            return _importlib.import_module(f"xtensor.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'xtensor' has no attribute {name!r}")
+        globals()[name] = getattr(_importlib.import_module(f"xtensor.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
