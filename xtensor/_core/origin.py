@@ -9,6 +9,8 @@ from types import FrameType
 from typing import NamedTuple
 
 _PACKAGE = Path(__file__).parent.parent
+# Found on import: in Python 3.11 sysconfig fails if two threads are the first to use it.
+_LIBRARIES = sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")
 
 
 class Origin(NamedTuple):
@@ -32,7 +34,7 @@ def _distance(file: str) -> int:
     path = Path(file)
     if path.is_relative_to(_PACKAGE):
         return 2
-    return int(any(path.is_relative_to(sysconfig.get_path(key)) for key in ("purelib", "stdlib")))
+    return int(any(map(path.is_relative_to, _LIBRARIES)))
 
 
 def user_line() -> Origin:
