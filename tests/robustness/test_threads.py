@@ -175,12 +175,16 @@ def test_one_compiled_function_draws_no_number_twice():
     assert len({each for draws in drawn for each in draws}) == 10 * THREADS
 
 
-def test_the_traces_of_one_function_draw_no_number_twice():
-    compiled = xt.compile(lambda size: xt.random.uniform(size))
-    drawn = in_threads(
-        lambda n: [xt.to_numpy(compiled(4096 << n % 4))[:8].tobytes() for _ in range(30)]
-    )
-    assert len({each for draws in drawn for each in draws}) == 30 * THREADS
+def test_the_traces_of_one_function_draw_no_number_twice(other_device):
+    with xt.default_device(other_device):  # so each trace has to catch up with a second counter
+        xt.compile(lambda: xt.random.uniform(3))()
+
+    def draws(compiled, number):
+        return [xt.to_numpy(compiled(4096 << number % 4))[:8].tobytes() for _ in range(30)]
+
+    for _ in range(10):
+        drawn = in_threads(functools.partial(draws, xt.compile(lambda n: xt.random.uniform(n))))
+        assert len({each for some in drawn for each in some}) == 30 * THREADS
 
 
 @pytest.mark.devices("cpu")

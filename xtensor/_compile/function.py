@@ -85,7 +85,8 @@ class Compiled:
         self._function, self._args, self._options = unbound(_as_method(f))
         self._environment = Environment(self._function)
         self._traces: dict[Hashable, tuple[Replay, ...]] = {}
-        self._lock, self._turn = threading.RLock(), threading.RLock()
+        # Replays that write wait for a trace, which may be setting their random stream's counter.
+        self._lock = threading.RLock()
         self._count, self._latest = 0, dict[str, str]()
         self._for_plain_objects: Compiled | None = None
 
@@ -142,7 +143,7 @@ class Compiled:
         except BaseException:
             environment.restore(before)
             raise
-        replay = Replay(capture, capture.dataflow, self._turn)
+        replay = Replay(capture, capture.dataflow, self._lock)
         replay.last_use = next(_clock)
         if capture.changes:
             replay.closed_over = OuterArrays(variables).holders
