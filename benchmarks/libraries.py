@@ -3,6 +3,7 @@
 Images are NHWC and filters HWIO throughout. `prepare` gives the function that is timed.
 """
 
+import ctypes
 import functools
 import importlib
 import os
@@ -256,10 +257,18 @@ class Jax(Library):
 class Tinygrad(Library):
     """On OpenCL, with its JIT and no search."""
 
-    def __init__(self):
+    def __init__(self, is_gpu):
         os.environ["DEV"] = "CL"
+        import pyopencl
         import tinygrad
+        from tinygrad.runtime import ops_cl
 
+        from xtensor._backends.opencl.runtime import list_devices
+
+        # tinygrad looks at the first platform only, which may be a CPU's beside the GPU's.
+        kind = pyopencl.device_type.GPU if is_gpu else pyopencl.device_type.CPU
+        device = next((each for each in list_devices() if each.type & kind), list_devices()[0])
+        ops_cl.CLDevice.device_ids = [ctypes.cast(device.int_ptr, ops_cl.cl.cl_device_id)]
         self.tinygrad = tinygrad
 
     def supports(self, name, workload):
@@ -292,4 +301,6 @@ def make(name, is_gpu):
         return Xtensor(device, mode == "compiled")
     if name.startswith("torch"):
         return Torch(is_gpu, name == "torch.compile")
-    return Jax(is_gpu) if name == "jax.jit" else Tinygrad() if name == "tinygrad" else Arrays(name)
+    if name == "tinygrad":
+        return Tinygrad(is_gpu)
+    return Jax(is_gpu) if name == "jax.jit" else Arrays(name)
