@@ -4,6 +4,7 @@
 """
 
 import os
+from pathlib import Path
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads it once, on import
 
@@ -24,6 +25,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Processes that tests start must import this xtensor, whether or not it is installed.
+    folders = str(Path(xt.__file__).parents[1]), os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     config.addinivalue_line("markers", "devices(*kinds): run only on these kinds of device")
     if names := config.getoption("--devices"):
         config.devices = [xt.Device(name) for name in names.split(",")]

@@ -36,7 +36,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     script.write_text(code, encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     if "os.environ" in code or "multiprocessing" in code:  # these need a process of their own
-        env = os.environ | {"PYTHONPATH": str(ROOT), "XTENSOR_DEVICE": "cpu"}
+        env = os.environ | {"XTENSOR_DEVICE": "cpu"}
         del env["SCIPY_ARRAY_API"]
         subprocess.run([sys.executable, script], env=env, check=True, timeout=300)
     else:

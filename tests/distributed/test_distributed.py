@@ -26,8 +26,7 @@ def run(device, tmp_path):
     """Run a command in a temporary folder, with this device's kind as the default."""
 
     def run(*command, fails=False, **variables):
-        paths = filter(None, [str(Path(xt.__file__).parents[1]), os.environ.get("PYTHONPATH")])
-        variables |= {"XTENSOR_DEVICE": device.kind, "PYTHONPATH": os.pathsep.join(paths)}
+        variables["XTENSOR_DEVICE"] = device.kind
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen(
             list(map(str, command)), cwd=tmp_path, env=os.environ | variables, **options
