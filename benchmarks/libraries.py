@@ -267,7 +267,8 @@ class Tinygrad(Library):
 
         # tinygrad looks at the first platform only, which may be a CPU's beside the GPU's.
         kind = pyopencl.device_type.GPU if is_gpu else pyopencl.device_type.CPU
-        device = next((each for each in list_devices() if each.type & kind), list_devices()[0])
+        devices = list_devices()
+        device = next((each for each in devices if each.type & kind), devices[0])
         ops_cl.CLDevice.device_ids = [ctypes.cast(device.int_ptr, ops_cl.cl.cl_device_id)]
         self.tinygrad = tinygrad
 

@@ -67,9 +67,8 @@ def in_threads(work):
 
 def python(code, **variables):
     """Run code in a new process that has `xt` and this test's device. A hang is an error too."""
-    folders = Path(xt.__file__).parents[1], Path(__file__).parents[1], *sys.path
     environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(map(str, folders)),
+        "PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], str(Path(__file__).parents[1])]),
         "XTENSOR_DEVICE": str(xt.empty(0).device),
         **{name: str(value) for name, value in variables.items()},
     }
