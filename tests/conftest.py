@@ -9,6 +9,7 @@ from pathlib import Path
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads it once, on import
 
 import pytest
+import threadpoolctl
 
 import xtensor as xt
 from xtensor._backends.kernels import specialization
@@ -45,6 +46,13 @@ def pytest_collection_modifyitems(items):
         return marker is None or item.callspec.params["device"].kind in marker.args
 
     items[:] = filter(applies, items)
+
+
+def pytest_collection_finish():
+    # Each worker's BLAS would spin a thread on every core, and make all of them many times slower.
+    # This reaches only libraries that are loaded, so it waits for the tests' imports.
+    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+        threadpoolctl.threadpool_limits(max(len(os.sched_getaffinity(0)) // int(workers), 1))
 
 
 @pytest.fixture(autouse=True)
