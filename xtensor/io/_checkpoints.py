@@ -1,9 +1,6 @@
-"""Named arrays in safetensors files. `docs/nn.md` describes what format 1 adds to them."""
+"""Named arrays, and the states of models and optimizers, in files."""
 
-import json
-import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,17 +10,10 @@ from xtensor._core import dtypes, exchange, state
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed, resolve
 from xtensor._core.trees import Stateful
-from xtensor.io._files import PathLike, write_whole
+from xtensor.io import _numpy_files, _safetensors
+from xtensor.io._files import PathLike, expanded, replacing
 
-_FORMAT = "1"
-_FORMAT_KEY = "xtensor.format_version"
-_CHECKSUM_KEY = "xtensor.crc32"
-_PAIRS_KEY = "xtensor.complex128"
-# How each of safetensors' dtypes is read; bfloat16 as its bits.
-_STORED = {
-    **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
-    **{"BOOL": "?", "BF16": "<u2", "F16": "<f2", "F32": "<f4", "F64": "<f8", "C64": "<c8"},
-}
+_ARRAYS = (Array, np.ndarray, np.generic, int, float, complex)
 
 
 class HasState(Protocol):
@@ -36,39 +26,46 @@ class HasState(Protocol):
         """Take saved arrays back."""
 
 
-def save(
-    path: PathLike, arrays: Mapping[str, Any], *, metadata: Mapping[str, str] | None = None
-) -> None:
+def save(path: PathLike, arrays: Any, *, metadata: Mapping[str, str] | None = None) -> None:
     """Write a dict of arrays, from any devices, as a safetensors file; `metadata` is text.
 
+    A path that ends in .npz gets NumPy's format, and so does .npy, which takes one bare array.
     The file is replaced in one step, so a save that fails or is killed leaves the old one whole.
     """
-    import safetensors.numpy
-
+    suffix, notes = expanded(path).suffix.lower(), dict(metadata or {})
+    if not all(isinstance(text, str) for pair in notes.items() for text in pair):
+        raise TypeError("save: the keys and values of metadata must be strings")
+    if suffix == ".npy":
+        if notes or not isinstance(arrays, _ARRAYS):
+            given = "metadata" if isinstance(arrays, _ARRAYS) else f"a {type(arrays).__name__}"
+            raise TypeError(
+                f"save: a .npy file holds one bare array, and not {given}; for names and "
+                f"metadata, let {path} end in .safetensors or .npz"
+            )
+        x = _on_host("the array", arrays)
+        with replacing(path) as file:
+            _numpy_files.write_npy(file, x)
+        return
     if not isinstance(arrays, Mapping):
         raise TypeError(
             f"save takes a path and a dict of arrays, not {type(arrays).__name__}; "
-            "for a model, pass model.state()"
+            "for a model, pass model.state(), and for one array, a path that ends in .npy"
         )
-    notes = dict(metadata or {})
-    if not all(isinstance(text, str) for pair in notes.items() for text in pair):
-        raise TypeError("save: the keys and values of metadata must be strings")
     data = {name: _on_host(name, x) for name, x in arrays.items()}
-    pairs = [name for name, x in data.items() if x.dtype == np.complex128]
-    for name in pairs:  # safetensors has no such dtype
-        data[name] = data[name][..., None].view(np.float64)
-    notes |= {_FORMAT_KEY: _FORMAT, _CHECKSUM_KEY: _checksum(data), _PAIRS_KEY: json.dumps(pairs)}
-    write_whole(path, safetensors.numpy.save(data, notes))
+    with replacing(path) as file:
+        (_numpy_files.write_npz if suffix == ".npz" else _safetensors.write)(file, data, notes)
 
 
 def _on_host(name: Any, x: Any) -> NDArray[Any]:
     if not isinstance(name, str) or name == "__metadata__":
         raise TypeError(f"save: {name!r} cannot name an array; use another string")
-    if not isinstance(x, (Array, np.ndarray, np.generic, int, float, complex)):
+    if not isinstance(x, _ARRAYS):
         raise TypeError(
             f"save: {name!r} is a {type(x).__name__}, not an array; "
             "xtensor.io.save_checkpoint saves a model and an optimizer together"
         )
+    if isinstance(x, np.ma.MaskedArray) and x.mask.any():
+        raise TypeError(f"save: {name!r} would lose its mask; save x.filled() and x.mask")
     data = exchange.to_numpy(x) if isinstance(x, Array) else np.asarray(x)
     stored = data.dtype.newbyteorder("<")
     if stored not in dtypes.FROM_NUMPY and stored != np.float16:
@@ -76,80 +73,52 @@ def _on_host(name: Any, x: Any) -> NDArray[Any]:
     return np.asarray(data, stored, order="C")
 
 
-def _checksum(data: dict[str, NDArray[Any]]) -> str:
-    total = 0
-    for name in sorted(data):
-        total = zlib.crc32(
-            data[name].reshape(-1).view(np.uint8).data, zlib.crc32(name.encode(), total)
-        )
-    return f"{total:08x}"
-
-
-def _damaged(path: PathLike, cause: object) -> ValueError:
-    return ValueError(f"{path} is cut short, damaged or not a safetensors file ({cause})")
-
-
-def _read(path: PathLike) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    """The file's arrays in xtensor's dtypes, and its metadata."""
-    import safetensors
-
-    content = Path(path).read_bytes()
-    try:
-        entries = dict(safetensors.deserialize(content))  # type: ignore[no-untyped-call]
-    except safetensors.SafetensorError as error:
-        is_zip = content.startswith(b"PK")
-        raise _damaged(path, "it is a zip archive, like .pt or .npz" if is_zip else error) from None
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    notes = header.get("__metadata__") or {}
-    if notes.get(_FORMAT_KEY, _FORMAT) != _FORMAT:
-        raise ValueError(
-            f"{path} has format {notes[_FORMAT_KEY]}, and this xtensor reads format {_FORMAT}; "
-            "upgrade xtensor"
-        )
-    data = {}
-    for name in sorted(entries):
-        entry = entries[name]
-        if entry["dtype"] not in _STORED:
-            raise TypeError(f"{path}: {name!r} has the dtype {entry['dtype']}, which xtensor lacks")
-        data[name] = np.frombuffer(entry["data"], _STORED[entry["dtype"]]).reshape(entry["shape"])
-    if _CHECKSUM_KEY in notes and notes[_CHECKSUM_KEY] != _checksum(data):
-        raise _damaged(path, f"its arrays do not match the checksum {_CHECKSUM_KEY}")
+def _named(path: PathLike, content: bytes) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+    """The arrays in xtensor's dtypes, and the metadata. The contents decide the format."""
+    read = _numpy_files.read_npz if _numpy_files.is_zip(content) else _safetensors.read
+    data, notes = read(path, content)
     for name, x in data.items():
-        if entries[name]["dtype"] == "BF16":  # the upper half of a float32
-            data[name] = np.asarray(x.astype(np.uint32) << 16).view(np.float32)
-        elif x.dtype == np.float16:
-            data[name] = x.astype(np.float32)
-    try:
-        for name in json.loads(notes.get(_PAIRS_KEY, "[]")):
-            data[name] = data[name].view(np.complex128)[..., 0]
-    except (ValueError, KeyError, TypeError):
-        raise _damaged(path, f"its metadata {_PAIRS_KEY} does not match its arrays") from None
+        data[name] = _widened(x)
     return data, notes
 
 
-def load(path: PathLike, *, device: Device | str | None = None) -> dict[str, Array]:
-    """The arrays of a safetensors file, whoever wrote it, on `device` or the default device.
+def _read(path: PathLike) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+    return _named(path, expanded(path).read_bytes())
 
-    float16 and bfloat16 become float32, and so does float64 on a device without doubles.
+
+def _widened(x: NDArray[Any]) -> NDArray[Any]:
+    return x.astype(np.float32) if x.dtype == np.float16 else x
+
+
+def _on_device(x: NDArray[Any], device: Device) -> Array:
+    dtype = narrowed(dtypes.as_dtype(x.dtype), device)
+    return exchange.upload(x.astype(dtype._numpy, copy=False), device)
+
+
+def load(path: PathLike, *, device: Device | str | None = None) -> Any:
+    """The dict of arrays in a safetensors or .npz file, or the array in a .npy file.
+
+    The contents decide the format, whatever the name. The arrays are on `device` or the default
+    device. float16 and bfloat16 become float32, and so does float64 on a device without doubles.
     """
-    target, (data, _) = resolve(device), _read(path)
-    arrays = {}
-    for name in list(data):
-        x = data.pop(name)  # lets each host copy go as soon as it is on the device
-        dtype = narrowed(dtypes.as_dtype(x.dtype), target)
-        arrays[name] = exchange.upload(x.astype(dtype._numpy, copy=False), target)
-    return arrays
+    target, content = resolve(device), expanded(path).read_bytes()
+    if _numpy_files.is_npy(content):
+        return _on_device(_widened(_numpy_files.read_npy(path, content)), target)
+    data, _ = _named(path, content)
+    del content  # each host copy goes as soon as it is no longer needed
+    return {name: _on_device(data.pop(name), target) for name in list(data)}
 
 
 def read_metadata(path: PathLike) -> dict[str, str]:
-    """The text stored beside the arrays of a safetensors file. No array is read."""
-    import safetensors
-
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            return dict(file.metadata() or {})
-    except safetensors.SafetensorError as error:
-        raise _damaged(path, error) from None
+    """The text stored beside the arrays of a file; .npy has none. No array is read."""
+    with expanded(path).open("rb") as file:
+        start = file.read(1024)
+        if _numpy_files.is_npy(start):
+            return {}
+        if _numpy_files.is_zip(start):
+            return _numpy_files.read_notes(path, file, start)
+        start += file.read(_safetensors.header_end(start))
+        return _safetensors.read_notes(path, file.name, start)
 
 
 def _joined(name: str, parts: dict[str, HasState]) -> dict[str, Array]:

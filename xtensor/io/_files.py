@@ -1,27 +1,50 @@
-"""Writing a file so that it is always whole."""
+"""Paths, and writing a file so that it is always whole."""
 
+import contextlib
 import os
 import secrets
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
 
 
-def write_whole(path: PathLike, content: bytes) -> None:
-    """Replace the file in one step: after a failure or a kill it has its old contents."""
-    target = Path(path).resolve()  # a link keeps pointing to the file
-    partial = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.partial")
+def expanded(path: PathLike) -> Path:
+    """The path, with a leading `~` as the home folder."""
+    return Path(os.path.expanduser(path))  # Path's method raises for a name like ~draft.png
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` in one step: a failure or a kill leaves the old one.
+
+    A pipe or a device has no contents to keep, and is written to as it is.
+    """
+    given = expanded(path)
+    target = Path(os.path.realpath(given))  # a link keeps pointing to the file
+    partial = target.parent / f".{target.name[:50]}.{secrets.token_hex(4)}.partial"
     try:
+        if (given.exists() or target.is_symlink()) and not target.is_file():
+            with given.open("wb") as file:
+                yield file
+            return
         with partial.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, partial)
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
     except OSError as error:  # the user knows nothing of the partial file
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
     finally:
-        if partial.exists():
+        if os.path.exists(partial):
             partial.unlink()
+
+
+def write_whole(path: PathLike, content: bytes | bytearray) -> None:
+    """Replace the file's contents in one step."""
+    with replacing(path) as file:
+        file.write(content)

@@ -1,0 +1,59 @@
+"""Says what a file is, once a reader has found that it is not what it should be."""
+
+import re
+
+_START = 1024
+_TEXT = rb"(?:\xef\xbb\xbf)?\s*"
+_UNPACK = "unpack it first"
+# Patterns for a file's first bytes. A safetensors file starts with a length, which can look like
+# any short signature, so it goes first.
+_KINDS = {
+    rb'.{4}\0{4}\{\s*["}]': "a safetensors file, which xt.load reads",
+    rb"\Z": "empty",
+    _TEXT + rb"version https://(git-lfs|hawser)\.": (
+        "a git-lfs pointer, which stands for the real file; fetch that with `git lfs pull`"
+    ),
+    rb"(/|(\.\./)*\.git/)annex/objects/": (
+        "a git-annex pointer, which stands for the real file; fetch that with `git annex get`"
+    ),
+    _TEXT + rb"(?i:(<[?!][^>]*>\s*)*<svg)": "an SVG drawing",
+    _TEXT + rb"(?i:<(!doctype|html|head|body|\?xml|!--))": (
+        "a web page or XML, as a failed download leaves; download the raw file"
+    ),
+    _TEXT
+    + rb'\{.*"weight_map"': "the JSON index of a sharded model; load each shard that it names",
+    rb"\x93NUMPY": "a .npy file, which xt.load reads",
+    rb"PK\x03\x04.{26}[^\0]*data\.pkl": (
+        "a zip archive, like .pt, with a pickle, which is never run; convert it to safetensors"
+    ),
+    rb"PK\x03\x04.{26}[^\0]*\.npy": "a .npz file, which xt.load reads",
+    rb"PK\x03\x04": f"a zip archive; {_UNPACK}",
+    rb"\x80[\x02-\x05]": "a pickle, which is never run; convert it to safetensors",
+    rb"\x1f\x8b\x08": f"compressed with gzip; {_UNPACK}",
+    rb"BZh[1-9]": f"compressed with bzip2; {_UNPACK}",
+    rb"\xfd7zXZ\0": f"compressed with xz; {_UNPACK}",
+    rb"\x28\xb5\x2f\xfd": f"compressed with zstd; {_UNPACK}",
+    rb".{257}ustar": f"a tar archive; {_UNPACK}",
+    rb"\x89HDF\r\n": "an HDF5 file",
+    rb"GGUF": "a GGUF file",
+    rb"%PDF-": "a PDF document",
+    rb"\x89PNG\r\n\x1a\n": "a PNG image, which io.read_image reads",
+    rb"\x89PNG(\n|\r\r?\n\x1a\r)|\xef\xbf\xbdPNG": "a PNG image that was spoiled by a copy as text",
+    rb"\xff\xd8\xff": "a JPEG image, which io.read_image reads",
+    rb"\xff\x0a|\0\0\0\x0cJXL ": "a JPEG XL image",
+    rb".{4}ftyp(hei[cx]|mif1|avif)": "a HEIF or AVIF image",
+    rb"\0\x05\x16\x07": "the `._` file in which macOS keeps another file's attributes",
+    rb"\x08[\x03-\x1f]\x12.[ -~]{3}": "an ONNX model, which xtensor.onnx.load reads",
+    rb"\0{16,}\Z": "blank at its start, as an unfinished download or copy leaves it",
+}
+
+
+def lookalike(content: bytes, *, besides: tuple[str, ...] = ()) -> str | None:
+    """A clause such as "it is empty". The kinds that start as one of `besides` are passed over."""
+    start = content[:_START]
+    for pattern, kind in _KINDS.items():
+        if re.match(pattern, start, re.DOTALL):
+            return None if kind.startswith(besides) else f"it is {kind}"
+    if re.fullmatch(rb"[\t\r\n -~]+", start):
+        return f"it is text that starts with {start[:60].decode()!r}"
+    return None
