@@ -29,6 +29,14 @@ class Graph:
         ]
         self.steps.append([places[x] for x in outputs])
 
+    def difference(self, other: "Graph") -> str | None:
+        """The place at which `other` first differs, in steps or constants, if it does."""
+        rows = zip(self.order, other.order, self.steps, other.steps, strict=False)
+        for x, twin, ours, theirs in rows:
+            if ours != theirs or (x.op == "Constant" and not are_same([x.data, twin.data])):
+                return self.place(x)
+        return None if self.steps == other.steps else ""
+
     def place(self, x: Tensor) -> str:
         """The user's line that `x` is part of."""
         origin = next((y.origin for y in self.order[self.order.index(x) :] if y.origin), None)

@@ -15,7 +15,7 @@ from xtensor._core.device import Device
 from xtensor._core.exchange import to_numpy
 from xtensor._core.layout import Shape, as_axis
 from xtensor._core.spec import ArraySpec
-from xtensor.io._files import PathLike, write_whole
+from xtensor.io._files import PathLike, expanded, write_whole
 from xtensor.onnx._library import onnx_library
 from xtensor.onnx._reading.model import LoadedModel
 from xtensor.onnx._writing import batch, tensors
@@ -55,7 +55,7 @@ def export(
         raise TypeError(
             f"onnx.export takes a function or a Module, then a path, not {type(f).__name__} first"
         )
-    path = Path(path)
+    path = expanded(path)
     with dispatch.intercepting(None):
         subject = Subject(f, example_args)
         if len({x.name for x in subject.inputs}) < len(subject.inputs):
@@ -136,6 +136,7 @@ class _Export:
     def model(self) -> Any:
         """The ModelProto, checked against the function at other batch sizes."""
         self._at(self._size)  # the example's own errors come as they are
+        self._refuse_memory()
         if not self._batched:
             return self._serialized(self._merged([self._size]), [self._size])
         multiples = tuple(max(self._size, 2) * n for n in _PRIMES)  # for batches of whole groups
@@ -147,8 +148,22 @@ class _Export:
                 problems.append(problem)
         raise problems[0]
 
+    def _refuse_memory(self) -> None:
+        """Python state shows in a second call that differs from the first."""
+        first = self._at(self._size)[1]
+        second = Graph(translate(self._subject.trace(self._shapes(self._size), calls=2)))
+        if (place := first.difference(second)) is not None:
+            raise Unexportable(
+                f"onnx.export: a second call of the function differs from the first{place}, as "
+                "with a cache, a counter or NumPy's random numbers, and an ONNX file keeps no "
+                "state; pass the state in as arrays"
+            )
+
+    def _shapes(self, size: int) -> list[Shape]:
+        return [x.shape(axis, size) for x, axis in self._inputs]
+
     def _translated(self, size: int) -> tuple[Trace, Graph]:
-        trace = self._subject.trace([x.shape(axis, size) for x, axis in self._inputs])
+        trace = self._subject.trace(self._shapes(size))
         return trace, Graph(translate(trace))
 
     def _failure(self, size: int) -> Exception | None:
@@ -240,5 +255,5 @@ def _write(model: Any, path: Path) -> None:
                 onnx.external_data_helper.set_external_data(x, beside.name, len(content), length)
                 content += x.raw_data
                 x.ClearField("raw_data")
-        write_whole(beside, content)  # type: ignore[arg-type]
+        write_whole(beside, content)
     write_whole(path, model.SerializeToString())

@@ -57,8 +57,13 @@ class Trace(NamedTuple):
         given = dict(zip(self.inputs, inputs, strict=True))
         given |= {value: data for value, (_, data) in self.weights.items()}
         known = {value: host.adopt(data, Device("cpu")) for value, data in given.items()}
+        last_reader = {view.value: node for node in self.nodes for view in node.views}
+        kept = {view.value for view in self.outputs.values()}
         for node in self.nodes:
             evaluate(node, known)
+            for value in {view.value for view in node.views} - kept:
+                if last_reader[value] is node:
+                    del known[value]
         return [host.view(view.over(known[view.value])) for view in self.outputs.values()]
 
 
@@ -67,7 +72,7 @@ class _ExportTracer(Tracer):
 
     def storage_of(self, x: Array) -> TracedStorage:
         root = x._storage.root
-        if not isinstance(root, TracedStorage) and root not in self.captured:
+        if not isinstance(root, TracedStorage) and root.is_state and root not in self.captured:
             value = Value((root.size,), root.dtype, root.device)
             self.captured[root] = value, TracedStorage(self, value)
         return super().storage_of(x)
@@ -108,21 +113,53 @@ class Subject:
             if _is_input(x)
         ]
 
-    def trace(self, shapes: list[Shape]) -> Trace:
-        """The trace for inputs of these shapes."""
-        pairs = zip(self.inputs, shapes, strict=True)
-        inputs = {Value(shape, x.dtype, x.device): x.name for x, shape in pairs}
-        tracer = _ExportTracer()
-        arrays = map(tracer.array, inputs)
-        args = trees.map_leaves(lambda x: next(arrays) if _is_input(x) else x, self.args)
-        with _restoring(self._models) as rebound, dispatch.intercepting(tracer):
-            outputs = {name: tracer.view(x) for name, x in _results(self._f(*args))}
+    def trace(self, shapes: list[Shape], calls: int = 1) -> Trace:
+        """The trace for inputs of these shapes, of the last of several calls in a row."""
+        tracer, inputs = _ExportTracer(), dict[Value, str]()
+        objects = _objects(self.args)
+        before = [dict(trees.children(holder)) for holder in objects]
+        with _restoring(self._models, objects) as rebound, dispatch.intercepting(tracer):
+            for _ in range(calls):
+                pairs = zip(self.inputs, shapes, strict=True)
+                new = {Value(shape, x.dtype, x.device): x.name for x, shape in pairs}
+                inputs = {value: f"an earlier {name}" for value, name in inputs.items()} | new
+                outputs = self._call(tracer, new)
+            tracer.finish()
+            for holder, entries in zip(objects, before, strict=True):
+                _refuse_assignments(holder, entries)
         graph = Dataflow([], tracer.nodes, [view.value for view in outputs.values()], {})
         nodes = remove_dead_code(graph).nodes
         changed = [root for root, (old, new) in tracer.captured.items() if new.value is not old]
         self._refuse_effects(nodes, changed + [root for root in rebound if root in tracer.captured])
         weights = {old: self._weight(root) for root, (old, _) in tracer.captured.items()}
         return Trace(inputs, weights, nodes, outputs)
+
+    def _call(self, tracer: Tracer, inputs: dict[Value, str]) -> dict[str, View]:
+        """The results, and then what the call leaves in its arguments without returning it."""
+        arrays = map(tracer.array, inputs)
+        args = trees.map_leaves(lambda x: next(arrays) if _is_input(x) else x, self.args)
+        names = _argument_names(self._f, len(args))
+
+        def contents() -> dict[str, Any]:
+            found = (pair for x, name in zip(args, names, strict=True) for pair in _leaves(x, name))
+            return {path: tracer.view(x) if isinstance(x, Array) else x for path, x in found}
+
+        before = contents()
+        outputs = {name: tracer.view(x) for name, x in _results(self._f(*args))}
+        for path, x in contents().items():
+            old = before.get(path)
+            if not isinstance(x, View):
+                if path in before and x is not old:
+                    raise Unexportable(
+                        f"onnx.export: the function changes its argument {path}, which is frozen "
+                        "into the file; make it an array"
+                    )
+            elif not (isinstance(old, View) and x == old) and x not in outputs.values():
+                name = f"{path}.new"
+                while name in outputs:
+                    name += ".new"
+                outputs[name] = x
+        return outputs
 
     def _refuse_effects(self, nodes: list[Node], changed: list[Storage]) -> None:
         draws = [node.origin for node in nodes if node.primitive.name.startswith("threefry")]
@@ -209,10 +246,40 @@ def _models(roots: list[Any]) -> list[trees.Stateful]:
     return found
 
 
+def _objects(args: tuple[Any, ...]) -> list[Any]:
+    """The dicts and lists in which the arguments, at any depth, keep their contents."""
+    seen, pending = {}, list(args)
+    while pending:
+        node = pending.pop()
+        if id(node) in seen or inspect.ismodule(node) or callable(node):
+            continue
+        seen[id(node)] = node
+        if isinstance(node, (dict, list, tuple)):
+            pending += node.values() if isinstance(node, dict) else node
+        elif hasattr(node, "__dict__") and not isinstance(node, (Device, DType, trees.Stateful)):
+            pending.append(vars(node))
+    return [node for node in seen.values() if type(node) in (dict, list)]
+
+
+def _refuse_assignments(holder: Any, before: dict[Any, Any]) -> None:
+    """An object's new entry without an array, such as a cached property, loses nothing."""
+    for key, x in trees.children(holder):
+        if x is before.get(key):
+            continue
+        if key in before or any(isinstance(leaf, Array) for leaf in trees.leaves(x)):
+            raise Unexportable(
+                f"onnx.export: the function assigns {key!r} in an object among its arguments, and "
+                "an ONNX file keeps no state; pass the state in a dict of arrays"
+            )
+
+
 @contextlib.contextmanager
-def _restoring(models: list[trees.Stateful]) -> Iterator[list[Storage]]:
-    """Undo what a call assigns in `models`. The list gets the storages that it replaced."""
-    holders: list[Any] = [
+def _restoring(models: list[trees.Stateful], others: list[Any]) -> Iterator[list[Storage]]:
+    """Undo what a call assigns in `models`, and in `others`, which are dicts and lists.
+
+    The list gets the storages that it replaced in the models.
+    """
+    holders: list[Any] = others + [
         vars(node) if isinstance(node, trees.Stateful) else node
         for model in models
         for _, node in trees.walk(model)
@@ -228,5 +295,10 @@ def _restoring(models: list[trees.Stateful]) -> Iterator[list[Storage]]:
             rebound += [x._storage.root for path, x in arrays.items() if now.get(path) is not x]
     finally:
         for holder, contents in saved:
-            holder.clear()
-            (holder.extend if isinstance(holder, list) else holder.update)(contents)
+            if _identities(holder) != _identities(contents):  # other threads may be reading it
+                holder.clear()
+                (holder.extend if isinstance(holder, list) else holder.update)(contents)
+
+
+def _identities(holder: Any) -> list[tuple[Any, int]]:
+    return [(key, id(child)) for key, child in trees.children(holder)]
