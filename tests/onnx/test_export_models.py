@@ -202,7 +202,6 @@ def test_batches_of_whole_groups_and_of_limited_size(path):
     [
         lambda x: sum(row for row in x),
         lambda x: x[:3].mean(0),
-        lambda x: x[:100].mean(0),
         lambda x: x.squeeze(),
         lambda x: x * 2 if len(x) > 1 else x * 3,
         lambda x: xt.sin(x) if len(x) == 6 else xt.cos(x),

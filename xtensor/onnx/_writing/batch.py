@@ -88,11 +88,22 @@ def merge(graphs: dict[int, Graph], batch: Tensor) -> list[Tensor]:
     return [resolved(x, x) for x in first.outputs]
 
 
+def limited(outputs: list[Tensor], batch: Tensor, most: int) -> list[Tensor]:
+    """`outputs`, or an error above the size `most`. ONNX has no assertion, but checks indices."""
+    zero = gather(integers([0]), (batch > most).cast(int64))
+    zero.name = f"the_batch_size_must_be_at_most_{most}"
+    shapes = (Tensor("Shape", (x,), int64, (len(x.shape),)) + zero for x in outputs)
+    pairs = zip(outputs, shapes, strict=True)
+    return [Tensor("Reshape", (x, shape), x.dtype, x.shape) for x, shape in pairs]
+
+
 def output_shapes(graphs: dict[int, Graph]) -> list[Dimensions]:
     """The shapes that the file declares for its outputs."""
-    forms = {tuple(len(x.shape) for x in graph.outputs) for graph in graphs.values()}
+    forms = {tuple((x.dtype, len(x.shape)) for x in graph.outputs) for graph in graphs.values()}
     if len(forms) > 1:
-        raise Mismatch("its results have another number of axes at some sizes, as after a squeeze")
+        raise Mismatch(
+            "at some sizes its results have another dtype or number of axes, as after a squeeze"
+        )
     return [
         [_dimension(lengths, list(graphs)) for lengths in zip(*(x.shape for x in row), strict=True)]
         for row in zip(*(graph.outputs for graph in graphs.values()), strict=True)

@@ -1,35 +1,28 @@
 """`onnx.export`."""
 
-import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from xtensor._core import dispatch, host
-from xtensor._core.device import Device
-from xtensor._core.exchange import to_numpy
+from xtensor._core import dispatch
 from xtensor._core.layout import Shape, as_axis
-from xtensor._core.spec import ArraySpec
 from xtensor.io._files import PathLike, expanded, write_whole
 from xtensor.onnx._library import onnx_library
 from xtensor.onnx._reading.model import LoadedModel
-from xtensor.onnx._writing import batch, tensors
+from xtensor.onnx._writing import batch, sampling, tensors
 from xtensor.onnx._writing.batch import BATCH, Dimensions, Graph, Mismatch
+from xtensor.onnx._writing.pieces import Cover
 from xtensor.onnx._writing.serialization import to_model
+from xtensor.onnx._writing.survey import Survey
 from xtensor.onnx._writing.tensors import Tensor
-from xtensor.onnx._writing.tracing import Input, Subject, Trace, Unexportable
+from xtensor.onnx._writing.tracing import Input, Subject, Unexportable
 from xtensor.onnx._writing.translation import translate
 
 Axes = list[int | None]
 # Formulas are found at prime batch sizes, which no other size in a model shares a factor with.
-_PRIMES = (53, 59, 61, 67)
-_OTHER_PRIMES = ((1031, 1033, 1039, 1049), (5, 7, 11, 13))
-_CHECKED_SIZES = (1, 2, 3, 4, 1051)
+_PRIMES = ((53, 59, 61, 67), (1031, 1033, 1039, 1049), (5, 7, 11, 13))
 _MOST_GUESSES = 16
 _LARGEST_FILE = 2**31 - 2**26  # protobuf's limit, less room for the graph
 
@@ -126,7 +119,7 @@ class _Export:
 
     def __init__(self, subject: Subject, axes: Axes) -> None:
         self._subject, self._inputs = subject, list(zip(subject.inputs, axes, strict=True))
-        self._at = functools.cache(self._translated)
+        self._survey = Survey(subject, self._shapes)
         self._size, self._batch = 0, tensors.integers(0)
         self._batched = [(x, axis) for x, axis in self._inputs if axis is not None]
         for x, axis in self._batched[:1]:
@@ -135,22 +128,23 @@ class _Export:
 
     def model(self) -> Any:
         """The ModelProto, checked against the function at other batch sizes."""
-        self._at(self._size)  # the example's own errors come as they are
-        self._refuse_memory()
+        graph = self._survey.graph(self._size)  # the example's own errors come as they are
+        self._refuse_memory(graph)
         if not self._batched:
-            return self._serialized(self._merged([self._size]), [self._size])
-        multiples = tuple(max(self._size, 2) * n for n in _PRIMES)  # for batches of whole groups
+            return self._serialized([graph.outputs], [], [self._size])
+        choices = [(primes, 1) for primes in _PRIMES]
+        choices.append((_PRIMES[0], max(self._size, 2)))  # for batches of whole groups
         problems = []
-        for sizes in (_PRIMES, multiples, *_OTHER_PRIMES):
+        for primes, unit in choices:
             try:
-                return self._generalized(list(sizes))
+                seeds = [n * unit for n in primes]
+                return self._generalized(Cover(self._survey, self._batch, seeds, unit, self._size))
             except Mismatch as problem:
                 problems.append(problem)
         raise problems[0]
 
-    def _refuse_memory(self) -> None:
+    def _refuse_memory(self, first: Graph) -> None:
         """Python state shows in a second call that differs from the first."""
-        first = self._at(self._size)[1]
         second = Graph(translate(self._subject.trace(self._shapes(self._size), calls=2)))
         if (place := first.difference(second)) is not None:
             raise Unexportable(
@@ -162,88 +156,30 @@ class _Export:
     def _shapes(self, size: int) -> list[Shape]:
         return [x.shape(axis, size) for x, axis in self._inputs]
 
-    def _translated(self, size: int) -> tuple[Trace, Graph]:
-        trace = self._subject.trace(self._shapes(size))
-        return trace, Graph(translate(trace))
-
-    def _failure(self, size: int) -> Exception | None:
-        try:
-            self._at(size)
-        except Exception as error:  # the user's function may reject a size in any way
-            return error
-        return None
-
-    def _merged(self, sizes: list[int]) -> list[Tensor]:
-        return batch.merge({size: self._at(size)[1] for size in sizes}, self._batch)
-
-    def _generalized(self, sizes: list[int]) -> Any:
-        for size in sizes:
-            if error := self._failure(size):
-                raise Mismatch(f"at batch size {size} it fails with {error!r}")
-        graph, doubtful = self._merged(sizes), []
-        for size in dict.fromkeys((*_CHECKED_SIZES, self._size)):
-            if error := self._failure(size):
-                if isinstance(error, Unexportable):
-                    raise error
-            elif size not in sizes:
-                try:
-                    graph = self._merged([*sizes, size])
-                    sizes.append(size)
-                except Mismatch:
-                    doubtful.append(size)
-        model = self._serialized(graph, sizes + doubtful)
-        # At batch 1, or one that equals another size, the same function often takes fewer steps.
-        if doubtful:
+    def _generalized(self, cover: Cover) -> Any:
+        graphs = [piece.outputs for piece in cover.pieces]
+        if not self._survey.is_beyond_reach(cover.top):
+            graphs[-1] = batch.limited(graphs[-1], self._batch, cover.top)
+        model = self._serialized(graphs, cover.bounds, cover.sizes)
+        if cover.doubtful:
             loaded = LoadedModel(model, "the exported graph")
-            for size in doubtful:
-                if not self._agrees(loaded, size):
-                    raise Mismatch(f"at batch size {size} it is not what it is at {sizes[0]}")
+            for size in cover.doubtful:
+                if not sampling.agrees(loaded, self._survey.trace(size), self._inputs, size):
+                    raise Mismatch(f"at batch size {size} it is not what it is at the sizes around")
         return model
 
-    def _agrees(self, loaded: LoadedModel, size: int) -> bool:
-        generator = np.random.default_rng(0)
-        data = [_sample(x, x.shape(axis, size), axis, generator) for x, axis in self._inputs]
-        try:
-            wanted = self._at(size)[0].run(data)
-        except (IndexError, ValueError) as error:
-            raise Mismatch(f"checking it at batch size {size} fails with {error!r}") from None
-        try:
-            got = loaded.run([host.share(x) for x in data], Device("cpu"))
-        except (IndexError, ValueError):
-            return False
-        return len(got) == len(wanted) and all(map(_close, map(to_numpy, got), wanted))
-
-    def _serialized(self, graph: list[Tensor], sizes: list[int]) -> Any:
+    def _serialized(self, graphs: list[list[Tensor]], bounds: list[int], sizes: list[int]) -> Any:
         inputs = {}
         for x, axis in self._inputs:
             shape: Dimensions = [BATCH if a == axis else n for a, n in enumerate(x.example.shape)]
             inputs[x.name] = x.dtype, shape
-        shapes = batch.output_shapes({size: self._at(size)[1] for size in sizes})
-        outputs = dict(zip(self._at(self._size)[0].outputs, shapes, strict=True))
-        return to_model(self._subject.name, inputs, outputs, graph)
-
-
-def _sample(x: Input, shape: Shape, axis: int | None, generator: Any) -> NDArray[Any]:
-    """Values in the range of the example's, in which no two rows are alike."""
-    if isinstance(x.example, ArraySpec) or 0 in x.example.shape:
-        data = np.zeros(shape, x.dtype._numpy)
-    elif axis is None:
-        data = to_numpy(x.example)
-    else:
-        data = to_numpy(x.example).take(np.arange(shape[axis]), axis, mode="wrap")
-    if x.dtype.kind == "f":
-        scales = generator.uniform(0.75, 1, shape)
-        data = data * scales if data.any() else generator.uniform(-1, 1, shape)
-    return np.array(data, x.dtype._numpy, order="C")
-
-
-def _close(got: NDArray[Any], wanted: NDArray[Any]) -> bool:
-    if got.shape != wanted.shape or got.dtype != wanted.dtype:
-        return False
-    if got.dtype.kind != "f":
-        return np.array_equal(got, wanted)
-    scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
-    return np.allclose(got, wanted, rtol=1e-4, atol=1e-4 * scale + 1e-6, equal_nan=True)
+        names = list(self._survey.trace(self._size).outputs)
+        if any(list(self._survey.trace(size).outputs) != names for size in sizes):
+            raise Mismatch("it has other results, or writes to other arguments, at some sizes")
+        shapes = batch.output_shapes({size: self._survey.graph(size) for size in sizes})
+        outputs = dict(zip(names, shapes, strict=True))
+        conditions = [self._batch <= bound for bound in bounds]
+        return to_model(self._subject.name, inputs, outputs, graphs, conditions)
 
 
 def _write(model: Any, path: Path) -> None:

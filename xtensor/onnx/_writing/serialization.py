@@ -23,27 +23,18 @@ def to_model(
     name: str,
     inputs: dict[str, tuple[DType, Dimensions]],
     shapes: dict[str, Dimensions],
-    graph: list[Tensor],
+    graphs: list[list[Tensor]],
+    conditions: list[Tensor],
 ) -> Any:
-    """The ModelProto whose outputs are `graph`, with the names and shapes in `shapes`."""
+    """The ModelProto whose outputs have the names and shapes in `shapes`.
+
+    They are the first of `graphs` whose condition holds; the last has none.
+    """
     onnx = onnx_library()
     helper, writer = onnx.helper, _Writer(onnx, set(inputs))
-    output_names = [writer.fresh(each) for each in shapes]
-    wanted = dict(zip(graph, output_names, strict=True))
-    for x in in_order(graph):
-        writer.add(x, wanted.get(x))
-    for x, output in zip(graph, output_names, strict=True):
-        if writer.name(x) != output:
-            writer.nodes.append(helper.make_node("Identity", [writer.name(x)], [output]))
-
-    def described(name: str, dtype: DType, shape: Dimensions) -> Any:
-        return helper.make_tensor_value_info(name, writer.element_type(dtype), shape)
-
-    outputs = map(described, output_names, (x.dtype for x in graph), shapes.values())
-    body = helper.make_graph(
-        writer.nodes, name, [described(key, *form) for key, form in inputs.items()], list(outputs)
-    )
-    opset = max([_OPSET, *(_LATER_OPSETS.get(node.op_type, 0) for node in writer.nodes)])
+    body = writer.graph(name, shapes, graphs, conditions)
+    body.input.extend(writer.described(key, *form) for key, form in inputs.items())
+    opset = max([_OPSET, *(_LATER_OPSETS.get(op, 0) for op in writer.operators)])
     model = helper.make_model_gen_version(
         body,
         opset_imports=[helper.make_opsetid("", opset)],
@@ -63,8 +54,45 @@ class _Writer:
         self._names: dict[Tensor, str] = {}
         self._constants: dict[Tensor, tuple[str, NDArray[Any]]] = {}
         self._by_content: dict[Hashable, str] = {}
-        self.nodes: list[Any] = []
+        self._by_operation: dict[Hashable, str] = {}
+        self._nodes: list[Any] = []
+        self.operators: set[str] = set()
         self.initializers: dict[str, NDArray[Any]] = {}
+
+    def graph(
+        self,
+        title: str,
+        shapes: dict[str, Dimensions],
+        graphs: list[list[Tensor]],
+        conditions: list[Tensor],
+    ) -> Any:
+        """A GraphProto without inputs. Its nodes are out of sight for the graphs that follow."""
+        outer = self._nodes, self._names, self._by_operation
+        self._nodes, self._names, self._by_operation = [], {**outer[1]}, {**outer[2]}
+        helper, names = self._onnx.helper, [self.fresh(each) for each in shapes]
+        if conditions:
+            for x in in_order(conditions[:1]):
+                self.add(x, None)
+            unsized: dict[str, Dimensions] = {k: [None] * len(v) for k, v in shapes.items()}
+            sides = {
+                "then_branch": self.graph("smaller", unsized, graphs[:1], []),
+                "else_branch": self.graph("larger", unsized, graphs[1:], conditions[1:]),
+            }
+            self._nodes.append(helper.make_node("If", [self.name(conditions[0])], names, **sides))
+        else:
+            wanted = dict(zip(graphs[0], names, strict=True))
+            for x in in_order(graphs[0]):
+                self.add(x, wanted.get(x))
+            for x, output in zip(graphs[0], names, strict=True):
+                if self.name(x) != output:
+                    self._nodes.append(helper.make_node("Identity", [self.name(x)], [output]))
+        outputs = map(self.described, names, (x.dtype for x in graphs[0]), shapes.values())
+        body = helper.make_graph(self._nodes, title, [], list(outputs))
+        self._nodes, self._names, self._by_operation = outer
+        return body
+
+    def described(self, name: str, dtype: DType, shape: Dimensions) -> Any:
+        return self._onnx.helper.make_tensor_value_info(name, self.element_type(dtype), shape)
 
     def element_type(self, dtype: DType) -> Any:
         return self._onnx.helper.np_dtype_to_tensor_dtype(dtype._numpy)
@@ -99,10 +127,10 @@ class _Writer:
         else:
             inputs = [self.name(each) for each in x.inputs]
             key = (x.op, *inputs, repr(x.attributes))
-            if key not in self._by_content:
-                self._by_content[key] = wanted or self.fresh(x.op.lower())
-                self._add_node(x, inputs, self._by_content[key])
-            self._names[x] = self._by_content[key]
+            if key not in self._by_operation:
+                self._by_operation[key] = wanted or self.fresh(x.name or x.op.lower())
+                self._add_node(x, inputs, self._by_operation[key])
+            self._names[x] = self._by_operation[key]
 
     def _sliced(self, x: Tensor, *bounds: Tensor) -> tuple[str, NDArray[Any]]:
         """A row of a closed-over array must not bring the rest of that array into the file."""
@@ -118,4 +146,5 @@ class _Writer:
         if x.op == "Reshape" and (x.inputs[1].op != "Constant" or 0 in x.inputs[1].data):
             attributes["allowzero"] = 1
         outputs = [self.fresh("sorted"), output] if x.op == "TopK" else [output]
-        self.nodes.append(self._onnx.helper.make_node(x.op, inputs, outputs, output, **attributes))
+        self.operators.add(x.op)
+        self._nodes.append(self._onnx.helper.make_node(x.op, inputs, outputs, output, **attributes))

@@ -20,7 +20,7 @@ class Tensor:
     """The result of the ONNX operator `op`, or else a "Constant" or an "Input"."""
 
     data: Any = None  # of a constant; a Python float keeps double precision until it is written
-    name = ""  # of an input or a weight
+    name = ""  # of an input or a weight, or of a node that an error is to name
     origin: Origin | None = None
 
     def __init__(
