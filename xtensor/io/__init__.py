@@ -1,4 +1,4 @@
-"""Arrays in files: checkpoints as safetensors, PNG and JPEG images, and IDX data sets."""
+"""Arrays in files: safetensors, .npy and .npz, PNG and JPEG images, and IDX data sets."""
 
 from xtensor.io._checkpoints import load, load_checkpoint, read_metadata, save, save_checkpoint
 from xtensor.io._idx import read_idx

@@ -4,9 +4,6 @@ One channel is grey, two are grey and alpha, three are RGB and four RGBA.
 """
 
 import io
-import struct
-import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,21 +13,14 @@ from xtensor._core import dtypes, exchange
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
 from xtensor._core.dtypes import DType
-from xtensor.io._files import PathLike, write_whole
+from xtensor.io import _jpeg, _png
+from xtensor.io._files import PathLike, expanded, write_whole
+from xtensor.io._lookalikes import lookalike
+from xtensor.io._pillow import TooLarge, pillow
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+_LONGEST_JPEG_SIDE = 65_500
 _LUMA = (19595, 38470, 7471)  # ITU-R 601's weights of red, green and blue, times 2**16
-
-
-def _pillow() -> Any:
-    try:
-        import PIL.Image
-        import PIL.ImageOps
-    except ImportError as error:
-        raise ImportError(
-            "reading and writing images needs Pillow; install xtensor[images]"
-        ) from error
-    return PIL
 
 
 def read_image(
@@ -50,62 +40,42 @@ def read_image(
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if wanted not in (None, dtypes.uint8, dtypes.uint16, dtypes.float32, dtypes.float64):
         raise TypeError(f"read_image: dtype must be uint8, uint16 or floating, not {wanted}")
-    pillow, content = _pillow(), Path(path).read_bytes()
-    try:
-        pixels = _decode(content)
-    except pillow.UnidentifiedImageError:
-        raise ValueError(f"{path} is not a PNG or JPEG image, or its start is damaged") from None
-    except (OSError, SyntaxError, ValueError, pillow.Image.DecompressionBombError) as error:
-        raise ValueError(f"{path} is cut short, damaged or unreadable ({error})") from None
+    pixels = _read(path)
     if channels is not None:
         pixels = _with_channels(pixels, channels)
     if wanted is not None and wanted._numpy != pixels.dtype:
         shares = pixels / np.iinfo(pixels.dtype).max
         scaled = shares if wanted.kind == "f" else np.rint(shares * np.iinfo(wanted._numpy).max)
         pixels = scaled.astype(wanted._numpy)
-    return exchange.upload(pixels, resolve(device))
+    return exchange.upload(np.ascontiguousarray(pixels), resolve(device))
 
 
-def _open(content: bytes) -> Any:
-    return _pillow().Image.open(io.BytesIO(content))
+def _read(path: PathLike) -> NDArray[Any]:
+    unidentified, content = pillow().UnidentifiedImageError, expanded(path).read_bytes()
+    try:
+        if content.startswith(_png.SIGNATURE):
+            return _png.decode(content)
+        return _jpeg.decode(content) if content.startswith(_jpeg.SIGNATURE) else _other(content)
+    except MemoryError:
+        raise
+    except TooLarge as error:
+        raise ValueError(f"{path} {error}") from None
+    except unidentified:
+        cause = lookalike(content) or "or its start is damaged"
+        raise ValueError(f"{path} is not a PNG or JPEG image ({cause})") from None
+    except Exception as error:  # each decoder has its own
+        raise ValueError(f"{path} is cut short, damaged or unreadable ({error})") from None
 
 
-def _upright(image: Any) -> NDArray[Any]:
-    return np.atleast_3d(np.asarray(_pillow().ImageOps.exif_transpose(image)))
-
-
-def _decode(content: bytes) -> NDArray[Any]:
-    _open(content).verify()  # decoding alone passes over a PNG's checksums
-    image = _open(content)
-    layout = image.tile[0][3] if image.format == "PNG" else ""
-    if layout.endswith(";16B") or image.mode.startswith("I;16"):
-        pixels = _sixteen_bits(content, layout)
-        if (clear := image.info.get("transparency")) is None:
-            return pixels
-        alpha = (pixels != clear).any(axis=2, keepdims=True) * np.uint16(65535)
-        return np.concatenate([pixels, alpha], axis=2)
+def _other(content: bytes) -> NDArray[Any]:
+    """What is named .jpg on the web is often WebP, GIF or BMP."""
+    image = pillow().ImageOps.exif_transpose(pillow().Image.open(io.BytesIO(content)))
+    if image.mode.startswith("I;16"):
+        return np.atleast_3d(image).astype(np.uint16)
     if image.mode in ("I", "F"):
         raise ValueError("it has 32-bit samples")
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    return _upright(image.convert(f"{mode}A" if image.has_transparency_data else mode))
-
-
-def _sixteen_bits(content: bytes, layout: str) -> NDArray[np.uint16]:
-    """Pillow keeps only the high bytes of colour images, so the low ones take a second pass."""
-
-    def read_as(other_layout: str) -> NDArray[np.uint16]:
-        image = _open(content)
-        image.tile = [tile._replace(args=other_layout) for tile in image.tile]
-        return _upright(image).astype(np.uint16)
-
-    if layout == "LA;16B":
-        both = read_as("RGBA")
-        high, low = both[..., 0::2], both[..., 1::2]
-    elif layout.startswith("RGB"):
-        high, low = read_as(layout), read_as(layout.replace("16B", "16L"))
-    else:
-        return _upright(_open(content)).astype(np.uint16)
-    return (high << 8 | low).astype(np.uint16)
+    return np.atleast_3d(image.convert(f"{mode}A" if image.has_transparency_data else mode))
 
 
 def _with_channels(pixels: NDArray[Any], channels: int) -> NDArray[Any]:
@@ -127,7 +97,7 @@ def write_image(path: PathLike, image: Array, *, quality: int = 95) -> None:
     The image is uint8, uint16 (PNG only), or bools or floats in [0, 1], which get 8 bits.
     `quality` is JPEG's. The file is replaced in one step.
     """
-    kind, pixels = _FORMATS.get(Path(path).suffix.lower()), exchange.to_numpy(image)
+    kind, pixels = _FORMATS.get(expanded(path).suffix.lower()), exchange.to_numpy(image)
     if kind is None:
         raise ValueError(f"write_image: {path} must end in {', '.join(_FORMATS)}")
     if pixels.ndim not in (2, 3) or not pixels.size or pixels.shape[2:] > (4,):
@@ -144,26 +114,16 @@ def write_image(path: PathLike, image: Array, *, quality: int = 95) -> None:
     pixels = np.atleast_3d(pixels)
     if kind == "JPEG" and (pixels.dtype != np.uint8 or pixels.shape[2] % 2 == 0):
         raise ValueError(f"write_image: JPEG has no alpha and only 8 bits; write {path} as PNG")
+    if kind == "JPEG" and max(pixels.shape) > _LONGEST_JPEG_SIDE:
+        raise ValueError(
+            f"write_image: JPEG has at most {_LONGEST_JPEG_SIDE:,} pixels a side; use PNG"
+        )
+    if kind == "JPEG" and quality not in range(101):
+        raise ValueError(f"write_image: quality must be an integer from 0 to 100, not {quality!r}")
     if pixels.dtype == np.uint16:
-        write_whole(path, _png_of_sixteen_bits(pixels))
+        write_whole(path, _png.encode_sixteen_bits(pixels))
         return
     content = io.BytesIO()
-    picture = _pillow().Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    picture.save(content, kind, quality=quality)
+    picture = pillow().Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    picture.save(content, kind, quality=int(quality))
     write_whole(path, content.getvalue())
-
-
-def _png_of_sixteen_bits(pixels: NDArray[Any]) -> bytes:
-    """Pillow writes 16 bits only for grey images."""
-    height, width, channels = pixels.shape
-    colour_type = (0, 4, 2, 6)[channels - 1]
-    rows = b"".join(b"\0" + row.tobytes() for row in pixels.astype(">u2"))  # 0: not filtered
-    chunks = (
-        b"IHDR" + struct.pack(">2I5B", width, height, 16, colour_type, 0, 0, 0),
-        b"IDAT" + zlib.compress(rows),
-        b"IEND",
-    )
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in chunks
-    )

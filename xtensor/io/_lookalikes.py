@@ -5,21 +5,24 @@ import re
 _START = 1024
 _TEXT = rb"(?:\xef\xbb\xbf)?\s*"
 _UNPACK = "unpack it first"
-# Patterns for a file's first bytes. A safetensors file starts with a length, which can look like
-# any short signature, so it goes first.
-_KINDS = {
-    rb'.{4}\0{4}\{\s*["}]': "a safetensors file, which xt.load reads",
-    rb"\Z": "empty",
+# Patterns for a file's first bytes. First, what a checkout or a download leaves in its place.
+_STAND_INS = {
     _TEXT + rb"version https://(git-lfs|hawser)\.": (
         "a git-lfs pointer, which stands for the real file; fetch that with `git lfs pull`"
     ),
     rb"(/|(\.\./)*\.git/)annex/objects/": (
         "a git-annex pointer, which stands for the real file; fetch that with `git annex get`"
     ),
-    _TEXT + rb"(?i:(<[?!][^>]*>\s*)*<svg)": "an SVG drawing",
-    _TEXT + rb"(?i:<(!doctype|html|head|body|\?xml|!--))": (
-        "a web page or XML, as a failed download leaves; download the raw file"
+    _TEXT + rb"(?i:<(!doctype html|html|head|body))": (
+        "a web page, as a failed download leaves; download the raw file"
     ),
+}
+_KINDS = _STAND_INS | {
+    # It starts with a length, which can look like any of the short signatures below.
+    rb'.{4}\0{4}\{\s*["}]': "a safetensors file, which xt.load reads",
+    rb"\Z": "empty",
+    _TEXT + rb"(?i:(<[?!][^>]*>\s*)*<svg)": "an SVG drawing",
+    _TEXT + rb"<(\?xml|!--)": "XML or a web page, as a failed download leaves",
     _TEXT
     + rb'\{.*"weight_map"': "the JSON index of a sharded model; load each shard that it names",
     rb"\x93NUMPY": "a .npy file, which xt.load reads",
@@ -46,6 +49,11 @@ _KINDS = {
     rb"\x08[\x03-\x1f]\x12.[ -~]{3}": "an ONNX model, which xtensor.onnx.load reads",
     rb"\0{16,}\Z": "blank at its start, as an unfinished download or copy leaves it",
 }
+
+
+def stand_in(content: bytes) -> str | None:
+    """The same clause as from `lookalike`, for a file of raw data, which may start in any way."""
+    return lookalike(content) if any(re.match(each, content) for each in _STAND_INS) else None
 
 
 def lookalike(content: bytes, *, besides: tuple[str, ...] = ()) -> str | None:
