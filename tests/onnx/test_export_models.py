@@ -301,3 +301,51 @@ def test_weights_beyond_the_size_limit_go_beside_the_file(path, monkeypatch):
     monkeypatch.setattr(writing, "_LARGEST_FILE", 10_000)
     round_trip(nn.Sequential(nn.Dense(64, 64), nn.Dense(64, 9)), path, lambda n: [normal(n, 64)])
     assert path.stat().st_size < 2000 < path.with_name("model.onnx.data").stat().st_size
+
+
+@on_cpu
+def test_damage_to_an_exported_file_is_noticed(path):
+    export(nn.Dense(2, 1), path, normal(1, 2))
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        path.unlink()
+        path.write_bytes(
+            whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :]
+        )
+        with pytest.raises(ValueError, match="damaged"):
+            load(path)
+
+
+@on_cpu
+def test_an_exported_file_may_be_edited(path):
+    export(nn.Dense(2, 1, bias=False), path, normal(1, 2))
+    model = onnx.load(path)
+    model.graph.initializer[0].raw_data = np.float32([3, 4]).tobytes()
+    onnx.save(model, path)
+    assert load(path)([[1, 1]]).item() == 7
+
+
+@on_cpu
+def test_the_data_file_has_to_be_the_exported_one(path, monkeypatch):
+    monkeypatch.setattr(writing, "_LARGEST_FILE", 1000)
+    export(nn.Dense(20, 20), path, normal(1, 20))
+    data = path.with_name("model.onnx.data")
+    data.write_bytes(data.read_bytes()[::-1])
+    with pytest.raises(ValueError, match="checksum"):
+        load(path)
+    data.write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(ValueError, match=r"model\.onnx\.data.*git-lfs pointer"):
+        load(path)
+
+
+@on_cpu
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("channels", [3, 16])
+def test_pooled_maxima_keep_nan(channels, dtype, path):
+    x = normal(3, 4, 4, channels, dtype=dtype)
+    x[0, 0, 0], x[1, 1, 2], x[2, 0, :2, 0] = np.nan, np.nan, (np.inf, -np.inf)
+
+    def f(x):
+        return nn.max_pool2d(x, 2), nn.max_pool2d(x, 3, padding=1), nn.global_max_pool2d(x)
+
+    round_trip(f, path, lambda n: [x], (3,), batch_axes=None)

@@ -69,6 +69,14 @@ def test_a_threshold_among_whole_groups(path):
     round_trip(lambda x: x.reshape(-1, 4)[-1000:], path, rows, (6, 2, 1998, 2000, 2002, 2004, 9000))
 
 
+def test_a_threshold_below_a_long_example_with_a_stride(path):
+    round_trip(lambda x: x[-4096:][::8], path, rows, (16_000, 7, 3000, 4096, 4104, 5001))
+
+
+def test_a_diagonal_that_starts_beyond_small_matrices(path):
+    round_trip(lambda x: xt.linalg.diagonal(x @ x.T, offset=100), path, rows, (4, 100, 101, 102))
+
+
 @pytest.mark.parametrize(
     "f",
     [

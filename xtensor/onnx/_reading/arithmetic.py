@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from xtensor import nn, special
+from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.elementwise import cast, where
 from xtensor._extras import einsum
 from xtensor._namespace import elementwise as xe, manipulation, searching, sorting, statistics
 from xtensor._namespace.data_types import iinfo
 from xtensor._namespace.indexing import take_along_axis
+from xtensor.onnx._reading import integers
 from xtensor.onnx._reading.operators import ELEMENT_TYPES, operator
 
 _SAME_NAME = (
@@ -34,9 +36,9 @@ _PLAIN: dict[str, Callable[..., Array]] = {
     "BitwiseXor": xe.bitwise_xor,
     "BitwiseNot": xe.bitwise_invert,
     "Where": searching.where,
-    "Erf": special.erf,
+    "Erf": lambda x: cast(special.erf(x), x.dtype),
     "Sigmoid": nn.sigmoid,
-    "Relu": nn.relu,
+    "Relu": lambda x: nn.relu(x) if x.dtype.kind == "f" else xe.maximum(x, 0),
     "Softplus": nn.softplus,
     "Softsign": lambda x: x / (1 + abs(x)),
     "Mish": lambda x: x * xe.tanh(nn.softplus(x)),
@@ -71,7 +73,12 @@ def _mod(a: Array, b: Array, /, *, fmod: int = 0) -> Array:
 
 @operator("Pow")
 def _pow(a: Array, b: Array, /) -> Array:
-    return a ** cast(b, a.dtype) if a.dtype.kind == "f" else cast(a**b, a.dtype)
+    if a.dtype.kind != "f":
+        return integers.power(a, b)
+    if b.dtype.kind == "f":
+        return cast(a**b, a.dtype)
+    size = abs(a) ** cast(b, a.dtype)  # as a float, a large exponent is always even
+    return where(xe.signbit(a) & (b % 2 == 1), -size, size)
 
 
 @operator("BitShift", direction=("LEFT", "RIGHT"))
@@ -171,17 +178,26 @@ def _extreme(function: Any, end: str) -> Callable[..., Array]:
     return reduce
 
 
+def _mean(x: Array, **options: Any) -> Array:
+    return (statistics.mean if x.dtype.kind == "f" else integers.mean)(x, **options)
+
+
+def _of_floats(function: Callable[..., Array]) -> Callable[..., Array]:
+    """For a result that is seldom whole. An integer's square or sum could overflow."""
+    return lambda x, **options: function(cast(x, dtypes.floating(x.dtype)), **options)
+
+
 _REDUCTIONS: dict[str, Callable[..., Array]] = {
     "Sum": statistics.sum,
     "Prod": statistics.prod,
-    "Mean": statistics.mean,
+    "Mean": _mean,
     "Max": _extreme(statistics.max, "min"),
     "Min": _extreme(statistics.min, "max"),
     "L1": lambda x, **options: statistics.sum(abs(x), **options),
-    "L2": lambda x, **options: xe.sqrt(statistics.sum(x * x, **options)),
+    "L2": _of_floats(lambda x, **options: xe.sqrt(statistics.sum(x * x, **options))),
     "SumSquare": lambda x, **options: statistics.sum(x * x, **options),
-    "LogSum": lambda x, **options: xe.log(statistics.sum(x, **options)),
-    "LogSumExp": special.logsumexp,
+    "LogSum": _of_floats(lambda x, **options: xe.log(statistics.sum(x, **options))),
+    "LogSumExp": _of_floats(special.logsumexp),
 }
 
 
@@ -194,8 +210,8 @@ def _reduce(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Array:
-    axis = tuple(axes) if isinstance(axes, list) else axes
-    if axis is None or axis == ():
+    axis: Any = tuple(axes) if isinstance(axes, list) else None if axes is None else (axes,)
+    if not axis:
         axis = () if noop_with_empty_axes else None
     return cast(function(x, axis=axis, keepdims=bool(keepdims)), x.dtype)
 
@@ -253,10 +269,10 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    product = (a.mT if transA else a) @ (b.mT if transB else b)
-    product = product if alpha == 1 else product * alpha
+    product = (a.mT if transA and a.ndim > 1 else a) @ (b.mT if transB else b)
+    product = integers.scaled(product, alpha)
     if c is not None and beta:
-        product = product + (c if beta == 1 else c * beta)
+        product = product + integers.scaled(c, beta)
     return cast(product, a.dtype)
 
 

@@ -1,10 +1,8 @@
-"""ONNX's convolutions, pooling, norms, resizing, attention and losses. Channels come second."""
+"""ONNX's convolutions, pooling, norms, attention and losses. Channels come second."""
 
 import functools
 import math
 from typing import Any
-
-import numpy as np
 
 from xtensor import nn
 from xtensor._core import dtypes, views
@@ -13,9 +11,8 @@ from xtensor._core.elementwise import cast, fill, where
 from xtensor._core.layout import Shape
 from xtensor._extras import pad
 from xtensor._namespace import manipulation
-from xtensor._namespace.conversion import asarray
 from xtensor._namespace.elementwise import sqrt
-from xtensor._namespace.indexing import take, take_along_axis
+from xtensor._namespace.indexing import take_along_axis
 from xtensor.onnx._reading.operators import operator
 
 Pairs = list[tuple[int, int]]
@@ -284,98 +281,6 @@ def _dropout(
     return (x,) if outputs == 1 else (x, fill(x.shape, True, dtypes.bool, x.device))
 
 
-# For each cell of a resized axis: its place in the input, from (cells, scale, old size, new size).
-_PLACES: dict[str, Any] = {
-    "half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5,
-    "pytorch_half_pixel": lambda i, scale, old, new: ((i + 0.5) / scale - 0.5) * (new > 1),
-    "align_corners": lambda i, scale, old, new: i * (old - 1) / max(new - 1, 1),
-    "asymmetric": lambda i, scale, old, new: i / scale,
-}
-_NEAREST: dict[str, Any] = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
-
-
-def _taps(places: Any, mode: str, a: float) -> list[tuple[Any, Any]]:
-    """The (cells, weights) that interpolate at `places`; `a` shapes the cubic."""
-    taps = []
-    for shift in (0, 1) if mode == "linear" else (-1, 0, 1, 2):
-        cells = np.floor(places) + shift
-        d = abs(places - cells)
-        cubic = np.where(d <= 1, ((a + 2) * d - a - 3) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
-        taps.append((cells, 1 - d if mode == "linear" else cubic))
-    return taps
-
-
-@operator(
-    "Resize",
-    1,
-    2,
-    3,
-    since=11,
-    mode=("nearest", "linear", "cubic"),
-    coordinate_transformation_mode=_PLACES,
-    nearest_mode=_NEAREST,
-    antialias=(0,),
-    exclude_outside=(0,),
-    keep_aspect_ratio_policy=("stretch",),
-)
-def _resize(
-    x: Array,
-    roi: Any = None,
-    scales: Any = None,
-    sizes: Any = None,
-    /,
-    *,
-    axes: Any = None,
-    mode: str = "nearest",
-    coordinate_transformation_mode: str = "half_pixel",
-    nearest_mode: str = "round_prefer_floor",
-    cubic_coeff_a: float = -0.75,
-    antialias: int = 0,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch",
-) -> Array:
-    """`roi` and `extrapolation_value` concern a cropping mode alone, which is not supported."""
-    for n, axis in enumerate(axes or range(x.ndim)):
-        old = x.shape[axis]
-        new = sizes[n] if sizes else int(np.float32(old) * np.float32(scales[n]))
-        if new == old and (sizes or scales[n] == 1):
-            continue
-        scale = new / old if sizes else scales[n]
-        cells = np.arange(new, dtype=np.float32 if mode == "nearest" else np.float64)
-        places = _PLACES[coordinate_transformation_mode](cells, scale, old, new)
-        if mode == "nearest":
-            x = _cells(x, _NEAREST[nearest_mode](places), axis)
-            continue
-        shape = (new,) + (1,) * (x.ndim - 1 - axis % x.ndim)
-        dtype = dtypes.floating(x.dtype)
-        first, *rest = (
-            _cells(x, cells, axis) * asarray(weights.reshape(shape), dtype=dtype, device=x.device)
-            for cells, weights in _taps(places, mode, cubic_coeff_a)
-        )
-        x = cast(sum(rest, first), x.dtype)
-    return x
-
-
-def _cells(x: Array, cells: Any, axis: int) -> Array:
-    index = np.clip(cells, 0, x.shape[axis] - 1).astype(np.int64)
-    return take(x, asarray(index, device=x.device), axis=axis)
-
-
-@operator("Upsample", 1, mode=("nearest", "linear"))
-def _upsample(x: Array, /, scales: list[float], *, mode: str = "nearest") -> Array:
-    options: dict[str, Any] = {
-        "coordinate_transformation_mode": "asymmetric",
-        "nearest_mode": "floor",
-    }
-    return _resize(x, None, scales, mode=mode, **options)
-
-
 @operator("Attention", softcap=(0,), qk_matmul_output_mode=(0,), softmax_precision=(1,))
 def _attention(
     query: Array,
@@ -384,6 +289,7 @@ def _attention(
     mask: Array | None = None,
     /,
     *,
+    opset: int,
     is_causal: int = 0,
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
@@ -400,6 +306,12 @@ def _attention(
         )
     if (sharing := query.shape[1] // key.shape[1]) > 1:
         key, value = (manipulation.repeat(x, sharing, axis=1) for x in (key, value))
+    if mask is not None:
+        mask = mask if mask.dtype.kind == "b" else cast(mask, query.dtype)
+        missing = key.shape[2] - mask.shape[-1] if mask.ndim else 0
+        if missing > 0 and opset >= 24:  # hides the other keys, also where it could broadcast
+            hidden = False if mask.dtype.kind == "b" else -math.inf
+            mask = pad(mask, [(0, 0)] * (mask.ndim - 1) + [(0, missing)], constant_values=hidden)
     y = nn.scaled_dot_product_attention(
         query, key, value, mask=mask, is_causal=bool(is_causal), scale=scale
     )

@@ -9,12 +9,15 @@ from xtensor._core import dispatch, elementwise
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
 from xtensor._namespace.conversion import asarray
-from xtensor.io._files import PathLike
+from xtensor.io._files import PathLike, expanded
+from xtensor.io._lookalikes import lookalike, stand_in
+from xtensor.onnx import _checksum
 from xtensor.onnx._library import onnx_library
 from xtensor.onnx._reading.operators import ELEMENT_TYPES
 from xtensor.onnx._reading.program import STANDARD_DOMAINS, Program, placed, type_name
 
 _OLDEST_OPSET = 7
+_NEWEST_OPSET = 29  # a later one may give any operator another meaning
 
 
 class _Unsupported(ValueError):
@@ -32,6 +35,8 @@ class LoadedModel:
         problems: dict[str, None] = {}
         if 0 < opset < _OLDEST_OPSET:
             problems[f"opset {opset}: the oldest that can be read is {_OLDEST_OPSET}"] = None
+        if opset > _NEWEST_OPSET:
+            problems[f"opset {opset}: the newest that can be read is {_NEWEST_OPSET}"] = None
         self._program = Program(graph, opset, problems)
         weights = {x.name for x in graph.initializer}
         self._inputs = {x.name: x.type.tensor_type for x in graph.input if x.name not in weights}
@@ -101,7 +106,7 @@ def load(path: PathLike, /) -> LoadedModel:
 
     It runs on the device of its arguments, and can be compiled and differentiated.
     """
-    onnx, file = onnx_library(), Path(path)
+    onnx, file = onnx_library(), expanded(path)
     content = file.read_bytes()
     try:
         model = onnx.load_model_from_string(content)
@@ -112,6 +117,7 @@ def load(path: PathLike, /) -> LoadedModel:
         external = [x for x in _tensors(model.graph) if x.data_location == x.EXTERNAL]
         for tensor in external:
             _read_external(tensor, file)
+        _checksum.check(content, (tensor.raw_data for tensor in external))
         if model.functions:
             model = importlib.import_module("onnx.inliner").inline_local_functions(model)
         with dispatch.intercepting(None):
@@ -122,8 +128,9 @@ def load(path: PathLike, /) -> LoadedModel:
     except (_Unsupported, MemoryError):
         raise
     except Exception as error:  # protobuf, the checker and the operators each have their own
+        cause = lookalike(content, besides=("an ONNX",)) or error
         raise ValueError(
-            f"onnx.load: {path} is damaged, or is not an ONNX file: {error}"
+            f"onnx.load: {path} is damaged, or is not an ONNX file: {cause}"
         ) from error
     return loaded
 
@@ -149,9 +156,11 @@ def _read_external(tensor: Any, model: Path) -> None:
         raise ValueError(f"its data file {location!r} is missing; keep the two files together")
     offset, size = int(entries.get("offset", 0)), source.stat().st_size
     length = int(entries.get("length", size - offset))
-    if not 0 <= offset <= offset + length <= size:
-        raise ValueError(f"its data file {location!r} is too short")
     with source.open("rb") as data:
+        if cause := stand_in(data.read(1024)):  # which may be longer than a small tensor
+            raise ValueError(f"its data file {location!r} has no data: {cause}")
+        if not 0 <= offset <= offset + length <= size:
+            raise ValueError(f"its data file {location!r} is too short")
         data.seek(offset)
         tensor.raw_data = data.read(length)
     tensor.data_location = tensor.DEFAULT

@@ -13,7 +13,7 @@ from xtensor._core.device import Device
 from xtensor._core.errors import GradientError, TraceError
 from xtensor._core.exchange import upload
 from xtensor.onnx._library import onnx_library
-from xtensor.onnx._reading import arithmetic, arrangement, layers, recurrent  # noqa: F401
+from xtensor.onnx._reading import arithmetic, arrangement, layers, recurrent, resizing  # noqa: F401
 from xtensor.onnx._reading.operators import ELEMENT_TYPES, OPERATORS, Operator
 
 STANDARD_DOMAINS = ("", "ai.onnx")

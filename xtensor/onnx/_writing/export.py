@@ -9,6 +9,7 @@ from typing import Any
 from xtensor._core import dispatch
 from xtensor._core.layout import Shape, as_axis
 from xtensor.io._files import PathLike, expanded, write_whole
+from xtensor.onnx import _checksum
 from xtensor.onnx._library import onnx_library
 from xtensor.onnx._reading.model import LoadedModel
 from xtensor.onnx._writing import batch, sampling, tensors
@@ -133,14 +134,17 @@ class _Export:
         if not self._batched:
             return self._serialized([graph.outputs], [], [self._size])
         choices = [(primes, 1) for primes in _PRIMES]
-        choices.append((_PRIMES[0], max(self._size, 2)))  # for batches of whole groups
+        whole = max(self._size, 2)  # the function may take whole groups, or strides, only
+        choices += [(_PRIMES[0], unit) for unit in range(2, whole + 1) if whole % unit == 0]
         problems = []
         for primes, unit in choices:
+            seeds = [n * unit for n in primes]
             try:
-                seeds = [n * unit for n in primes]
                 return self._generalized(Cover(self._survey, self._batch, seeds, unit, self._size))
             except Mismatch as problem:
                 problems.append(problem)
+            if self._survey.has_a_loop(seeds):  # which would take ever longer to trace
+                break
         raise problems[0]
 
     def _refuse_memory(self, first: Graph) -> None:
@@ -183,13 +187,13 @@ class _Export:
 
 
 def _write(model: Any, path: Path) -> None:
-    weights = model.graph.initializer
+    weights, content = model.graph.initializer, bytearray()
     if sum(map(operator.methodcaller("ByteSize"), weights)) > _LARGEST_FILE:
-        onnx, beside, content = onnx_library(), path.with_name(f"{path.name}.data"), bytearray()
+        onnx, beside = onnx_library(), path.with_name(f"{path.name}.data")
         for x in weights:
             if (length := len(x.raw_data)) > 1024:
                 onnx.external_data_helper.set_external_data(x, beside.name, len(content), length)
                 content += x.raw_data
                 x.ClearField("raw_data")
         write_whole(beside, content)
-    write_whole(path, model.SerializeToString())
+    write_whole(path, _checksum.signed(model, content))

@@ -12,7 +12,7 @@ from xtensor._core.dtypes import float32, float64
 from xtensor._core.layout import Shape
 from xtensor._core.primitives import Primitive
 from xtensor.nn import _checks, _windows
-from xtensor.onnx._writing.tensors import Tensor, constant, expand, reshape
+from xtensor.onnx._writing.tensors import Tensor, constant, expand, reshape, where
 from xtensor.onnx._writing.views import Held
 
 if TYPE_CHECKING:
@@ -78,6 +78,16 @@ def _image_order(data_format: str) -> Shape:
     return CHANNELS_FIRST if data_format == "NHWC" else (0, 1, 2, 3)
 
 
+def _pooled(op: str, images: Tensor, shape: Shape, **attributes: Any) -> Tensor:
+    """Runtimes' maxima pass over NaN, so a mean finds it, in which no infinities cancel."""
+    result = Tensor(op, (images,), images.dtype, shape, **attributes)
+    if "Max" not in op:
+        return result
+    positive = images.cast(float32).apply("Relu")
+    means = Tensor(op.replace("Max", "Average"), (positive,), float32, shape, **attributes)
+    return where(means.test("IsNaN"), math.nan, result)
+
+
 def _pool(op: str) -> Callable[..., Held]:
     def rule(
         graph: Translation,
@@ -97,7 +107,7 @@ def _pool(op: str) -> Callable[..., Held]:
         attributes = {"kernel_shape": taps, "strides": steps, "pads": before + after}
         numbers = {name: int(flag) for name, flag in flags.items()}
         pooled = tuple(shape[axis] for axis in order)
-        return Held(Tensor(op, (images,), x.dtype, pooled, **attributes, **numbers), order)
+        return Held(_pooled(op, images, pooled, **attributes, **numbers), order)
 
     return rule
 
@@ -105,7 +115,7 @@ def _pool(op: str) -> Callable[..., Held]:
 def _global_pool(op: str) -> Callable[..., Tensor]:
     def rule(graph: Translation, shape: Shape, x: View, data_format: str) -> Tensor:
         images = graph.read(x, _image_order(data_format))
-        return reshape(Tensor(op, (images,), x.dtype, (*shape, 1, 1)), shape)
+        return reshape(_pooled(op, images, (*shape, 1, 1)), shape)
 
     return rule
 

@@ -45,10 +45,10 @@ def mentioned(call: Callable[[], object]) -> set[int]:
 
 @functools.lru_cache
 def _decides(code: CodeType) -> bool:
-    """Whether the code compares, branches, or looks something up in a table."""
+    """Whether the code compares, branches, slices, or looks something up in a table."""
     operations = " ".join(each.opname for each in dis.get_instructions(code))
     return "get" in code.co_names or bool(
-        re.search("COMPARE|CONTAINS|IF_TRUE|IF_FALSE", operations)
+        re.search("COMPARE|CONTAINS|IF_TRUE|IF_FALSE|SLICE", operations)
     )
 
 

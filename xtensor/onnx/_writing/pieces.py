@@ -15,7 +15,7 @@ from xtensor.onnx._writing.tensors import Tensor
 
 _SEEDS = 4  # one more than a formula has coefficients
 _MOST_PIECES = 4  # a loop over chunks has no last one
-_WIDEST_GAP = 64
+_FEW = 64  # so many sizes can be checked one by one
 _ALWAYS_CHECKED = (1, 2, 3, 4, 1051)
 _MOST_TO_RUN = 2**28  # elements in one array
 
@@ -44,8 +44,8 @@ class Piece:
         return size in self.sizes
 
     def end(self, step: int) -> int:
-        """Its furthest size in the direction of `step`."""
-        return max(self.sizes) if step > 0 else min(self.sizes)
+        """Its furthest multiple of `step`, in that direction."""
+        return (max if step > 0 else min)(size for size in self.sizes if size % step == 0)
 
 
 class Cover:
@@ -60,14 +60,16 @@ class Cover:
         self, survey: Survey, size: Tensor, seeds: list[int], unit: int, example: int
     ) -> None:
         self._survey, self._size, self._unit = survey, size, unit
-        self.pieces, self.bounds = [Piece(survey, size, list(seeds))], list[int]()
-        self._probes = {*_ALWAYS_CHECKED, example}
-        self._mentioned = survey.mentioned(seeds[:2])
+        self._probes, self._mentioned = {*_ALWAYS_CHECKED, example}, set[int]()
+        self.pieces, self.bounds = [self._piece(seeds)], list[int]()
         self._follow(survey.falling(min(seeds), unit), -unit)
         self.top = max(self._follow(survey.rising(max(seeds), unit), unit), example)
         if not (self.pieces[-1].admits(self.top) or self._can_run(self.top)):
             self._add(Piece(survey, size, [self.top]), self.top - 1, 1)
-        self._probes |= {n + more for n in self._mentioned if n for more in (0, 1)}
+        self._probes |= {n + more for n in self._mentioned if n > 1 for more in (-1, 0, 1)}
+        # Where the function changes at all, it may do so again between two sizes that agree.
+        unsettled = 2 * max(self.bounds, default=unit)
+        self._probes |= {round(unsettled ** (n / _FEW)) for n in range(_FEW)}
         self.doubtful = [
             n
             for n in sorted(self._probes)
@@ -84,6 +86,14 @@ class Cover:
         """All that were found to work."""
         return [n for piece in self.pieces for n in piece.sizes] + self.doubtful
 
+    def _piece(self, seeds: list[int]) -> Piece:
+        """A formula that divides must see every remainder, and the seeds have only some."""
+        piece, low, unit = Piece(self._survey, self._size, list(seeds)), min(seeds), self._unit
+        others = [low + rest for rest in (1, 2, 3, unit // 2, unit - 1)]
+        self._probes.update(n for n in others if not piece.admits(n))
+        self._mentioned |= self._survey.mentioned(seeds[:2])
+        return piece
+
     def _can_run(self, size: int) -> bool:
         return self._survey.largest_array(size) <= _MOST_TO_RUN
 
@@ -98,9 +108,15 @@ class Cover:
         for target in targets:
             while len(ahead()) > _SEEDS and not (piece := self.pieces[side]).admits(target):
                 edge = last_that(piece.admits, piece.end(step), target, step)
-                if len(ahead()) > _SEEDS:
+                if len(ahead()) <= _SEEDS:
+                    break
+                try:
                     self._begin_piece(edge, step)
-        self._probes.update(ahead())  # too few for a formula of their own
+                except Mismatch:
+                    if step > 0 or len(ahead()) > _FEW:
+                        raise
+                    break
+        self._probes.update(ahead())  # they have no formula of their own
         return target
 
     def _begin_piece(self, edge: int, step: int) -> None:
@@ -108,21 +124,19 @@ class Cover:
         change = f"it changes between batch sizes {edge} and {after}"
         if self._survey.works(after):
             change += self._survey.graph(edge).difference(self._survey.graph(after)) or ""
-        if len(self.pieces) == _MOST_PIECES or self._unit > _WIDEST_GAP:
+        if len(self.pieces) == _MOST_PIECES or self._unit > _FEW:
             raise Mismatch(f"{change}, and perhaps at any number of sizes")
-        seeds = [
-            n * self._unit for n in islice(primes(edge // self._unit, step // self._unit), _SEEDS)
-        ]
+        beyond = primes(after // self._unit, step // self._unit)  # a slice of one row is special
+        seeds = [n * self._unit for n in islice(beyond, _SEEDS)]
         if len(seeds) < _SEEDS:
             seeds = [after + n * step for n in range(_SEEDS)]
-        piece = Piece(self._survey, self._size, seeds)
+        piece = self._piece(seeds)
         first = next(
             (n for n in range(after, after + _SEEDS * step, step) if piece.admits(n)), None
         )
         if first is None:
             raise Mismatch(f"{change}, and again right after")
         self._probes.update(range(min(edge, first), max(edge, first)))
-        self._mentioned |= self._survey.mentioned(seeds[:2])
         self._add(piece, min(edge, after), step)
 
     def _add(self, piece: Piece, bound: int, step: int) -> None:

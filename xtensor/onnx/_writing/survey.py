@@ -4,6 +4,7 @@ import math
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 from xtensor._core.errors import TraceError
 from xtensor._core.layout import Shape
@@ -64,6 +65,12 @@ class Survey:
         trace = self.trace(size)
         values = (*trace.inputs, *(value for node in trace.nodes for value in node.results))
         return max(value.size for value in values)
+
+    def has_a_loop(self, sizes: list[int]) -> bool:
+        """Whether the function takes more steps at each of these rising sizes than at the last."""
+        if not all(map(self.works, sizes)):
+            return False
+        return all(a < b for a, b in pairwise(len(self.trace(size).nodes) for size in sizes))
 
     def is_beyond_reach(self, size: int) -> bool:
         """Whether no machine could run the function at this size, or a larger one."""
