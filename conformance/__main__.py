@@ -1,9 +1,9 @@
-"""`python -m conformance --suite PATH`, `... conformance scipy` and `... conformance sklearn`."""
+"""`python -m conformance --suite PATH`, and `... conformance scipy`, `sklearn` or `onnx`."""
 
 import importlib
 import sys
 
-_COMMANDS = {"scipy": "scipy_tests", "sklearn": "sklearn_checks"}
+_COMMANDS = {"scipy": "scipy_tests", "sklearn": "sklearn_checks", "onnx": "onnx_nodes"}
 
 
 def main(argv: list[str]) -> int:
