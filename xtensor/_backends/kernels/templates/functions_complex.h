@@ -1,5 +1,5 @@
 // Scalar functions of complex numbers, with the standard's special values. None overflows unless
-// its result does.
+// its result does. None assigns to a complex parameter: rusticl 22 passes those by reference.
 
 FUNCTION $T make_$T($R re, $R im) {
     $T z;
@@ -33,7 +33,8 @@ FUNCTION int cexponent_$T($T z) {
     return ilogb(size);
 }
 
-FUNCTION $T cdiv_$T($T a, $T b) {
+FUNCTION $T cdiv_$T(const $T top, const $T bottom) {
+    $T a = top, b = bottom;
     if (b.re == 0 && b.im == 0) return make_$T(a.re / fabs(b.re), a.im / fabs(b.im));
     const int up = cexponent_$T(a), down = cexponent_$T(b);
     if (up | down) {
@@ -53,9 +54,9 @@ FUNCTION $T csign_$T($T z) {
     if (z.re == 0 && z.im == 0) return make_$T(0, 0);
     if (IS_INF(z.re) && IS_FINITE(z.im)) return make_$T(copysign(1.0$F, z.re), 0);
     if (IS_INF(z.im) && IS_FINITE(z.re)) return make_$T(0, copysign(1.0$F, z.im));
-    z = cldexp_$T(z, -cexponent_$T(z));
-    const $R size = hypot(z.re, z.im);
-    return make_$T(z.re / size, z.im / size);
+    const $T scaled = cldexp_$T(z, -cexponent_$T(z));
+    const $R size = hypot(scaled.re, scaled.im);
+    return make_$T(scaled.re / size, scaled.im / size);
 }
 
 FUNCTION $T csqrt_$T($T z) {
@@ -94,8 +95,8 @@ FUNCTION $T clog_$T($T z) {
     if (large > 0.5$F && large < 2 && angle == angle)
         return make_$T(log1p(fma(small, small, (large - 1) * (large + 1))) / 2, angle);
     const int exponent = cexponent_$T(z);
-    z = cldexp_$T(z, -exponent);
-    return make_$T(log(hypot(z.re, z.im)) + exponent * 0.693147180559945309$F, angle);
+    const $T scaled = cldexp_$T(z, -exponent);
+    return make_$T(log(hypot(scaled.re, scaled.im)) + exponent * 0.693147180559945309$F, angle);
 }
 
 FUNCTION $T clog1p_$T($T z) {
