@@ -101,7 +101,8 @@ def test_t_quantile():
 
 def test_betaln():
     rng = np.random.default_rng(5)
-    compare("betaln", *rng.uniform(-30, 30, (2, SIZE)), rtol=1e-13, atol=1e-13)
+    a, b = rng.uniform(-30, 30, (2, SIZE)).astype("f").astype(float)  # SciPy would round a + b
+    compare("betaln", a, b, rtol=1e-13, atol=1e-13)
     poles = np.array(list(itertools.product(EDGES[:9], repeat=2))).T
     compare("betaln", *poles, rtol=1e-14, atol=1e-15)
     huge = magnitudes(7, 300)

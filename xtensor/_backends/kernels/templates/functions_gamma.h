@@ -19,12 +19,17 @@ FUNCTION $T stirling_rest_$T($T x) {
     return stirling_$T(1 / x, 0) / x;
 }
 
+FUNCTION $T times_log1p_$T($T x, $T step) {
+    // (x - 1/2) log(1 + step / x), where the ratio may be too small for the device to hold.
+    return step < x * 1e-20$F ? step - 0.5$F * step / x : (x - 0.5$F) * log1p(step / x);
+}
+
 FUNCTION $T log_rising_$T($T x, $T step) {
     // lgamma(x + step) - lgamma(x) for positive arguments, however small the step.
     $T total = 0;
     for (int k = 0; k < 10 && x < 10; k++, x += 1) total -= log1p(step / x);
     const $T end = x + step;
-    total += (x - 0.5$F) * log1p(step / x) + step * (log(end) - 1);
+    total += times_log1p_$T(x, step) + step * (log(end) - 1);
     return total - stirling_$T(1 / end, 1 / x) * (step / end) / x;
 }
 
@@ -43,8 +48,8 @@ FUNCTION $T gamma_$T($T x) {
     // Some drivers' tgamma is exp(lgamma), which loses digits and misses the factorials.
     if (x != x || (x < 0 && x == floor(x))) return NAN;
     if (fabs(x) < 1e-17$F) return 1 / x;
-    if (x > 172) return INFINITY;
-    if (x < -200) return 0 * gammasgn_$T(x);
+    if (x > (sizeof($T) == 4 ? 36 : 172)) return INFINITY;
+    if (x < (sizeof($T) == 4 ? -44 : -200)) return 0 * gammasgn_$T(x);
     $T size = fabs(x), product = 1;
     if (size == floor(size)) {
         for (int k = 2; k < size; k++) product *= k;
@@ -60,24 +65,41 @@ FUNCTION $T gamma_$T($T x) {
 }
 
 FUNCTION $T gammaln_$T($T x) {
+    if (fabs(x) < 1e-17$F) return -log(fabs(x));  // Mesa's lgamma squares a negative one
     return IS_FINITE(x) ? lgamma(x) : x;
+}
+
+FUNCTION $T positive_betaln_$T($T low, $T high) {
+    if (high < 10) return gammaln_$T(low) + (lgamma(high) - gammaln_$T(low + high));
+    if (low < 10) return gammaln_$T(low) - log_rising_$T(high, low);
+    // Stirling's formula for all three, so that nothing overflows unless the result does.
+    const $T ratio = high / low, rest = stirling_rest_$T(low) + stirling_rest_$T(high);
+    const $T small = 0.91893853320467274178$F - 0.5$F * log(low) + (rest - stirling_rest_$T(low + high));
+    return small - times_log1p_$T(high, low) - low * log1p(ratio);
 }
 
 FUNCTION $T betaln_$T($T a, $T b) {
     if (a != a || b != b) return NAN;
     const $T low = fmin(a, b), high = fmax(a, b), sum = a + b;
-    if (low > 0 && IS_FINITE(sum)) {
-        if (high < 10) return lgamma(low) + (lgamma(high) - lgamma(sum));
-        return lgamma(low) - log_rising_$T(high, low);
-    }
-    if (low > 0) return IS_FINITE(low) ? -INFINITY : NAN;
+    if (low > 0 && IS_INF(high)) return IS_FINITE(low) ? -INFINITY : NAN;
+    if (low > 0) return positive_betaln_$T(low, high);
     const int low_pole = low == floor(low), high_pole = high <= 0 && high == floor(high);
     if (low_pole || high_pole) {  // finite only if a pole of gamma(a + b) cancels it
         if (high_pole || high != floor(high) || sum > 0) return INFINITY;
-        return lgamma(high) - log_rising_$T(1 - sum, high);
+        return positive_betaln_$T(fmin(high, 1 - sum), fmax(high, 1 - sum));
     }
-    if (high > 10 - 2 * low) return IS_FINITE(high) ? lgamma(low) + log_rising_$T(sum, -low) : high;
-    return lgamma(low) + (lgamma(high) - lgamma(sum));
+    if (IS_INF(high)) return high;
+    if (low > -10 && high < 10) return gammaln_$T(low) + (gammaln_$T(high) - gammaln_$T(sum));
+    // Large terms would cancel, so the reflection formula leads to positive arguments. The sum may
+    // have lost its fraction, and its sine comes from those of its terms.
+    const $T of_low = fabs(sin_pi_$T(low));
+    const $T of_sum = fabs(sin_pi_$T((low - rint(low)) + (high - rint(high))));
+    const $T p = high < 0 ? -high : sum > 0 ? sum : high, q = high > 0 && sum <= 0 ? 1 - sum : -low;
+    const $T positive = positive_betaln_$T(fmin(p, q), fmax(p, q));
+    if (high > 0 && sum <= 0) return positive + (log(of_sum) - log(of_low));
+    const $T reflected = 1.14472988584940017414$F - log(of_low) - log(q) - positive;
+    if (high > 0) return reflected;
+    return reflected + (log(of_sum) - log(fabs(sin_pi_$T(high)))) + (log(p + q) - log(p));
 }
 
 FUNCTION $T digamma_$T($T x) {
@@ -100,29 +122,50 @@ FUNCTION $T digamma_$T($T x) {
     return total + (log(x) - z * (0.5$F + z * stirling_$T(z, z)));
 }
 
-FUNCTION $T hurwitz_$T($T s, $T x) {
-    // The sum of (x + k)^-s over k >= 0 for x > 0, by the formula of Euler and Maclaurin.
+FUNCTION $T hurwitz_$T($T s, $T start) {
+    // The sum of (start / (start + k))^s over k >= 0, by the formula of Euler and Maclaurin.
     const $T bernoulli[8] = {
         1.0$F / 6, -1.0$F / 30, 1.0$F / 42, -1.0$F / 30,
         5.0$F / 66, -691.0$F / 2730, 7.0$F / 6, -3617.0$F / 510,
     };
-    $T total = 0;
-    for (int k = 0; k < 400 && x < 10 + 2 * s; k++, x += 1) total += pow(x, -s);
-    $T term = s / (2 * x * x), tail = 1 / (s - 1) + 0.5$F / x;
+    $T total = 0, power = 1, x = start;
+    for (int k = 1; k <= 400 && x < 10 + 2 * s; k++) {
+        total += power;
+        x = start + k;
+        power = exp(-s * log1p(k / start));
+        if (power * (1 + x / (s - 1)) < epsilon_$T() * total) return total;
+    }
+    $T term = s / (2 * x), tail = x / (s - 1) + 0.5$F;
     for (int k = 0; k < 8; k++) {
         tail += bernoulli[k] * term;
-        term *= (s + 2 * k + 1) * (s + 2 * k + 2) / ((2 * k + 3) * (2 * k + 4) * x * x);
+        term *= (s + 2 * k + 1) / x * ((s + 2 * k + 2) / x) / ((2 * k + 3) * (2 * k + 4));
     }
-    return total + tail * pow(x, 1 - s);
+    return total + tail * power;
+}
+
+FUNCTION $T polygamma_size_$T($T n, $T x) {
+    // n! times the sum of (x + k)^-(n + 1), for x > 0. The factorial and the power may each be out
+    // of range where their product is not.
+    if (IS_INF(x)) return 0;
+    const $T sum = hurwitz_$T(n + 1, x) / x;
+    if (n > (sizeof($T) == 4 ? 33 : 169)) {
+        const $T root = pow(n / x * 0.36787944117144232160$F, n / 2);
+        return root * (2.5066282746310005024$F * sqrt(n) * exp(stirling_rest_$T(n)) * sum) * root;
+    }
+    const $T root = pow(x, -n / 2);
+    return gamma_$T(n + 1) * root * (sum * root);
 }
 
 FUNCTION $T polygamma_$T($T n, $T x) {
     if (n == 0) return digamma_$T(x);
     if (!(n > 0) || n != floor(n) || x != x) return NAN;
-    const $T sign = fmod(n, 2.0$F) == 1 ? 1 : -1, factor = sign * gamma_$T(n + 1);
-    if (x > 0) return factor * hurwitz_$T(n + 1, x);
+    const $T sign = fmod(n, 2.0$F) == 1 ? 1 : -1;
+    if (x > 0) return sign * polygamma_size_$T(n, x);
     if (x == floor(x)) return sign * INFINITY;
-    // The terms on the negative side are a difference of two sums on the positive side.
-    const $T both = hurwitz_$T(n + 1, x - floor(x)) + sign * hurwitz_$T(n + 1, ceil(x) - x);
-    return factor * (both - sign * hurwitz_$T(n + 1, 1 - x));
+    // The terms on the negative side are a difference of two sums on the positive side. Where those
+    // cancel or overflow, the nearer pole decides.
+    const $T right = x - floor(x), left = ceil(x) - x;
+    $T both = sign * polygamma_size_$T(n, right) + polygamma_size_$T(n, left);
+    if (both != both) both = right == left ? 0 : copysign(($T)INFINITY, right - left);
+    return IS_INF(both) ? both : both - polygamma_size_$T(n, 1 - x);
 }

@@ -123,13 +123,19 @@ FUNCTION $T beta_tail_$T($T a, $T b, $T x, $T y, int upper) {
     return upper ? 1 - tail : tail;
 }
 
+FUNCTION $T log_t_scale_$T($T df) {
+    // log(df beta(df / 2, 1 / 2)), whose two logarithms would cancel for a small df.
+    if (df > 1) return log(df) + betaln_$T(df / 2, 0.5$F);
+    return 0.693147180559945309$F + (log_rising_$T(1, df / 2) - log_rising_$T(0.5$F, df / 2));
+}
+
 FUNCTION $T stdtr_$T($T df, $T t) {
     if (!(df > 0) || t != t) return NAN;
-    if (IS_INF(df)) return ndtr_$T(t);
+    if (df > 1e25$F) return ndtr_$T(t);
     const $T z = fabs(t) / sqrt(df);
     $T tail;
     if (z > 1e15$F) {  // its square may overflow, and the leading term is exact by now
-        tail = exp(-df * log(z) - betaln_$T(df / 2, 0.5$F)) / df;
+        tail = exp(-df * (log(fabs(t)) - 0.5$F * log(df)) - log_t_scale_$T(df));
     } else {
         tail = beta_tail_$T(df / 2, 0.5$F, 1 / (1 + z * z), z * z / (1 + z * z), 0) / 2;
     }
@@ -141,7 +147,8 @@ FUNCTION $T stdtrit_$T($T df, $T p) {
     const $T tail = fmin(p, 1 - p), root = sqrt(df), log_beta = betaln_$T(df / 2, 0.5$F);
     if (df > 1e25$F || tail == 0 || tail == 0.5$F) return ndtri_$T(p);
     // The normal quantile is too small, and the one from the tail's leading term too large.
-    $T low = -ndtri_$T(tail), high = root * exp(-(log(tail) + log(df) + log_beta) / df), t = low;
+    $T low = -ndtri_$T(tail), t = low;
+    $T high = exp(log(root) - (log(tail) + log_t_scale_$T(df)) / df);
     if (high > 1e15$F * root) return copysign(high, p - 0.5$F);
     // Newton's steps for the logarithm of the smaller mass, inside or outside t, against log(t).
     const int inside = tail > 0.25$F;
