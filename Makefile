@@ -4,7 +4,9 @@ PYTHON ?= python3
 EXTRAS ?=
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-HAS_OPENCL := $(BIN)/python -c "import xtensor; xtensor.Device('opencl')" 2>/dev/null
+HAS_OPENCL := $(BIN)/python -c "import xtensor as xt; assert xt.ones(1, device='opencl')" 2>/dev/null
+# PyOpenCL's wheel finds the drivers that are named in this folder.
+DRIVERS = $$($(BIN)/python -c "import pyopencl; print(pyopencl.__path__[0])")/.libs
 
 .PHONY: demo test lint docs clean
 
@@ -26,11 +28,15 @@ docs: .venv/dev$(EXTRAS)
 clean:
 	rm -rf .venv out loss.png
 
-# Where no OpenCL driver is installed, PoCL makes the CPU a device.
+# Where no OpenCL driver is installed, PoCL makes the CPU a device. Where pip's PoCL cannot, as on
+# Zen 5, Intel's runtime does, which is larger and under Intel's own licence.
 .venv/demo$(EXTRAS): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(PIP) --editable ".[opencl,examples$(EXTRAS:%=,%)]"
 	$(HAS_OPENCL) || $(PIP) --editable ".[pocl]"
+	$(HAS_OPENCL) || { $(PIP) intel-opencl-rt intel-cmplr-lib-rt && \
+		echo "$(CURDIR)/.venv/lib/libintelocl.so" >"$(DRIVERS)/intel.icd"; }
+	$(HAS_OPENCL) || { $(BIN)/python -m xtensor --check; false; }
 	touch $@
 
 # The tests of nn and onnx compare with PyTorch.

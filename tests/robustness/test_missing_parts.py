@@ -3,6 +3,7 @@
 import ast
 import functools
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -95,14 +96,24 @@ def test_no_linker_for_pocl(device, unopened, monkeypatch, tmp_path):
 
 
 @opencl
-def test_a_kernel_with_a_lower_limit_than_the_device(device):
-    runtime = device._backend.runtime
-    program = runtime.program(
-        "typedef struct { long word; } Words; __kernel void run(__global int *x, Words words) {}"
+def test_pips_pocl_on_a_cpu_that_it_does_not_know(device, unopened, monkeypatch):
+    from xtensor._backends.opencl import runtime
+
+    version = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF"
+    lost = SimpleNamespace(
+        name="pthread-AMD EPYC",
+        type=2,
+        version="OpenCL 1.2 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic",
+        platform=SimpleNamespace(
+            name="Portable Computing Language", version=version, get_devices=lambda: [lost]
+        ),
     )
-    size = 2 * runtime.cl_device.max_work_group_size
-    with pytest.raises(xt.DeviceError, match=r"set XTENSOR_GROUP_SIZE=\d+"):
-        runtime.launch(program, 1, size, b"", xt.ones(1, dtype=xt.int32))
+    sound = device._backend.runtime.cl_device
+    monkeypatch.setattr("pyopencl.get_platforms", lambda: [lost.platform, sound.platform])
+    assert runtime.list_devices.__wrapped__()[-1] is lost
+    monkeypatch.setattr(runtime, "list_devices", lambda: [lost])
+    with pytest.raises(xt.DeviceError, match=r"older than this CPU.*apt install pocl-opencl-icd"):
+        xt.Device("opencl")
 
 
 @opencl

@@ -1,5 +1,6 @@
 """Turns tasks into launches, by running them on back ends that only take notes."""
 
+import contextlib
 import copy
 import functools
 import math
@@ -13,6 +14,7 @@ from xtensor._backends.cpu import direct, native, products
 from xtensor._backends.kernels import render_cpu, render_gpu
 from xtensor._backends.kernels.ir import Access, Kernel
 from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.runtime import GroupTooLargeError
 from xtensor._backends.kernels.schedule import VECTOR, Limits
 from xtensor._backends.kernels.specialization import Specializer
 from xtensor._compile.buffers import Buffer
@@ -109,14 +111,15 @@ class Lowering:
         backend: Any = device._backend
         twin, runtime = copy.copy(backend), backend.runtime
 
-        def launch(text: str, groups: int, size: int, words: bytes, arrays: list[Array]) -> None:
+        def unbuilt(text: str, groups: int, size: int, words: bytes) -> _Unbuilt:
             def bind(program: Any) -> Callable[..., Any]:
                 return functools.partial(runtime.launch, program, groups, size, words)
 
-            self._submit(_Unbuilt(runtime.program, text, bind), *arrays)
+            runtime.refuse_if_too_large(text)
+            return _Unbuilt(runtime.program, text, bind)
 
         twin.empty, twin.upload = functools.partial(self._empty, device), backend.upload
-        twin.submit, twin._launch, twin.is_compiling = self._submit, launch, True
+        twin.submit, twin._built, twin.is_compiling = self._submit, unbuilt, True
         twin.shortcuts, twin.specializer = None, self._specializer
         recorder: Launcher = twin
         return recorder
@@ -248,16 +251,28 @@ class Lowering:
         ]
         return kernels, [self._array(View(*key, (), (), start)) for key, start in starts.items()]
 
-    def build(self, each: Callable[..., Any]) -> None:
-        """Build the generated code, with `each` as a parallel `map`."""
+    def build(self, each: Callable[..., Any]) -> bool:
+        """Build the generated code, with `each` as a parallel `map`.
+
+        False if a kernel allows fewer threads than planned. Its runtime remembers that, so another
+        lowering plans it anew.
+        """
+
+        def attempt(job: tuple[Callable[[str], Any], str]) -> Any:
+            with contextlib.suppress(GroupTooLargeError):
+                return job[0](job[1])
+
         waiting = [launch.run for op in self.operations for launch in op.launches]
         jobs = list(dict.fromkeys(run[:2] for run in waiting if isinstance(run, _Unbuilt)))
-        built = dict(zip(jobs, each(lambda job: job[0](job[1]), jobs), strict=True))
+        built = dict(zip(jobs, each(attempt, jobs), strict=True))
+        if any(program is None for program in built.values()):
+            return False
         for operation in self.operations:
             operation.launches[:] = [
                 Launch(run.bind(built[run[:2]]) if isinstance(run, _Unbuilt) else run, arrays)
                 for run, arrays in operation.launches
             ]
+        return True
 
 
 def _on_host(function: Callable[..., Any]) -> Callable[..., Any]:

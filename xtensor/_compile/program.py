@@ -75,24 +75,26 @@ class Program:
         limits = {device: found for device in devices if (found := _limits(device))}
         tasks = merge(inline(graph, set(limits)), graph.results, limits)
         tasks, owners = place(tasks, graph, set(limits))
-        lowering = Lowering(owners, limits, specializer)
-        self._inputs: list[Any] = [lowering.storage(value) for value in graph.inputs]
         steps = alignments(graph)
-        for number in misaligned:
-            self._inputs[number].start = steps[number] // VECTOR
         kinds = {
             (n.primitive, repr(n.params), *(v[1:4] for v in n.views)): n
             for n in graph.nodes
             if n.primitive in TUNED
         }
         with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-            for job in [
-                threads.submit(copy_context().run, lowering.tune, n) for n in kinds.values()
-            ]:
-                job.result()
-            for run in bundle(tasks, owners, limits):
-                lowering.add(run)
-            lowering.build(threads.map)
+            is_built = False
+            while not is_built:
+                lowering = Lowering(owners, limits, specializer)
+                self._inputs: list[Any] = [lowering.storage(value) for value in graph.inputs]
+                for number in misaligned:
+                    self._inputs[number].start = steps[number] // VECTOR
+                for job in [
+                    threads.submit(copy_context().run, lowering.tune, n) for n in kinds.values()
+                ]:
+                    job.result()
+                for run in bundle(tasks, owners, limits):
+                    lowering.add(run)
+                is_built = lowering.build(threads.map)
 
         self.operations = lowering.operations
         self._outputs: list[Any] = [lowering.storage(value) for value in graph.outputs]

@@ -7,6 +7,7 @@ from typing import Any
 
 from xtensor._backends.kernels import source
 from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.runtime import GroupTooLargeError
 from xtensor._backends.kernels.schedule import SERIAL_TERMS, ceil_div, power_of_two
 from xtensor._core import views
 from xtensor._core.array import Array
@@ -96,10 +97,14 @@ def run_teams(
 ) -> None:
     """Launch a template with a team for each matrix of `x`: a thread to a row, if a group can."""
     limits, (count, rows, _) = backend.runtime.limits, x._shape
-    size = limits.group_size if limits.is_gpu else 1
-    lanes = min(power_of_two(rows), size)
-    numbers = numbers | {"count": count, "lanes": lanes}
-    run(backend, name, count * lanes, arrays, numbers, group_size=size, **settings)
+    while True:
+        size = limits.group_size if limits.is_gpu else 1
+        lanes = min(power_of_two(rows), size)
+        numbers = numbers | {"count": count, "lanes": lanes}
+        try:
+            return run(backend, name, count * lanes, arrays, numbers, group_size=size, **settings)
+        except GroupTooLargeError as error:
+            limits = error.within(limits)
 
 
 def _multiply(

@@ -14,7 +14,7 @@ from xtensor._backends.kernels import render_gpu, source
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._backends.kernels.recipes import Recipe
 from xtensor._backends.kernels.render_gpu import Plan
-from xtensor._backends.kernels.runtime import Launch, Runtime
+from xtensor._backends.kernels.runtime import GroupTooLargeError, Launch, Runtime
 from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div
 from xtensor._backends.kernels.specialization import EARLY_LAYOUTS, Specializer
 from xtensor._core import dtypes, elementwise_ops as ops
@@ -134,40 +134,55 @@ class Launcher(Backend):
 
         It sees `arrays` as pointers and `numbers` as constants, which may be written into its
         source if `exact`. `$T` is the first array's dtype; `settings` fill the other placeholders.
+        Whoever gives a `group_size` has to plan again after a GroupTooLargeError.
         """
         if not threads:
             return
         limits = self.runtime.limits
-        size = group_size or limits.group_size
         pointers = tuple((key, x._dtype) for key, x in arrays.items())
-        text = source.from_template(
-            limits.dialect, name, pointers, tuple(numbers), tuple(settings.items()), size
-        )
-        words = struct.pack(f"{len(numbers)}q", *numbers.values())
-        if exact:
-            text, words = self.specializer.form(text, words, len(arrays), limits)
-        self._launch(text, ceil_div(threads, size), size, words, list(arrays.values()))
+        while True:
+            size = group_size or limits.group_size
+            text = source.from_template(
+                limits.dialect, name, pointers, tuple(numbers), tuple(settings.items()), size
+            )
+            words = struct.pack(f"{len(numbers)}q", *numbers.values())
+            if exact:
+                text, words = self.specializer.form(text, words, len(arrays), limits)
+            try:
+                launch = self._built(text, ceil_div(threads, size), size, words)
+            except GroupTooLargeError as error:
+                if group_size:
+                    raise
+                limits = error.within(limits)
+            else:
+                return self.submit(launch, *arrays.values())
 
-    def _launch(self, text: str, groups: int, size: int, words: bytes, arrays: list[Array]) -> None:
+    def _built(self, text: str, groups: int, size: int, words: bytes) -> Launch:
         runtime = self.runtime
-        self.submit(
-            functools.partial(runtime.launch, runtime.program(text), groups, size, words), *arrays
-        )
+        return functools.partial(runtime.launch, runtime.program(text), groups, size, words)
 
-    def run_plan(self, plan: Plan, arrays: Sequence[Array], scalars: bytes = b"") -> None:
-        """Launch a generated kernel."""
+    def run_plan(self, plan: Plan, arrays: Sequence[Array], scalars: bytes = b"") -> Launch:
+        """Launch a generated kernel, and give its last launch."""
+        limits, launches = plan.limits, []
+        try:
+            for each in plan.passes:  # all are built first, since one may write to its operands
+                text, words = each.source, scalars + each.words
+                if each.exact:
+                    pointers = len(each.pointers) + each.raises
+                    text, words = self.specializer.form(text, words, pointers, limits)
+                launches.append((self._built(text, each.groups, limits.group_size, words), each))
+        except GroupTooLargeError as error:
+            return self.run_plan(plan.again(error.within(limits)), arrays, scalars)
         if plan.scratch:
             arrays = [*arrays, *(self.empty(shape=(n,), dtype=dtype) for n, dtype in plan.scratch)]
-        for each in plan.passes:
+        for launch, each in launches:
             used = [arrays[pointer] for pointer in each.pointers]
             if each.raises:
-                used.append(self.faults.buffer)
-            limits, text, words = self.runtime.limits, each.source, scalars + each.words
-            if each.exact:
-                text, words = self.specializer.form(text, words, len(used), limits)
-            self._launch(text, each.groups, limits.group_size, words, used)
-            if each.raises:
+                self.submit(launch, *used, self.faults.buffer)
                 self.faults.may_be_set = True
+            else:
+                self.submit(launch, *used)
+        return launch
 
     def map(
         self,
@@ -208,11 +223,8 @@ class Launcher(Backend):
                 scalars += source.scalar_words(x, scalar_dtype)
         aligned, limits = offsets % VECTOR == 0, self.runtime.limits
         plan = _map_plan(op, tuple(layouts), dtype, shape, out._strides, aligned, limits)
-        self.run_plan(plan, arrays, scalars)
+        launch = self.run_plan(plan, arrays, scalars)  # a map has only one
         if key is not None and not op.raises:
-            (only,), runtime = plan.passes, self.runtime
-            grid = runtime.program(only.source), only.groups, limits.group_size
-            launch = functools.partial(runtime.launch, *grid, scalars + only.words)
             self.remember(key, (launch, out.size, out.nbytes, out._strides))
         return out
 

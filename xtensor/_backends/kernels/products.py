@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xtensor._backends.kernels import render_gpu, source
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.runtime import GroupTooLargeError
 from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div
 from xtensor._backends.kernels.tuning import Way
 from xtensor._core import dtypes, elementwise_ops as ops, views
@@ -29,6 +30,7 @@ _COMPILED_EXACT_WORK = 1 << 20
 # Below this many, the first guess is within a few microseconds of the best way.
 TUNED_WORK = 1 << 30
 _SERIAL_DEPTH = 1 << 14
+_TRIPS = 127  # more than a GPU thread's loops make for each step of the depth, if none is unrolled
 
 
 class Tiling(NamedTuple):
@@ -97,7 +99,8 @@ def _shapings(product: Product, dtype: DType, limits: Limits) -> list[tuple[Tili
             parts = min(wanted // groups(tiling), product.depth // 48)
         if limits.is_gpu and limits.dialect == "opencl" and product.depth <= 256:
             parts = 1  # without graphs, the launch that adds the parts costs more than they save
-        parts = max(parts, ceil_div(product.depth, _SERIAL_DEPTH))
+        deepest = limits.trips // _TRIPS if limits.trips else _SERIAL_DEPTH
+        parts = max(parts, ceil_div(product.depth, deepest))
         return ceil_div(product.depth, parts * tiling.tile_k) * tiling.tile_k
 
     def fits(tiling: Tiling) -> bool:
@@ -134,9 +137,9 @@ def _ways(backend: Launcher, product: Product, dtype: DType, function: Way) -> d
     }
 
 
-def _multiply_add(dtype: DType) -> str:
+def _multiply_add(dtype: DType, limits: Limits) -> str:
     if dtype.kind == "f":
-        return "fma(a, b, c)"
+        return "fma(a, b, c)" if limits.has_fma else "mad(a, b, c)"
     product = source.expression(ops.MULTIPLY, "ab", dtype, dtype)
     return source.expression(ops.ADD, [product, "c"], dtype, dtype)
 
@@ -152,8 +155,27 @@ def _run(
     numbers: dict[str, int],
 ) -> Array:
     """`locate` is the source that finds the operands' elements, from `numbers`."""
-    dtype, limits = a.array._dtype, backend.runtime.limits
-    tiling, part_depth = shaping
+    limits = backend.runtime.limits
+    while True:
+        try:
+            return _launch(backend, limits, shape, product, shaping, a, b, locate, numbers)
+        except GroupTooLargeError as error:
+            limits = error.within(limits)
+            shaping = _shapings(product, a.array._dtype, limits)[0]
+
+
+def _launch(
+    backend: Launcher,
+    limits: Limits,
+    shape: Shape,
+    product: Product,
+    shaping: tuple[Tiling, int],
+    a: Operand,
+    b: Operand,
+    locate: str,
+    numbers: dict[str, int],
+) -> Array:
+    dtype, (tiling, part_depth) = a.array._dtype, shaping
     size = tiling.threads if limits.is_gpu else 1
     groups = ceil_div(product.rows, tiling.tile_m) * ceil_div(product.columns, tiling.tile_n)
     groups *= product.batches
@@ -173,7 +195,7 @@ def _run(
         group_size=size,
         INDEX="i32" if max(*reaches, *product[:4]) < 2**30 else "i64",
         OPERANDS=locate,
-        MULTIPLY_ADD=_multiply_add(dtype),
+        MULTIPLY_ADD=_multiply_add(dtype, limits),
         A_ALONG_K=int(a.along_k or not is_large),
         B_ALONG_K=int(b.along_k and is_large),
         A_WIDTH=a.width if is_large else 1,

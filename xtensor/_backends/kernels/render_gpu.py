@@ -1,7 +1,9 @@
 """A scheduled kernel as CUDA C or OpenCL C."""
 
+import functools
 import math
 import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
 from xtensor._backends.kernels import source
@@ -40,6 +42,8 @@ class Plan(NamedTuple):
 
     passes: tuple[Pass, ...]
     scratch: tuple[tuple[int, DType], ...]
+    limits: Limits
+    again: Callable[[Limits], "Plan"]  # the same work within other limits
 
 
 def plan(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool, scalar_words: int) -> Plan:
@@ -48,6 +52,7 @@ def plan(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool, scalar_w
     If `exact`, it is laid out for these very sizes and strides, and no two of its pointers may
     reach the same memory.
     """
+    again = functools.partial(plan, kernel, aligned=aligned, exact=exact, scalar_words=scalar_words)
     passes: list[Pass] = []
     scratch: list[tuple[int, DType]] = []
     while True:
@@ -55,7 +60,7 @@ def plan(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool, scalar_w
         schedule = choose(kernel, limits, aligned=aligned, exact=exact)
         if schedule.parts == 1:
             passes.append(_pass([_GpuRenderer(kernel, schedule, limits, exact, scalar_words)]))
-            return Plan(tuple(passes), tuple(scratch))
+            return Plan(tuple(passes), tuple(scratch), limits, functools.cache(again))
         known = len(kernel.pointers)
         partial, kernel = kernel.split(schedule.parts)
         scratch += [(schedule.parts * kernel.rows, dtype) for dtype in kernel.pointers[known:]]
@@ -68,7 +73,7 @@ def plan_together(kernels: list[Kernel], aligned: list[bool], limits: Limits) ->
         _GpuRenderer(kernel, choose(kernel, limits, aligned=each, exact=True), limits, True, 0)
         for kernel, each in zip(kernels, aligned, strict=True)
     ]
-    return Plan((_pass(renderers),), ())
+    return Plan((_pass(renderers),), (), limits, functools.partial(plan_together, kernels, aligned))
 
 
 def _pass(renderers: list["_GpuRenderer"]) -> Pass:

@@ -22,6 +22,23 @@ RELEASERS: list[Callable[[str], None]] = []
 _POOL_SLACK = 64 << 20
 
 
+class GroupTooLargeError(DeviceError):
+    """A built kernel allows only `most` threads to a group. Whoever planned it plans again."""
+
+    def __init__(self, runtime: "Runtime", most: int) -> None:
+        super().__init__(
+            f"{runtime.device} ({runtime.name}) has too few registers or too little local memory "
+            "for a kernel; update the driver, or choose another device"
+        )
+        self.most = most
+
+    def within(self, limits: Limits) -> Limits:
+        """The limits for the next plan. If not even one thread can run, this error stands."""
+        if not self.most:
+            raise self
+        return limits.with_group_size(self.most)
+
+
 class Runtime(abc.ABC):
     """Memory and one in-order queue on a device."""
 
@@ -36,6 +53,7 @@ class Runtime(abc.ABC):
 
     def __init__(self) -> None:
         self._until_trim, self._pool_allowance = _POOL_SLACK, 0
+        self.too_large: dict[int, int] = {}  # for the hash of a source, the threads that it allows
         os.register_at_fork(after_in_child=self._abandon)
 
     def _abandon(self) -> None:
@@ -50,6 +68,11 @@ class Runtime(abc.ABC):
                 f"{self.device} was in use before this process was forked, and cannot be "
                 "used in the child; start processes with multiprocessing.get_context('spawn')"
             )
+
+    def refuse_if_too_large(self, source: str) -> None:
+        """Raise what `program` raised for `source` before, without another build."""
+        if (most := self.too_large.get(hash(source))) is not None:
+            raise GroupTooLargeError(self, most)
 
     def allocate(self, nbytes: int) -> Any:
         """A pooled buffer, aligned for vectors. MemoryError if freeing the pool is no help."""
@@ -106,7 +129,10 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def program(self, source: str) -> Any:
-        """The built kernel `run` of `source`. Several threads may build at once."""
+        """The built kernel `run` of `source`, or a GroupTooLargeError.
+
+        Several threads may build at once.
+        """
 
     @abc.abstractmethod
     def launch(self, program: Any, groups: int, size: int, words: bytes, *arrays: Array) -> None:

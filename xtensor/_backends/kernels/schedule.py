@@ -11,6 +11,7 @@ VECTOR = 4
 SERIAL_TERMS = 1024
 # Below this size an eager kernel takes the most general form, since building is the main cost.
 SMALL = 1 << 14
+SMALLEST_TEAM = 16  # a GPU's smallest product needs these threads
 
 
 class Limits(NamedTuple):
@@ -22,11 +23,18 @@ class Limits(NamedTuple):
     compute_units: int
     local_bytes: int
     pointers: int = 240  # how many a kernel may take
+    trips: int | None = None  # that all the loops of one thread may make
+    has_fma: bool = True  # otherwise `fma` is a long routine
 
     @property
     def threads(self) -> int:
         """How many threads it takes to keep the device busy."""
         return self.compute_units * (2048 if self.is_gpu else 4 * self.group_size)
+
+    def with_group_size(self, most: int) -> "Limits":
+        """The limits for a kernel whose groups can have only `most` threads."""
+        size = 1 << (min(most, self.group_size).bit_length() - 1)
+        return self._replace(group_size=size, is_gpu=self.is_gpu and size >= SMALLEST_TEAM)
 
     def takes(self, pointers: int, words: bytes) -> bool:
         """Whether one launch can have all these arguments. A pointer counts as two words."""
@@ -80,6 +88,13 @@ def in_patches(kernel: Kernel) -> Kernel:
     return kernel.over(shape, (), strides)
 
 
+def _shared_bytes(kernel: Kernel) -> int:
+    """The local memory through which a thread shares one row: a cell for each dtype of total."""
+    totals = [step for step in kernel.steps if step.kind == "reduce"]
+    positions = 8 * any(step.op.gives_position for step in totals)
+    return positions + sum(dtype.itemsize for dtype in {step.dtype for step in totals})
+
+
 def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Schedule:
     """The schedule for a simplified kernel. `aligned` says that all its pointers are."""
     size, rows, columns = kernel.rows * kernel.columns, kernel.rows, kernel.columns
@@ -89,6 +104,8 @@ def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Sch
     # A CPU's compiler makes its own vectors, except along a row, where that would reorder a sum.
     has_long_rows = not along_rows and columns >= 64
     is_worthwhile = size >= 4 * SMALL if limits.is_gpu else has_long_rows and size >= SMALL
+    if limits.is_gpu and along_rows:  # a vector is then several rows
+        is_worthwhile &= VECTOR * limits.group_size * _shared_bytes(kernel) < limits.local_bytes
     if is_worthwhile and aligned and kernel.shape[axis] % VECTOR == 0:
         has_vectors = any(is_vector(access, axis) for access in kernel.accesses())
         if has_vectors and all(dtype.kind != "c" for dtype in kernel.pointers):

@@ -157,6 +157,12 @@ def opening(
     )
 
 
+def group_size(text: str) -> int:
+    """The threads in a group of the kernel `text`, as its `opening` gave them."""
+    found = re.search(r"^#define GROUP_SIZE (\d+)$", text, re.M)
+    return int(found[1]) if found else 1
+
+
 def with_words(text: str, words: bytes) -> str:
     """The kernel `text` with all its `words` written in, so that a launch supplies none."""
     values = struct.unpack(f"{len(words) // 8}Q", words)

@@ -1,8 +1,21 @@
 """OpenCL devices, through PyOpenCL."""
 
-from xtensor._backends.opencl.backend import OpenCLBackend
-from xtensor._backends.opencl.runtime import OpenCLRuntime, list_devices
+import os
+from pathlib import Path
+
+import platformdirs
+
+from xtensor._backends.kernels import cache
 from xtensor._core.device import Device
+
+# Otherwise PoCL builds each kernel a second time at its first launch, outside our cache.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+if cache.redirect_if_unwritable(Path(platformdirs.user_cache_dir()), "POCL_CACHE_DIR"):
+    os.environ.setdefault("PYOPENCL_NO_CACHE", "1")  # which PyOpenCL reads as it is imported
+
+from xtensor._backends.opencl.backend import OpenCLBackend
+from xtensor._backends.opencl.llvmpipe import LlvmpipeRuntime
+from xtensor._backends.opencl.runtime import OpenCLRuntime, list_devices
 
 
 def count_devices() -> int:
@@ -12,4 +25,5 @@ def count_devices() -> int:
 
 def open(device: Device) -> OpenCLBackend:
     """The back end for `device`."""
-    return OpenCLBackend(device, OpenCLRuntime(device.index))
+    runtime = LlvmpipeRuntime if "llvmpipe" in list_devices()[device.index].name else OpenCLRuntime
+    return OpenCLBackend(device, runtime(device.index))

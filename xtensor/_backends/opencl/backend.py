@@ -7,7 +7,7 @@ import numpy as np
 import pyopencl.array
 
 from xtensor._backends.kernels.backend import KernelBackend
-from xtensor._backends.opencl.runtime import OpenCLRuntime, list_devices
+from xtensor._backends.opencl.runtime import OpenCLRuntime, list_devices, read_bytes
 from xtensor._core import capsules, dtypes, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed
@@ -38,6 +38,12 @@ class OpenCLBackend(KernelBackend):
 
         OpenCL shares no memory between contexts, so one from another context is copied.
         """
+        try:
+            return self._imported(foreign, may_copy)
+        except pyopencl.Error as error:
+            raise self.runtime.failure("read a PyOpenCL array", error) from None
+
+    def _imported(self, foreign: Any, may_copy: bool) -> Array:
         dtype, home = dtypes.as_dtype(foreign.dtype), self._beside(foreign.context)
         if not foreign.size:
             return home.empty(shape=foreign.shape, dtype=dtype)
@@ -59,7 +65,7 @@ class OpenCLBackend(KernelBackend):
             )
         low, high = extent(foreign.shape, foreign.strides, foreign.offset)
         span = np.empty(high - low - 1 + dtype.itemsize, np.uint8)
-        pyopencl.enqueue_copy(queue, span, foreign.base_data, src_offset=low)
+        read_bytes(queue, foreign.base_data, low, span)
         data = np.ndarray(foreign.shape, foreign.dtype, span, foreign.offset - low, foreign.strides)
         return home.upload(data=np.asarray(data, dtype._numpy))
 
@@ -74,6 +80,8 @@ class OpenCLBackend(KernelBackend):
         """NumPy's capsule for the same layout, pointed at the `cl_mem` instead."""
         self.synchronize()
         buffer, itemsize = x._storage.buffer, x._dtype.itemsize
+        if isinstance(buffer, pyopencl.SVMPointer):
+            raise BufferError("DLPack cannot describe shared virtual memory; export x.copy()")
         cell = np.empty(1, x._dtype._numpy)
         strides = tuple(stride * itemsize for stride in x._strides)
         layout = cell.__array_interface__ | {"shape": x._shape, "strides": strides}

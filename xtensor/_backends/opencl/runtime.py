@@ -3,22 +3,22 @@
 import contextlib
 import functools
 import os
+import sqlite3
 import struct
 import threading
 import time
+import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 import pyopencl as cl
 import pyopencl.tools
 from numpy.typing import NDArray
 
-from xtensor._backends.kernels import cache
-from xtensor._backends.kernels.runtime import Runtime
-from xtensor._backends.kernels.schedule import Limits
+from xtensor._backends.kernels import cache, source
+from xtensor._backends.kernels.runtime import GroupTooLargeError, Runtime
+from xtensor._backends.kernels.schedule import SMALLEST_TEAM, Limits
 from xtensor._backends.opencl import pocl
 from xtensor._core.array import Array
 from xtensor._core.errors import DeviceError
@@ -27,33 +27,29 @@ from xtensor._core.errors import DeviceError
 _BACKLOG = 512
 _LARGEST_GROUP = 256
 _LOCAL_BYTES_PER_THREAD = 128  # a fused reduction keeps a vector for each of its dtypes
-# A GPU's smallest product needs these threads and local bytes. With less it gets a CPU's kernels.
-_SMALLEST_TEAM, _SMALLEST_TILES = 16, 10 << 10
-_NO_ROOM = (
-    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
-    cl.status_code.INVALID_BUFFER_SIZE,
-    cl.status_code.OUT_OF_RESOURCES,
-    cl.status_code.OUT_OF_HOST_MEMORY,
-)
+# A GPU's smallest product needs these local bytes. With less it gets a CPU's kernels.
+_SMALLEST_TILES = 10 << 10
+_OUT_OF_MEMORY = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY
+_NO_ROOM = *_OUT_OF_MEMORY, cl.status_code.INVALID_BUFFER_SIZE, cl.status_code.OUT_OF_RESOURCES
+_KERNEL_LIMITS = cl.kernel_work_group_info.WORK_GROUP_SIZE, cl.kernel_work_group_info.LOCAL_MEM_SIZE
+_REMEDY = "update the driver, or choose another device from `python -m xtensor --check`. It says:"
 # PyOpenCL generates Python code for a kernel object, and warns if two threads do so at once.
 _making_kernel = threading.Lock()
+_WORDS = np.dtype("V8")  # to PyOpenCL, any void dtype means that an argument's bytes are its value
 
 
 @functools.cache
 def list_devices() -> list[Any]:
-    """The devices of all platforms, GPUs first, and those of a repeated platform once."""
-    # Otherwise PoCL builds each kernel a second time at its first launch, outside our cache.
-    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    if cache.redirect_if_unwritable(Path(platformdirs.user_cache_dir()), "POCL_CACHE_DIR"):
-        cl._PYOPENCL_NO_CACHE = True
-    platforms = {(each.name, each.version): each for each in cl.get_platforms()}
-    found = []
-    for platform in platforms.values():
-        try:
-            found += platform.get_devices()
-        except cl.Error:  # a driver that is installed without its hardware
-            continue
-    return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
+    """The devices of all platforms: GPUs first, and last those that can build nothing."""
+    found, platforms = [], cl.get_platforms()
+    for number, platform in enumerate(platforms):
+        # A driver may be registered twice, or installed without its hardware. Names tell nothing:
+        # Intel gives one name to a platform for each family of GPUs.
+        if platform not in platforms[:number]:
+            with contextlib.suppress(cl.Error):
+                found += [(pocl.is_lost(platform, each), each) for each in platform.get_devices()]
+    found.sort(key=lambda entry: (entry[0], not entry[1].type & cl.device_type.GPU))
+    return [device for _, device in found]
 
 
 def _group_size(device: Any) -> int:
@@ -71,6 +67,15 @@ def _group_size(device: Any) -> int:
     return 1 << (largest.bit_length() - 1)
 
 
+def read_bytes(queue: Any, memory: Any, offset: int, data: NDArray[np.generic]) -> None:
+    """Fill `data` from a buffer, or from the shared virtual memory of an imported array."""
+    if isinstance(memory, cl.SVMPointer):  # a copy from which takes no offset
+        part = np.frombuffer(memory.buf, np.uint8, data.nbytes, offset)
+        cl.enqueue_copy(queue, data, cl.SVM(part))
+    else:
+        cl.enqueue_copy(queue, data, memory, src_offset=offset)
+
+
 class OpenCLRuntime(Runtime):
     """One context and in-order queue on a device."""
 
@@ -78,8 +83,7 @@ class OpenCLRuntime(Runtime):
         super().__init__()
         self.device, device = f"opencl:{index}", list_devices()[index]
         platform = device.platform
-        if platform.name == "Portable Computing Language":
-            pocl.prepare(device)
+        pocl.check(platform, device)
         self.cl_device = device
         self.context = cl.Context([device])
         self.queue = cl.CommandQueue(self.context)
@@ -90,12 +94,13 @@ class OpenCLRuntime(Runtime):
         self.limits = Limits(
             dialect="opencl",
             is_gpu=not device.type & cl.device_type.CPU
-            and size >= _SMALLEST_TEAM
+            and size >= SMALLEST_TEAM
             and device.local_mem_size >= _SMALLEST_TILES,
             group_size=size,
             compute_units=device.max_compute_units,
             local_bytes=device.local_mem_size,
             pointers=min(device.max_parameter_size // 16 - 2, 240),  # each comes with an offset
+            has_fma=bool(device.single_fp_config & cl.device_fp_config.FMA),
         )
         # NVIDIA grants more than the largest buffer that it reports; others refuse for themselves.
         self.capacity = max(device.max_mem_alloc_size, device.global_mem_size)
@@ -105,8 +110,9 @@ class OpenCLRuntime(Runtime):
         self._options = ["-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        self.identity = f"{platform.version} {device.name} {device.driver_version} {self._options}"
-        self._timed: dict[int, list[Any]] = {}  # for each thread that is timing, its events
+        options = self._options + os.environ.get("PYOPENCL_BUILD_OPTIONS", "").split()
+        self.identity = f"{platform.version} {device.name} {device.driver_version} {options}"
+        self._timed: dict[int, list[int]] = {}  # for each thread that is timing, its kernels' ns
         self._timing_queue = cl.CommandQueue(
             self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
         )
@@ -130,7 +136,7 @@ class OpenCLRuntime(Runtime):
                 return self.pool.allocate(nbytes)
         except cl.Error as error:
             if error.code not in _NO_ROOM:
-                raise
+                raise self.failure("allocate memory", error) from None
             return None
 
     def pool_bytes(self) -> tuple[int, int]:
@@ -138,113 +144,139 @@ class OpenCLRuntime(Runtime):
 
     def release_pool(self) -> None:
         self.finish()
-        with self._turn:
-            self.pool.free_held()
+        try:
+            with self._turn:
+                self.pool.free_held()
+        except cl.Error as error:
+            raise self.failure("free memory", error) from None
 
     def write(self, target: Array, data: NDArray[np.generic]) -> None:
         offset = target._offset * target._dtype.itemsize
-        with self._turn:
-            cl.enqueue_copy(self.queue, target._storage.buffer, data, dst_offset=offset)
+        try:
+            with self._turn:
+                cl.enqueue_copy(self.queue, target._storage.buffer, data, dst_offset=offset)
+        except cl.Error as error:
+            raise self.failure("take data from the host", error) from None
 
     def read(self, source: Array, data: NDArray[np.generic]) -> None:
         offset = source._offset * source._dtype.itemsize
-        with self._turn:
-            cl.enqueue_copy(self.queue, data, source._storage.buffer, src_offset=offset)
+        try:
+            with self._turn:
+                read_bytes(self.queue, source._storage.buffer, offset, data)
+        except cl.Error as error:
+            raise self.failure("give its results", error) from None
+
+    def failure(self, task: str, error: Any) -> Exception:
+        """What a user gets in place of the driver's `error`."""
+        if error.code in _OUT_OF_MEMORY:  # some drivers find memory only at a buffer's first use
+            return MemoryError(
+                f"{self.device} ({self.name}) has no room for the {self.pool.active_bytes:,} bytes "
+                f"in use; {self.advice}"
+            )
+        return DeviceError(f"{self.device} ({self.name}) cannot {task}; {_REMEDY} {error}")
 
     def program(self, source: str) -> Any:
         return self._programs(source)
 
-    def _build(self, source: str) -> Any:
+    def _build(self, text: str) -> Any:
         self.refuse_if_forked()
+        self.refuse_if_too_large(text)
+        try:
+            kernel = self._kernel(self._program(text))
+            most, local_bytes = (
+                kernel.get_work_group_info(each, self.cl_device) for each in _KERNEL_LIMITS
+            )
+        except cl.Error as error:
+            raise self.failure("build a kernel", error) from None
+        size = source.group_size(text)
+        if local_bytes > self.limits.local_bytes:
+            most = min(most, size // 2)
+        if most < size:  # which many registers can cause, whatever the device allows others
+            self.too_large[hash(text)] = most
+            raise GroupTooLargeError(self, most)
+        return kernel
+
+    def _program(self, text: str) -> Any:
         built = []
 
         def from_source() -> bytes:
-            built.append(self._built(source))
-            return bytes(built[0].program.get_info(cl.program_info.BINARIES)[0])
+            built.append(self._built(text))
+            return bytes(built[0].get_info(cl.program_info.BINARIES)[0])
 
-        binary = cache.cached(f"{self.identity}\n{source}", from_source)
+        binary = cache.cached(f"{self.identity}\n{text}", from_source)
         if binary and not built:
-            with contextlib.suppress(DeviceError):  # a driver can change and keep its version
+            with contextlib.suppress(cl.Error):  # a driver can change and keep its version
                 built.append(self._built([self.cl_device], [binary]))
-        return built[0] if built else self._built(source)
+        return built[0] if built else self._built(text)
 
     def _built(self, *code: Any) -> Any:
-        """The kernel. `cl.Program` would add a cache, and warn of a driver's every remark."""
-        program = None
+        # Drivers log even success. `catch_warnings` is not safe while other threads build.
+        warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
+        with self._building:
+            return cl.Program(self.context, *code).build(self._options, cache_dir=False)
+
+    def _kernel(self, program: Any) -> Any:
         try:
-            with self._building:
-                program = cl._cl._Program(self.context, *code)
-                program._build(options=" ".join(self._options).encode(), devices=None)
             with _making_kernel:
-                return cl.Kernel(program, "run")
-        except cl.Error as error:
-            log = program and program.get_build_info(self.cl_device, cl.program_build_info.LOG)
+                kernel = cl.Kernel(program, "run")
+                if kernel.num_args:  # told nothing, PyOpenCL finds each type by slow trial
+                    kernel.set_scalar_arg_dtypes([*[None] * (kernel.num_args - 1), _WORDS])
+        except (OSError, sqlite3.Error) as error:
             raise DeviceError(
-                f"the OpenCL driver of {self.name} cannot build a kernel; update the driver, or "
-                f"choose another device from `python -m xtensor`. It says: {log or error}"
+                f"PyOpenCL cannot use its cache ({error}); set PYOPENCL_NO_CACHE=1"
             ) from None
+        return kernel
 
     def launch(self, program: Any, groups: int, size: int, words: bytes, *arrays: Array) -> None:
         if self.was_forked:
             self.refuse_if_forked()
         block = struct.pack(f"{len(arrays)}q", *[x._offset for x in arrays]) + words
-        with self._turn:
-            for position, x in enumerate(arrays):
-                program.set_arg(position, x._storage.buffer)
-            program._set_arg_buf(len(arrays), block)  # set_arg gets here only after an exception
-            queue, is_timed = self.queue, self._timed and threading.get_ident() in self._timed
-            if is_timed:
-                queue.finish()
-                queue = self._timing_queue
-            try:
+        try:
+            with self._turn:
+                program.set_args(*[x._storage.buffer for x in arrays], block)
+                queue, is_timed = self.queue, self._timed and threading.get_ident() in self._timed
+                if is_timed:
+                    queue.finish()
+                    queue = self._timing_queue
                 event = cl.enqueue_nd_range_kernel(queue, program, (groups * size,), (size,))
-            except cl.Error as error:
-                raise self._refusal(program, size, error) from None
-            if is_timed:
-                self._timed[threading.get_ident()].append(event)
-                event.wait()
-            else:
-                self._launches += 1
-                if self._launches % _BACKLOG == 0:
-                    self._wait_for_backlog(event)
-            del event  # which calls the driver too
+                if is_timed:
+                    event.wait()
+                    self._timed[threading.get_ident()].append(
+                        event.profile.end - event.profile.start
+                    )
+                else:
+                    self._launches += 1
+                    if self._launches % _BACKLOG == 0:
+                        self._wait_for_backlog(event)
+                del event  # which calls the driver too
+        except cl.Error as error:
+            raise self.failure(f"run a kernel in groups of {size} threads", error) from None
 
     def _wait_for_backlog(self, latest: Any) -> None:
         earlier, self._marker = self._marker, latest
         if earlier is not None:
             earlier.wait()
 
-    def _refusal(self, kernel: Any, size: int, error: Any) -> Exception:
-        """A kernel that needs many registers can have a lower limit than its device."""
-        if error.code == cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE:
-            return MemoryError(
-                f"{self.device} ({self.name}) has no room for the {self.pool.active_bytes:,} bytes "
-                f"in use; {self.advice}"
-            )
-        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.cl_device)
-        remedy = f"set XTENSOR_GROUP_SIZE={most}" if most < size else "update the driver"
-        return DeviceError(
-            f"{self.device} ({self.name}) cannot run a kernel in groups of {size} threads "
-            f"({error}); {remedy}"
-        )
-
     def time(self, work: Callable[[], Any]) -> float:
         """Kernels are timed on a queue of their own, since timing slows every launch."""
         thread = threading.get_ident()
         is_outermost = thread not in self._timed
         try:
-            events = self._timed.setdefault(thread, [])
-            known, start = len(events), time.perf_counter()
+            times = self._timed.setdefault(thread, [])
+            known, start = len(times), time.perf_counter()
             work()
         finally:
             if is_outermost:
                 del self._timed[thread]
         self.finish()
-        if len(events) == known:  # a transfer, or a user's own kernel
+        if len(times) == known:  # a transfer, or a user's own kernel
             return time.perf_counter() - start
-        return float(sum(event.profile.end - event.profile.start for event in events[known:])) / 1e9
+        return sum(times[known:]) / 1e9
 
     def finish(self) -> None:
         self.refuse_if_forked()
-        with self._turn:
-            self.queue.finish()
+        try:
+            with self._turn:
+                self.queue.finish()
+        except cl.Error as error:
+            raise self.failure("finish its work", error) from None
