@@ -115,4 +115,7 @@ def result_type(*arrays_and_dtypes: Array | checks.Scalar | DType) -> DType:
     result = dtypes.promote_all(given)
     for kind in scalars:
         result = dtypes.promote_with_scalar(result, kind)
+    for item in arrays_and_dtypes:
+        if isinstance(item, Array) and dtypes.SINGLE_OF.keys().isdisjoint(given):
+            result = narrowed(result, item.device)  # as its operations do
     return result
