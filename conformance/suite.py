@@ -44,6 +44,10 @@ def _run(options: argparse.Namespace, extra: list[str]) -> dict[str, str] | None
         "PYTHONPATH": os.pathsep.join(filter(None, roots)),
         "PYTHONDONTWRITEBYTECODE": "1",
     }
+    if options.module == "xtensor":
+        present = xt.__array_namespace_info__().dtypes(device=xt.Device(options.device))
+        if absent := [name for name in ("float64", "complex128") if name not in present]:
+            environment["ARRAY_API_TESTS_SKIP_DTYPES"] = ",".join(absent)
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.xml")
         command = [

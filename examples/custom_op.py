@@ -1,4 +1,4 @@
-"""An op of your own: the float64 layer tanh(x @ w + b) and its three gradients, one kernel each.
+"""An op of your own: the layer tanh(x @ w + b) and its three gradients, one kernel each.
 
 The NumPy code, the CuPy kernel and the PyOpenCL kernel here work on the arrays' own memory:
 
@@ -18,7 +18,7 @@ KERNELS = """
 KERNEL forward(IN x, IN w, IN b, OUT y, long rows, long inner, long units) {
     long i = THREAD;
     if (i >= rows * units) return;
-    double sum = b[i % units];
+    REAL sum = b[i % units];
     for (long k = 0; k < inner; k++) sum += x[i / units * inner + k] * w[k * units + i % units];
     y[i] = tanh(sum);
 }
@@ -28,7 +28,7 @@ KERNEL forward(IN x, IN w, IN b, OUT y, long rows, long inner, long units) {
 
 KERNEL backward(IN x, IN w, IN y, IN g, OUT dx, OUT dw, OUT db, long rows, long inner, long units) {
     long i = THREAD, j = i - rows * inner, unit = j - inner * units;
-    double sum = 0;
+    REAL sum = 0;
     if (j < 0) {
         for (long u = 0; u < units; u++) sum += DZ(i / inner, u) * w[i % inner * units + u];
         dx[i] = sum;
@@ -43,18 +43,21 @@ KERNEL backward(IN x, IN w, IN y, IN g, OUT dx, OUT dw, OUT db, long rows, long 
 """
 CUDA_SOURCE = f"""
 #define KERNEL extern "C" __global__ void
-#define IN const double*
-#define OUT double*
+#define IN const REAL*
+#define OUT REAL*
 #define THREAD (blockIdx.x * (long)blockDim.x + threadIdx.x)
 {KERNELS}"""
 OPENCL_SOURCE = f"""
+#ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
 #define KERNEL __kernel void
-#define IN __global const double*
-#define OUT __global double*
+#define IN __global const REAL*
+#define OUT __global REAL*
 #define THREAD get_global_id(0)
 {KERNELS}"""
 BLOCK = 128
+REALS = {"float32": "#define REAL float", "float64": "#define REAL double"}
 
 
 def forward_numpy(x, w, b, *, out):
@@ -77,44 +80,46 @@ def launch_plan(x, w, out):
 
 
 @functools.cache
-def cuda_kernel(name):
+def cuda_kernel(name, dtype):
     import cupy
 
-    return cupy.RawKernel(CUDA_SOURCE, name)
+    return cupy.RawKernel(REALS[dtype] + CUDA_SOURCE, name)
 
 
 def launch_cuda(name, x, w, *others, out):
     """xtensor has made its own device and stream CuPy's current ones."""
     results, threads, sizes = launch_plan(x, w, out)
     blocks = (threads + BLOCK - 1) // BLOCK
-    cuda_kernel(name)((blocks,), (BLOCK,), (x, w, *others, *results, *sizes))
+    cuda_kernel(name, x.dtype.name)((blocks,), (BLOCK,), (x, w, *others, *results, *sizes))
 
 
 @functools.cache
-def opencl_kernel(context, name):
+def opencl_kernel(context, name, dtype):
     import pyopencl
 
-    return pyopencl.Kernel(pyopencl.Program(context, OPENCL_SOURCE).build(), name)
+    return pyopencl.Kernel(pyopencl.Program(context, REALS[dtype] + OPENCL_SOURCE).build(), name)
 
 
 def launch_opencl(name, x, w, *others, out):
     """The arrays carry xtensor's queue, which orders the kernel with the work around it."""
     results, threads, sizes = launch_plan(x, w, out)
     buffers = [each.data for each in (x, w, *others, *results)]
-    opencl_kernel(x.context, name)(x.queue, (threads,), None, *buffers, *sizes)
+    opencl_kernel(x.context, name, x.dtype.name)(x.queue, (threads,), None, *buffers, *sizes)
 
 
 def forward_shape(x, w, b):
     """The kernels check nothing, so the shape rule refuses whatever they cannot take."""
-    if any(each.dtype != xt.float64 for each in (x, w, b)):
-        raise TypeError(f"dense_tanh takes float64, not {x.dtype}, {w.dtype} and {b.dtype}")
+    if x.dtype.name not in REALS or not x.dtype == w.dtype == b.dtype:
+        raise TypeError(
+            f"dense_tanh takes all float32 or all float64, not {x.dtype}, {w.dtype} and {b.dtype}"
+        )
     fits = len(x.shape) == 2 and len(b.shape) == 1 and w.shape == x.shape[1:] + b.shape
     if not fits or 0 in x.shape + b.shape:
         raise ValueError(
             "dense_tanh takes non-empty shapes (rows, inner), (inner, units) and (units,), "
             f"not {x.shape}, {w.shape} and {b.shape}"
         )
-    return xt.ArraySpec(x.shape[:1] + b.shape, xt.float64)
+    return xt.ArraySpec(x.shape[:1] + b.shape, x.dtype)
 
 
 dense_tanh_backward = xt.custom_op(
@@ -153,7 +158,8 @@ def main(argv=None):
 
     random = np.random.default_rng(0)
     shapes = (200, 5), (5, 3), (3,)
-    x, w, b = (xt.asarray(random.normal(0, 0.6, shape), device=device) for shape in shapes)
+    # Python's floats become float64, or float32 on a device that has no doubles.
+    x, w, b = (xt.asarray(random.normal(0, 0.6, shape).tolist(), device=device) for shape in shapes)
     target = xt.tanh(x @ w + b)
     difference = xt.max(abs(dense_tanh(x, w, b) - target))
     print(f"on {x.device}, the op differs from tanh(x @ w + b) by {difference:.1e}")

@@ -35,13 +35,16 @@ def divergence(log_parameters, edges, counts):
 
 def fit(edges, counts, device):
     """The logarithms of the shape and the scale."""
-    data = xt.asarray(edges, device=device), xt.asarray(counts, dtype=xt.float64, device=device)
+    dtype = xt.__array_namespace_info__().default_dtypes(device=device)["real floating"]
+    data = [xt.asarray(each, dtype=dtype, device=device) for each in (edges, counts)]
 
     def objective(point):  # the optimizer itself works in NumPy
-        value, gradient = xt.value_and_grad(divergence)(xt.asarray(point, device=device), *data)
-        return float(value), xt.to_numpy(gradient)
+        point = xt.asarray(point, dtype=dtype, device=device)
+        value, gradient = xt.value_and_grad(divergence)(point, *data)
+        return float(value), xt.to_numpy(gradient).astype(float)
 
-    result = optimize.minimize(objective, np.log([1.0, 10.0]), jac=True)
+    slope = 1e-5 if dtype.name == "float64" else 1e-3  # below which rounding hides any progress
+    result = optimize.minimize(objective, np.log([1.0, 10.0]), jac=True, tol=slope)
     if not result.success:
         raise SystemExit(f"The fit did not converge: {result.message}")
     return result.x

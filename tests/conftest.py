@@ -8,6 +8,7 @@ from pathlib import Path
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads it once, on import
 
+import lesser_devices
 import pytest
 import threadpoolctl
 
@@ -46,6 +47,7 @@ def pytest_collection_modifyitems(items):
         return marker is None or item.callspec.params["device"].kind in marker.args
 
     items[:] = filter(applies, items)
+    lesser_devices.skip_what_needs_doubles(items)
 
 
 def pytest_collection_finish():
@@ -64,7 +66,11 @@ def device(request):
         counts_builds = "own_kernels" in request.fixturenames
         if request.config.getoption("--shared-kernels") and not counts_builds:
             request.getfixturevalue("shared_kernels")
-        yield request.param
+        with pytest.MonkeyPatch.context() as patch:
+            # A test of what happens without doubles has to see just that.
+            if not (request.param._backend.has_doubles or "no_doubles" in request.fixturenames):
+                lesser_devices.in_single_precision(patch, request.param)
+            yield request.param
     xt.synchronize(request.param)  # a fault that nothing read belongs to this test, not the next
 
 

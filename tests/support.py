@@ -1,6 +1,7 @@
 """Helpers that the tests share."""
 
 import numpy as np
+from lesser_devices import widest
 
 import xtensor as xt
 
@@ -15,7 +16,7 @@ def check(got, want, rtol=0.0, atol=0.0, dtype=None):
     got, want = xt.to_numpy(got), np.asarray(want)
     assert got.shape == want.shape
     if dtype is not None:
-        assert got.dtype == dtype
+        assert got.dtype == widest(dtype)
     if rtol or atol:
         np.testing.assert_allclose(got, want, rtol=rtol, atol=atol)
     else:

@@ -33,7 +33,7 @@ def test_matches_the_formulas(transform, rows, inner, units):
 def test_what_the_kernels_cannot_do_is_an_error():
     x, w, b = xt.ones((4, 2)), xt.ones((2, 3)), xt.ones(3)
     with pytest.raises(TypeError, match="float64"):
-        dense_tanh(xt.astype(x, xt.float32), w, b)
+        dense_tanh(xt.astype(x, xt.int32), w, b)
     with pytest.raises(ValueError, match="shapes"):
         dense_tanh(x, w.T, b)
     with pytest.raises(xt.GradientError, match=r"(?s)backward has no derivative.*check_jvp=False"):
@@ -47,5 +47,5 @@ def test_the_example_trains(device, capsys):
 
 @pytest.mark.devices("cpu")
 def test_the_cuda_source_builds():
-    cubin = nvrtc.build(custom_op.CUDA_SOURCE, "80")
+    cubin = nvrtc.build(custom_op.REALS["float64"] + custom_op.CUDA_SOURCE, "80")
     assert b".text.forward\0" in cubin and b".text.backward\0" in cubin

@@ -1,6 +1,7 @@
 """Seeded operands, and comparisons with NumPy, for the tests of the standard's functions."""
 
 import numpy as np
+from lesser_devices import smallest
 
 import xtensor as xt
 
@@ -77,7 +78,7 @@ def within_ulps(got, want, dtype, ulps, inputs=()):
     with np.errstate(all="ignore"):
         rounded = np.asarray(want).astype(dtype)
         parts = [np.where(np.isfinite(x), abs(x), 0) for x in (rounded.real, rounded.imag)]
-        allowed = ulps * np.maximum(info.eps * np.maximum(*parts), info.smallest_subnormal)
+        allowed = ulps * np.maximum(info.eps * np.maximum(*parts), smallest(dtype))
         is_right = np.ones(got.shape, bool)
         for ours, theirs in ((got.real, rounded.real), (got.imag, rounded.imag)):
             is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
