@@ -3,6 +3,7 @@
 import json
 import os
 import stat
+import threading
 import zipfile
 from pathlib import Path
 
@@ -182,6 +183,20 @@ def test_a_pipe_is_written_to_and_stays(suffix, tmp_path):
             io.save(path, some_arrays(suffix))
             assert reader.read() == plain.read_bytes()
     assert stat.S_ISFIFO(pipe.stat().st_mode) and link.is_symlink()
+
+
+@on_cpu
+def test_reading_from_a_pipe_ends(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+
+    def feed():
+        threading.Thread(target=io.save, args=(pipe, {"x": 7}), daemon=True).start()
+
+    feed()
+    assert io.load(pipe)["x"].item() == 7
+    feed()
+    with pytest.raises(ValueError, match="is a pipe"):
+        io.read_metadata(pipe)
 
 
 @on_cpu

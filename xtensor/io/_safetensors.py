@@ -1,6 +1,7 @@
 """Safetensors files. `docs/files.md` describes what format 1 adds to them."""
 
 import json
+import os
 import zlib
 from typing import Any, BinaryIO
 
@@ -76,6 +77,8 @@ def read_notes(path: PathLike, source: PathLike, start: bytes) -> dict[str, str]
     """The metadata of the file `source`, of which `start` holds the header."""
     import safetensors
 
+    if not os.path.isfile(source):  # opening a pipe again would wait for another writer
+        raise ValueError(f"read_metadata: {path} is a pipe or a device; copy it to a file first")
     try:
         with safetensors.safe_open(source, "numpy"):
             return _notes(path, start)
