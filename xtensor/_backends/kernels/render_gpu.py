@@ -21,9 +21,11 @@ from xtensor._backends.kernels.schedule import (
 from xtensor._core import dtypes
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape
+from xtensor._core.primitives import SUM
 
 # A row that is read more than once stays in registers if it takes no more than this many.
 _HELD_VALUES = 64
+_STRETCH = 32
 
 
 class Pass(NamedTuple):
@@ -320,7 +322,7 @@ class _GpuRenderer(Renderer):
             self._open_loop(loads[:room])
             self.emit("}", "}")
 
-    def _open_loop(self, roots: list[int]) -> None:
+    def _open_loop(self, roots: list[int], *, in_stretches: bool = False) -> None:
         """Open two blocks that run over this thread's columns, and compute `roots` there."""
         if self.held:  # rounded up, so that rows of similar lengths share a source
             self.emit(
@@ -333,9 +335,13 @@ class _GpuRenderer(Renderer):
             start = "part * stretch" if split else "0"
             stop = "LESSER((part + 1) * stretch, columns)" if split else "columns"
             unroll = '_Pragma("unroll 4") ' if self.limits.is_gpu and self.turns > 4 else ""
+            outer = "{"
+            if in_stretches:
+                outer = f"for (INDEX from = {start}; from < {stop}; from += {_STRETCH}) {{"
+                start, stop = "from", f"LESSER(from + {_STRETCH}, {stop})"
             self.emit(
+                outer,
                 f"{unroll}for (INDEX column = {start} + lane; column < {stop}; column += lanes) {{",
-                "{",
             )
         self._unravel("column", self.kernel.reduced)
         numbers = self.column_steps(roots, self.known)
@@ -357,7 +363,13 @@ class _GpuRenderer(Renderer):
             if step.op.gives_position:
                 self.emit(f"i64 at{number}[{self.width}];")
                 self._each(self.width, f"at{number}[k] = {NO_POSITION};")
-        self._open_loop(roots)
+        # A CPU's thread adds many terms in a row. After each stretch it sets their sum aside, and
+        # goes on with only the rounding error of that. Costly steps would lose their vectors by it.
+        is_long = not self.limits.is_gpu and self.turns > _STRETCH * self.schedule.parts
+        is_long &= not any(map(self.is_costly, self.column_steps(roots)))
+        sums = [n for n in numbers if is_long and steps[n].op is SUM and steps[n].dtype.kind == "f"]
+        self.emit(*(f"{steps[n].dtype._code} aside{n}[{self.width}] = {{0}};" for n in sums))
+        self._open_loop(roots, in_stretches=bool(sums))
         for number in numbers:
             term = [self._name(arg) for arg in steps[number].args]
             self._each(self.width, combine(steps[number], total(number, "k"), term))
@@ -366,7 +378,15 @@ class _GpuRenderer(Renderer):
             for store in stores:
                 self._store(store.step, store.access, self.width)
             self.emit("}")
-        self.emit("}", "}")
+        self.emit("}")
+        for n in sums:
+            own, aside = f"v{n}[k]", f"aside{n}[k]"
+            both = f"const {steps[n].dtype._code} both = {aside} + {own};"
+            error = f"IS_FINITE(both) ? {own} - (both - {aside}) : 0"
+            self._each(self.width, f"{both} {own} = {error}; {aside} = both;")
+        self.emit("}")
+        for n in sums:
+            self._each(self.width, f"v{n}[k] += aside{n}[k];")
         for number in numbers:
             if self.width > self.row_width:
                 fold = combine(steps[number], total(number, "0"), total(number, "k"))
