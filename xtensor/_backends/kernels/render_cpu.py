@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from xtensor._backends.kernels import source
-from xtensor._backends.kernels.ir import Access, Kernel, Store, identity
+from xtensor._backends.kernels.ir import Access, Kernel, Step, Store, identity
 from xtensor._backends.kernels.render import NO_POSITION, Renderer, combine
 from xtensor._backends.kernels.schedule import (
     SERIAL_TERMS,
@@ -23,6 +23,7 @@ from xtensor._core.primitives import SUM
 _LANES = 64  # running totals along a row: enough to hide the latency of an addition
 _BLOCK = 512  # neighbouring rows that are done together, where vectors go along them
 _SHORT_ROW = 16
+_STRETCH = 32  # the most terms that a running total takes in its own precision
 _PART = 1 << 16  # the least elements that are worth a part of their own
 _KEPT_VALUES = 1 << 14  # the most values of a costly step that stay on the stack between loops
 _DOUBLE_OF = {single: double for double, single in dtypes.SINGLE_OF.items()}
@@ -69,7 +70,7 @@ def _parts(kernel: Kernel, limits: Limits) -> int:
         return 1
     units = ceil_div(kernel.rows, _BLOCK) if _along_rows(kernel) else kernel.rows
     wanted = min(8 * limits.compute_units // units, kernel.rows * kernel.columns // _PART)
-    if not _along_rows(kernel):  # short enough to need no doubles for the totals
+    if not _along_rows(kernel):  # long rows are shared among the cores
         wanted = max(wanted, ceil_div(kernel.columns, _LANES * SERIAL_TERMS))
     size = kernel.shape[kernel.reduced[0]]
     return ceil_div(size, ceil_div(size, max(wanted, 1)))
@@ -220,42 +221,69 @@ class _CpuRenderer(Renderer):
         """Complete the reductions `numbers`, and make `stores` on the way."""
         steps, width = self.kernel.steps, self.width
         lanes = 1 if self.along_rows else min(width, self.kernel.shape[self.axis])
-        is_long = self.kernel.columns // self.parts // lanes > SERIAL_TERMS
+        is_long = self.kernel.columns // self.parts // lanes > _STRETCH
         totals = {n: steps[n] for n in numbers}
+        # Every so often, a long sum moves what it has gathered into totals of double precision.
+        wide = {
+            number: step._replace(dtype=_DOUBLE_OF.get(step.dtype, step.dtype))
+            for number, step in totals.items()
+            if is_long and step.op is SUM and step.dtype.kind in "fc"
+        }
         for number, step in totals.items():
-            if is_long and step.op is SUM:
-                step = totals[number] = step._replace(dtype=_DOUBLE_OF.get(step.dtype, step.dtype))
             start = (
                 f"total{number}[k] = {source.literal(identity(step.op, step.dtype), step.dtype)};"
             )
             self.emit(f"{step.dtype._code} total{number}[{width}];")
+            if number in wide:
+                dtype = wide[number].dtype
+                self.emit(f"{dtype._code} wide{number}[{width}];")
+                start += f" wide{number}[k] = {source.literal(0, dtype)};"
             if step.op.gives_position:
                 self.emit(f"i64 at{number}[{width}];")
                 start += f" at{number}[k] = {NO_POSITION};"
             self.emit(f"for (int k = 0; k < {width}; k++) {{ {start} }}")
 
-        def total(number: int, k: str) -> list[str]:
-            return [f"total{number}[{k}]", f"at{number}[{k}]"][: len(steps[number].args)]
-
+        if wide:
+            self.emit(f"int turn{numbers[0]} = 0;")
         blocks = self._open_columns()
         needed = self.column_steps(roots, self.known)
         self._compute(needed)
         self.known |= self.kept.intersection(needed)
         for number, step in totals.items():
-            value, *position = (self._name(arg) for arg in step.args)
-            term = source.conversion(value, steps[number].dtype, step.dtype)
-            self.emit(combine(step, total(number, "k"), [term, *position]))
+            total = [f"total{number}[k]", f"at{number}[k]"][: len(step.args)]
+            self.emit(combine(step, total, [self._name(arg) for arg in step.args]))
         self._store(stores)
-        self.emit(*["}"] * blocks)
-        for number, step in totals.items():
-            dtype = steps[number].dtype
-            if self.along_rows:
-                value = source.conversion(f"total{number}[k]", step.dtype, dtype)
-                self.emit(f"{dtype._code} v{number}[{width}];")
-                self.emit(f"for (int k = 0; k < count; k++) v{number}[k] = {value};")
-            else:
-                fold = combine(step, total(number, "k"), total(number, "k + gap"))
-                self.emit(f'_Pragma("GCC unroll 8") for (int gap = {width // 2}; gap; gap /= 2) {{')
-                self.emit(f"SIMD for (int k = 0; k < gap; k++) {{ {fold} }}", "}")
-                value = source.conversion(f"total{number}[0]", step.dtype, dtype)
-                self.emit(f"const {dtype._code} v{number} = {value};")
+        self.emit("}")
+        if wide:
+            self.emit(f"if (++turn{numbers[0]} == {_STRETCH}) {{", f"turn{numbers[0]} = 0;")
+            self._carry(wide)
+            self.emit("}")
+        self.emit(*["}"] * (blocks - 1))
+        self._carry(wide)
+        for number, step in (totals | wide).items():
+            self._finish(number, step, "wide" if number in wide else "total")
+
+    def _carry(self, wide: dict[int, Step]) -> None:
+        for number, step in wide.items():
+            dtype, own = self.kernel.steps[number].dtype, f"total{number}[k]"
+            add = combine(step, [f"wide{number}[k]"], [source.conversion(own, dtype, step.dtype)])
+            clear = f"{own} = {source.literal(0, dtype)};"
+            self.emit(f"SIMD for (int k = 0; k < {self.width}; k++) {{ {add} {clear} }}")
+
+    def _finish(self, number: int, step: Step, name: str) -> None:
+        """Make a reduction's value of its running totals, which have the dtype of `step`."""
+        dtype, width = self.kernel.steps[number].dtype, self.width
+
+        def total(k: str) -> list[str]:
+            return [f"{name}{number}[{k}]", f"at{number}[{k}]"][: len(step.args)]
+
+        if self.along_rows:
+            value = source.conversion(total("k")[0], step.dtype, dtype)
+            self.emit(f"{dtype._code} v{number}[{width}];")
+            self.emit(f"for (int k = 0; k < count; k++) v{number}[k] = {value};")
+        else:
+            fold = combine(step, total("k"), total("k + gap"))
+            self.emit(f'_Pragma("GCC unroll 8") for (int gap = {width // 2}; gap; gap /= 2) {{')
+            self.emit(f"SIMD for (int k = 0; k < gap; k++) {{ {fold} }}", "}")
+            value = source.conversion(total("0")[0], step.dtype, dtype)
+            self.emit(f"const {dtype._code} v{number} = {value};")
