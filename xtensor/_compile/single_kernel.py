@@ -42,9 +42,12 @@ class SingleKernel:
             self._numbers[node.results[0]] = self._lower(node)
         stores = tuple(self._store(len(arrays) + n, view) for n, view in enumerate(self.outputs))
         pointers = (*(x._dtype for x in arrays), *(view.dtype for view in self.outputs))
-        self.kernel = Kernel(
-            self._box, self._reduced, tuple(self._steps), stores, pointers
-        ).pruned()
+        kernel = Kernel(self._box, self._reduced, tuple(self._steps), stores, pointers).pruned()
+        # A gradient may need none of its function's sums, and then has a thread for each element.
+        is_map = all(step.kind != "reduce" for step in kernel.steps) and all(
+            kernel.sweeps(store.access) for store in stores
+        )
+        self.kernel = kernel._replace(reduced=()) if is_map else kernel
 
     def _add(self, step: Step) -> int:
         self._steps.append(step)

@@ -115,8 +115,11 @@ class _Inliner:
             (result,), op = node.results, node.primitive
             sources = {view.value for view in node.views}
             own = weight(op) if isinstance(op, Elementwise) else 1
+            # A small operand is computed on the way only if it is cheap; otherwise it is stored.
             full = [
-                value for value in sources if 2 * value.size > result.size or value in self._weights
+                value
+                for value in sources
+                if 2 * value.size > result.size or self._weights.get(value, math.inf) <= _CHEAP
             ]
             self._weights[result] = min(own + sum(self._weights.get(v, 0) for v in full), 1000)
             leaves = frozenset().union(*(self._leaves.get(value, {value}) for value in full))

@@ -68,20 +68,50 @@ def _aligned(first: Kernel, a: Access, second: Kernel, b: Access) -> tuple[Kerne
     return first._replace(reduced=reduced), second._replace(reduced=reduced)
 
 
-def _joined(first: Kernel, second: Kernel) -> Kernel | None:
-    """The steps of both, if the second reads the first's results just where they are made."""
+def _at_row_start(access: Access, reduced: Shape) -> Access:
+    strides = tuple(0 if axis in reduced else step for axis, step in enumerate(access.strides))
+    return access._replace(strides=strides)
+
+
+def _for_row_start(steps: Steps, number: int, reduced: Shape, device: Device) -> int | None:
+    """A step that computes what step `number` does for the first element of each row."""
+    wanted, new = {number}, dict[int, int]()
+    for each in reversed(range(number + 1)):
+        if each in wanted and steps.steps[each].kind == "compute":
+            wanted.update(steps.steps[each].args)
+    for each in sorted(wanted):
+        step = steps.steps[each]
+        if step.kind == "compute":
+            step = step._replace(args=tuple(new[arg] for arg in step.args))
+        new[each] = steps.add(
+            step._replace(access=step.access and _at_row_start(step.access, reduced))
+        )
+        if new[each] != each and has_two_forms(step.op, device):
+            return None
+    return new[number]
+
+
+def _joined(first: Kernel, second: Kernel, device: Device) -> Kernel | None:
+    """The steps of both, if the second reads the first's results just where they are made.
+
+    It may also read the start of their row, as a variance does: that one element is made again.
+    """
     steps = Steps()
     made: dict[Access, int] = {}
     stores = []
     for kernel in (first, second):
         values, new = {access.pointer[0] for access in made}, list[int]()
+        starts = {_at_row_start(access, first.reduced): n for access, n in made.items()}
         for step in kernel.steps:
-            if step.kind == "load" and step.access and step.access.pointer[0] in values:
-                if step.access not in made:
-                    return None
-                new.append(made[step.access])
-            else:
+            if not (step.kind == "load" and step.access and step.access.pointer[0] in values):
                 new.append(steps.add(step._replace(args=tuple(new[arg] for arg in step.args))))
+                continue
+            number = made.get(step.access)
+            if number is None and step.access in starts:
+                number = _for_row_start(steps, starts[step.access], first.reduced, device)
+            if number is None:
+                return None
+            new.append(number)
         stores += [store._replace(step=new[store.step]) for store in kernel.stores]
         made = {store.access: store.step for store in stores}
     return first._replace(steps=tuple(steps.steps), stores=tuple(stores))
@@ -117,26 +147,35 @@ class _Merger:
 
     def add(self, task: Task) -> None:
         """Append `task`, after merging it with whichever earlier ones it can."""
-        done, position = self.done, len(self.done)
-        done.append(task)
-        while task.kernel is not None:
-            needed = set(task.reads)  # by the task, or by something between that it waits for
-            blocked: set[Value] = set()  # a partner must not make these
-            overwritten: set[Value] = set()  # nor read these, or their writes could not go in place
-            for earlier in reversed(range(max(position - _WINDOW, 0), position)):
-                other = done[earlier]
-                is_free = blocked.isdisjoint(other.writes) and overwritten.isdisjoint(other.reads)
-                if is_free and (merged := self._merged(other, task)):
-                    position, task = self._replace(earlier, position, merged), merged
-                    break
-                if not other.reads.keys().isdisjoint(task.bases.values()):
-                    return
-                overwritten.update(other.bases.values())
-                if not needed.isdisjoint(other.writes):
-                    needed.update(other.reads)
-                    blocked.update(other.reads)
-            else:
-                return
+        position: int | None = len(self.done)
+        self.done.append(task)
+        while position is not None and (kernel := self.done[position].kernel) is not None:
+            # What follows from a row's totals goes with them, rather than with their other
+            # readers: only then can the rest of the row follow too.
+            moved = None if kernel.reduced else self._merge_back(position, only_totals=True)
+            position = self._merge_back(position, only_totals=False) if moved is None else moved
+
+    def _merge_back(self, position: int, *, only_totals: bool) -> int | None:
+        """Merge a task with the nearest earlier one that will do, and give their place."""
+        task = self.done[position]
+        needed = set(task.reads)  # by the task, or by something between that it waits for
+        blocked: set[Value] = set()  # a partner must not make these
+        overwritten: set[Value] = set()  # nor read these, or their writes could not go in place
+        for earlier in reversed(range(max(position - _WINDOW, 0), position)):
+            other = self.done[earlier]
+            is_free = blocked.isdisjoint(other.writes) and overwritten.isdisjoint(other.reads)
+            if is_free and only_totals:
+                has_totals = other.kernel is not None and bool(other.kernel.reduced)
+                is_free = has_totals and not task.reads.keys().isdisjoint(other.writes)
+            if is_free and (merged := self._merged(other, task)):
+                return self._replace(earlier, position, merged)
+            if not other.reads.keys().isdisjoint(task.bases.values()):
+                return None
+            overwritten.update(other.bases.values())
+            if not needed.isdisjoint(other.writes):
+                needed.update(other.reads)
+                blocked.update(other.reads)
+        return None
 
     def _replace(self, first: int, second: int, merged: Task) -> int:
         """Replace two tasks by `merged`, ahead of those between that need it; give its place."""
@@ -163,7 +202,7 @@ class _Merger:
             return None
         for a, b in _meeting_points(first, second):
             aligned = _aligned(first.kernel, a, second.kernel, b)
-            kernel = aligned and _joined(*aligned)
+            kernel = aligned and _joined(*aligned, first.device)
             if kernel is None or len(kernel.steps) > MAX_STEPS:
                 continue
             unread = {v for v in first.writes if v in second.reads and self._readers[v] == 1}
