@@ -132,3 +132,22 @@ def test_nan_to_num():
     check(xt.nan_to_num(arr(a)), np.nan_to_num(a))
     check(xt.nan_to_num(arr(a), nan=1, posinf=9, neginf=-8), [1, 9, -8, 2])
     check(xt.nan_to_num(arr([complex(1, NAN), complex(INF, 2)]), posinf=3), [1, 3 + 2j])
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, xt.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("size", [9, 1001, 70_001])
+def test_nanvar_keeps_its_digits(size, mode):
+    noise = np.random.default_rng(0).normal(size=size)
+    a = np.stack([noise, 1013.2 + 0.01 * noise, 0 * noise + 293.15, noise, noise], 1).astype("f4")
+    a[::3], a[1, 3], a[1, 4] = NAN, 1e6, INF
+    with np.errstate(invalid="ignore"):
+        want = np.nanvar(a.astype(float), axis=0)
+    got = mode(lambda x: (xt.nanvar(x, axis=0), xt.nanstd(x, axis=0)))(arr(a))
+    check(got[0], want, rtol=2e-6)
+    check(got[1], want**0.5, rtol=2e-6)
+
+
+def test_nanvar_of_nothing_and_its_gradient_at_equal_values():
+    check(xt.nanvar(xt.ones((0, 2)), axis=0), [NAN, NAN])
+    check(xt.grad(xt.nanstd)(arr([NAN, 0.1, 0.1, 0.1])), np.zeros(4))
+    check(xt.nanvar(arr([1j, complex(5, NAN), 2 + 3j])), 2)

@@ -49,6 +49,16 @@ def test_softmax_of_a_vector_at_any_offset():
         check(nn.log_softmax(x), scipy.special.log_softmax(z), rtol=1e-6)
 
 
+@pytest.mark.parametrize("mode", [lambda f: f, xt.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("classes", [3, 40_000])
+def test_log_softmax_keeps_tiny_values(mode, classes):
+    z = np.full((5, classes), -np.inf)
+    z[:, :3] = [[0, -18, -18], [-55, 5, -75], [1, 1, -20], [2, 2, 2], [7, -np.inf, -np.inf]]
+    below = z - z.max(1, keepdims=True)
+    want = below - np.log1p(np.exp(np.sort(below)[:, :-1]).sum(1, keepdims=True))
+    check(mode(nn.log_softmax)(arr(z, np.float32)), want, rtol=1e-6)
+
+
 def test_softmax_with_masked_classes_and_no_elements():
     check(nn.softmax(arr([0.0, -np.inf, 0.0])), [0.5, 0, 0.5])
     assert nn.softmax(xt.zeros((0, 3))).shape == (0, 3)

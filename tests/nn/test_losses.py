@@ -124,3 +124,25 @@ def test_binary_cross_entropy_of_certain_answers():
     logits, targets = arr([np.inf, -np.inf, 40.0]), arr([True, False, True])
     got = nn.binary_cross_entropy_with_logits(logits, targets, reduction="none")
     check(got, [0, 0, np.exp(-40)], rtol=1e-12)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, xt.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("classes", [3, 40_000])
+def test_cross_entropy_keeps_tiny_losses_and_their_gradients(mode, classes):
+    z, labels = np.full((5, classes), -np.inf), np.array([0, 1, 0, 2, -100])
+    z[:, :3] = [[0, -18, -18], [-55, 5, -75], [1, 1, -20], [200, 0, 0], [0, 0, 0]]
+    chosen = labels[:, None] == np.arange(classes)
+    odds = np.where(chosen, 0, np.exp(z - z[np.arange(5), labels.clip(0)][:, None]))
+    odds[4], total = 0, odds.sum(1, keepdims=True) * (labels >= 0)[:, None]
+
+    @mode
+    def losses(x, labels):
+        options = {"reduction": "none", "ignore_index": -100}
+        y, pullback = xt.vjp(lambda x: nn.cross_entropy(x, labels, **options), x)
+        soft = (labels[:, None] == xt.arange(classes)).astype(x.dtype)
+        return y, nn.cross_entropy(x, soft, reduction="none"), *pullback(xt.ones_like(y))
+
+    hard, soft, gradient = losses(arr(z, np.float32), arr(labels))
+    check(hard, np.log1p(total[:, 0]), rtol=1e-6)
+    check(soft, np.log1p(total[:, 0]), rtol=1e-6)
+    check(gradient, np.where(chosen, -total, odds) / (1 + total), rtol=1e-6, atol=1e-37)

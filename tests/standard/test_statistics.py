@@ -78,8 +78,7 @@ def test_float32_accuracy_over_a_million_terms(view, schedules):
     exact = a.astype(np.float64)
     for name in ("sum", "mean", "var", "std"):
         want = getattr(np, name)(exact, axis=axis)
-        atol = 0 if want.all() else np.spacing(a.max())  # equal values have no spread
-        check(getattr(xt, name)(x, axis=axis), want, rtol=1e-4, atol=atol, dtype=np.float32)
+        check(getattr(xt, name)(x, axis=axis), want, rtol=1e-4, dtype=np.float32)
     check(xt.sum(x), exact.sum(), rtol=1e-4)
     check(xt.vecdot(x, x, axis=axis - 2), (exact**2).sum(axis), rtol=1e-4)
     check(xt.cumulative_sum(x, axis=axis), exact.cumsum(axis), rtol=1e-4, dtype=np.float32)
@@ -112,6 +111,36 @@ def test_variance_at_a_large_offset():
     b = np.random.default_rng(0).normal(10_000.3, 0.01, (1_000_000, 2)).astype(np.float32)
     check(xt.var(arr(b), axis=0), b.astype(np.float64).var(axis=0), rtol=1e-4)
     check(xt.var(arr(b)), b.astype(np.float64).var(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, xt.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize(("size", "axis"), [(7, 1), (1001, 0), (4001, 1), (70_001, 0)])
+def test_variance_keeps_its_digits(size, axis, mode, schedules):
+    noise = np.random.default_rng(0).normal(size=size)
+    first = np.arange(size) == 0
+    lines = [noise, 1013.2 + 0.01 * noise, 0.3 * (noise > 0), np.where(first, 1e6, noise)]
+    lines += [np.where(first, 2**24 - 1, 2**24), np.full(size, 293.15), np.full(size, -3e38)]
+    a = np.stack(lines, 1 - axis).astype(np.float32)
+    exact = a.astype(float)
+    exact -= np.take(exact, [-1], axis)
+
+    @mode
+    def spread(x):
+        return xt.var(x, axis=axis), xt.grad(lambda x: xt.std(x, axis=axis).sum())(x)
+
+    variance, slopes = spread(arr(a))
+    check(variance, exact.var(axis), rtol=2e-6)
+    deviations, std = exact - exact.mean(axis, keepdims=True), exact.std(axis, keepdims=True)
+    check(slopes, deviations / np.where(std, std, 1) / size, rtol=2e-6, atol=1e-6 / size)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, xt.compile], ids=["eager", "compiled"])
+def test_variance_beyond_the_finite(mode):
+    rows = [[np.inf, 1], [1, -np.inf], [np.nan, 1], [3e38, -3e38], [3e38, -1e38], [1e30, 2e30]]
+    variance = mode(lambda x: xt.var(x, axis=1))(arr(rows, "float32"))
+    check(variance, [np.nan] * 3 + [np.inf] * 3)
+    assert mode(lambda x: xt.var(x, axis=1))(xt.ones((0, 3))).shape == (0,)
+    check(mode(lambda x: xt.std(x, axis=0))(xt.ones((0, 3))), [np.nan] * 3)
 
 
 def test_integer_totals_are_exact_and_wrap():

@@ -2,17 +2,17 @@
 
 import math
 
-from xtensor._core import dtypes, elementwise, elementwise_ops as ops, primitives, views
+from xtensor._core import dtypes, elementwise, primitives, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise import where
-from xtensor._core.layout import as_axes, reduced_shape
+from xtensor._core.layout import Shape, as_axes, reduced_shape
 from xtensor._core.primitives import Reduction
 from xtensor._extras.library import from_library
-from xtensor._namespace import checks, searching, statistics, utility
+from xtensor._namespace import checks, moments, searching, statistics, utility
 from xtensor._namespace.checks import Axes, Scalar
 from xtensor._namespace.data_types import finfo
-from xtensor._namespace.elementwise import isfinite, isnan
+from xtensor._namespace.elementwise import isfinite, isnan, maximum, minimum
 
 
 def _replaced(name: str, x: Array, value: float) -> Array:
@@ -47,20 +47,47 @@ def nanvar(
 ) -> Array:
     """The `var` of the elements that are not NaN; NaN unless they outnumber `correction`."""
     x = checks.floating("nanvar", x)
-    present = ~isnan(x)
-    deviation = where(present, x - nanmean(x, axis=axis, keepdims=True), 0)
-    squares = (deviation * deviation.conj()).real if x.dtype.kind == "c" else deviation**2
-    count = statistics.sum(present, axis=axis, dtype=squares.dtype, keepdims=keepdims)
-    divisor = where(count > correction, count - correction, math.nan)
-    return statistics.sum(squares, axis=axis, keepdims=keepdims) / divisor
+    axes = tuple(sorted(as_axes("nanvar", axis, x.ndim)))
+    if x.dtype.kind == "c":
+        parts = (where(isnan(x), math.nan, part) for part in (x.real, x.imag))
+        real, imag = (_real_nanvar(part, axes, correction) for part in parts)
+        variance = real + imag
+    else:
+        variance = _real_nanvar(x, axes, correction)
+    return views.reshape(variance, reduced_shape(x.shape, axes, keepdims))
+
+
+@moments.one_kernel("nanvar")
+def _real_nanvar(x: Array, axes: Shape, correction: float) -> Array:
+    count, center = _count_and_center(moments.constant(x), axes)
+    _, squares = moments.about_mean(*_sums(x, center, axes), count)
+    return squares / where(count > correction, count - correction, math.nan)
+
+
+@moments.one_kernel("nan center")
+def _count_and_center(x: Array, axes: Shape) -> tuple[Array, Array]:
+    """How many values are not NaN, and nearly their mean; for equal values, exactly."""
+    is_present = x == x
+    count = moments.total(elementwise.cast(is_present, x.dtype), axes)
+    mean = moments.total(where(is_present, x, 0), axes) / count
+    if not x.size:
+        return count, mean
+    lowest = statistics.min(where(is_present, x, math.inf), axis=axes, keepdims=True)
+    highest = statistics.max(where(is_present, x, -math.inf), axis=axes, keepdims=True)
+    return count, minimum(maximum(mean, lowest), highest)
+
+
+@moments.one_kernel("nan deviations")
+def _sums(x: Array, center: Array, axes: Shape) -> tuple[Array, Array]:
+    differences = where(x == x, x - center, 0)
+    return moments.total(differences, axes), moments.total(differences**2, axes)
 
 
 def nanstd(
     x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
 ) -> Array:
     """The square root of `nanvar`."""
-    variance = nanvar(x, axis=axis, correction=correction, keepdims=keepdims)
-    return elementwise.unary(ops.SQRT, variance)
+    return statistics.root(nanvar(x, axis=axis, correction=correction, keepdims=keepdims))
 
 
 def _extreme(op: Reduction, x: Array, axis: Axes, keepdims: bool) -> Array:

@@ -6,23 +6,19 @@ import math
 from xtensor._core import dispatch, dtypes, elementwise, elementwise_ops as ops, primitives, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
-from xtensor._core.layout import Shape, as_axes, as_axis, with_size
+from xtensor._core.layout import Shape, as_axes, as_axis, reduced_shape, with_size
 from xtensor._core.primitives import Primitive, Reduction
-from xtensor._namespace import checks
+from xtensor._core.storage import is_tracked
+from xtensor._namespace import checks, moments
 from xtensor._namespace.checks import Axes
 from xtensor._namespace.data_types import astype
 from xtensor._namespace.manipulation import concat
 
 _ACCUMULATORS = {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}
-_LONG = 1024  # terms
 
 
 def _axes(name: str, x: Array, axis: Axes) -> Shape:
     return tuple(sorted(as_axes(name, axis, x.ndim)))
-
-
-def _count(x: Array, axes: Shape) -> int:
-    return math.prod(x._shape[axis] for axis in axes)
 
 
 def _widened(name: str, x: Array, dtype: DType | None) -> Array:
@@ -37,7 +33,7 @@ def extreme(op: Reduction, x: Array, axis: Axes, keepdims: bool) -> Array:
     """A reduction that has no value for no elements."""
     x = checks.ordered(op.name, x)
     axes = _axes(op.name, x, axis)
-    if not _count(x, axes):
+    if not moments.count(x, axes):
         raise ValueError(f"{op.name}: axis {axis} of shape {x._shape} has no elements (zero-size)")
     return dispatch.apply(op, x, axes=axes, keepdims=keepdims)
 
@@ -91,7 +87,7 @@ def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     x = checks.floating("mean", x)
     axes = _axes("mean", x, axis)
     total = dispatch.apply(primitives.SUM, x, axes=axes, keepdims=keepdims)
-    count = float(_count(x, axes))
+    count = float(moments.count(x, axes))
     if x._dtype.kind != "c":
         return total / count
     # A complex division would spread NaN and infinity from one part to the other.
@@ -116,7 +112,7 @@ def std(
     x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
 ) -> Array:
     """The standard deviation along `axis`: the square root of `var`."""
-    return elementwise.unary(ops.SQRT, _variance("std", x, axis, correction, keepdims))
+    return root(_variance("std", x, axis, correction, keepdims))
 
 
 def sum(
@@ -142,10 +138,22 @@ def _variance(name: str, x: Array, axis: Axes, correction: float, keepdims: bool
     if isinstance(correction, Array):
         dispatch.refuse_if_tracked(f"{name}'s correction", correction)
     axes = _axes(name, x, axis)
-    deviation = x - mean(x, axis=axes, keepdims=True)
-    if dtypes.real_of(x._dtype) is dtypes.float32 and _count(x, axes) > _LONG:
-        # The mean's rounding error can exceed the spread of values that are far from zero.
-        deviation = deviation - mean(deviation, axis=axes, keepdims=True)
-    squares = deviation.real**2 + deviation.imag**2 if x._dtype.kind == "c" else deviation**2
-    divisor = builtins.max(_count(x, axes) - float(correction), 0.0)
-    return sum(squares, axis=axes, keepdims=keepdims) / (divisor or math.nan)
+    divisor = builtins.max(moments.count(x, axes) - float(correction), 0.0) or math.nan
+    if x._dtype.kind == "c":
+        real, imag = (
+            _variance(name, part, axes, correction, keepdims) for part in (x.real, x.imag)
+        )
+        return real + imag
+    variance = _real_variance(x, moments.first(x, axes), axes, divisor)
+    return views.reshape(variance, reduced_shape(x._shape, axes, keepdims))
+
+
+@moments.one_kernel("var")
+def _real_variance(x: Array, start: Array, axes: Shape, divisor: float) -> Array:
+    return moments.moments(x, start, axes).squares / divisor
+
+
+def root(variance: Array) -> Array:
+    """The standard deviation. At its corner, for equal values, the gradient is zero."""
+    deviation = elementwise.unary(ops.SQRT, variance)
+    return elementwise.where(variance == 0, 0, deviation) if is_tracked(variance) else deviation

@@ -3,12 +3,13 @@
 import math
 
 from xtensor._compile.eager_fusion import fused
-from xtensor._core import elementwise, elementwise_ops as ops
+from xtensor._core import dispatch, elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
 from xtensor._core.dispatch import composite
 from xtensor._core.elementwise import unary, where
 from xtensor._core.layout import Shape, as_axes
 from xtensor._namespace import checks
+from xtensor._namespace.moments import constant, is_at_hand, total
 from xtensor.autograd import stop_gradient
 from xtensor.nn import _checks
 from xtensor.nn._module import Module
@@ -124,7 +125,26 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
 @fused("log_softmax")
 def _log_softmax(x: Array, axes: Shape) -> Array:
     x = shifted(x, axes)
-    return x - unary(ops.LOG, unary(ops.EXP, x).sum(axes, keepdims=True))
+    if not is_at_hand(x):
+        others, peaks = _sums_of_powers(x, axes)
+    else:
+        powers = unary(ops.EXP, x)
+        whole = total(powers, axes)
+        if (dispatch.read(whole) >= 2).all():  # then the peak's 1 has swallowed no digits
+            return x - unary(ops.LOG, whole)
+        others, peaks = _apart(powers, axes)
+    return x - unary(ops.LOG1P, others + (peaks - 1))
+
+
+def _apart(powers: Array, axes: Shape) -> tuple[Array, Array]:
+    """The sum of the powers below 1, and how many are 1. The first has the gradient of all."""
+    peaks = where(powers < 1, 0, constant(powers))
+    return total(powers - peaks, axes), total(peaks, axes)
+
+
+@fused("sums of powers")
+def _sums_of_powers(x: Array, axes: Shape) -> tuple[Array, Array]:
+    return _apart(unary(ops.EXP, x), axes)
 
 
 @composite

@@ -9,9 +9,13 @@ from xtensor._core.elementwise import unary, where
 from xtensor._core.layout import broadcast_shapes
 from xtensor._namespace import checks
 from xtensor._namespace.creation import iota
+from xtensor._namespace.indexing import take_along_axis
+from xtensor._namespace.moments import is_at_hand, total
 from xtensor.nn import _checks
 from xtensor.nn._activations import log_softmax, shifted, softplus
 from xtensor.nn._linear import require_below
+
+_FEW = 1 << 15  # logits
 
 
 def _reduced(name: str, losses: Array, reduction: str, shares: Array | None = None) -> Array:
@@ -80,7 +84,8 @@ def cross_entropy(
         return _reduced(name, _soft_losses(logits, p, label_smoothing, weight), reduction)
 
     counts = None if ignore_index is None else labels != ignore_index
-    require_below(name, "a label", labels if counts is None else where(counts, labels, 0), classes)
+    labels = labels if counts is None else where(counts, labels, 0)
+    require_below(name, "a label", labels, classes)
     labels, shares = elementwise.cast(labels, dtypes.int64)[..., None], None
     if label_smoothing or weight is not None:
         chosen = labels == iota(classes, labels.device)
@@ -98,8 +103,29 @@ def cross_entropy(
 def _hard_losses(logits: Array, labels: Array) -> Array:
     """The labels and the losses have a last axis of size 1."""
     chosen, x = labels == iota(logits.shape[-1], labels.device), shifted(logits, (-1,))
-    total = unary(ops.EXP, x).sum(-1, keepdims=True)
-    return unary(ops.LOG, total) - where(chosen, x, 0).sum(-1, keepdims=True)
+    if is_at_hand(x) and x.size > _FEW:  # then picking is quicker than two passes
+        return _from_sums(take_along_axis(x, labels), _others(x, chosen))
+    return _from_sums(*_own_and_others(x, chosen))
+
+
+def _others(x: Array, chosen: Array) -> Array:
+    return total(where(chosen, 0, unary(ops.EXP, x)), (x.ndim - 1,))
+
+
+@fused("sums by label")
+def _own_and_others(x: Array, chosen: Array) -> tuple[Array, Array]:
+    return total(where(chosen, x, 0), (x.ndim - 1,)), _others(x, chosen)
+
+
+@fused("loss from sums")
+def _from_sums(own: Array, others: Array) -> Array:
+    """`log(exp(own) + others) - own`, which is tiny only if `own` is the peak, and so is 0.
+
+    There `own` moves into the other terms, where neither the loss nor its gradient cancels.
+    """
+    is_peak = own == 0
+    peak, gap = where(is_peak, own, 0), where(is_peak, 0, own)
+    return unary(ops.LOG1P, others / unary(ops.EXP, peak) + unary(ops.EXPM1, gap)) - gap
 
 
 def _soft_losses(logits: Array, p: Array, smoothing: float, weight: Array | None) -> Array:

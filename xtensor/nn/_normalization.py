@@ -8,7 +8,7 @@ from xtensor._core.dtypes import DType, float32
 from xtensor._core.layout import Shape, as_axis, as_shape
 from xtensor._namespace.data_types import finfo
 from xtensor._namespace.elementwise import sqrt
-from xtensor.autograd import stop_gradient
+from xtensor._namespace.moments import constant, count, first, moments
 from xtensor.nn import _checks
 from xtensor.nn._checks import Sizes
 from xtensor.nn._module import Module
@@ -25,9 +25,19 @@ def _check_shapes(name: str, x: Array, shape: Shape, **arrays: Array | None) -> 
 
 
 @fused("standardize")
-def _standardized(x: Array, axes: Shape, eps: float) -> Array:
-    centered = x - x.mean(axes, keepdims=True)
-    return centered * (1 / sqrt((centered**2).mean(axes, keepdims=True) + eps))
+def _standardized(x: Array, start: Array, axes: Shape, eps: float) -> Array:
+    found = moments(x, start, axes)
+    scale = 1 / sqrt(found.squares / count(x, axes) + eps)
+    return _rescaled(found.values, found.center, found.rest, scale, None)
+
+
+@fused("rescale")
+def _rescaled(
+    x: Array, center: Array | None, rest: Array | None, scale: Array, bias: Array | None
+) -> Array:
+    for offset in (center, rest):
+        x = x if offset is None else x - offset
+    return _affine(x, scale, bias)
 
 
 def _affine(x: Array, weight: Array | None, bias: Array | None) -> Array:
@@ -40,12 +50,12 @@ def _along(x: Array, axis: int, values: Array) -> Array:
     return views.reshape(values, values.shape + (1,) * (x.ndim - 1 - axis))
 
 
-def _rescaled(
-    centered: Array, var: Array, weight: Array | None, bias: Array | None, eps: float, axis: int
-) -> Array:
+def _by_channel(
+    x: Array, axis: int, var: Array, weight: Array | None, bias: Array | None, eps: float
+) -> tuple[Array, Array | None]:
+    """The factor and the bias for the deviations of `x`."""
     scale = (1 if weight is None else weight) / sqrt(var + eps)
-    shift = None if bias is None else _along(centered, axis, bias)
-    return _affine(centered, _along(centered, axis, scale), shift)
+    return _along(x, axis, scale), None if bias is None else _along(x, axis, bias)
 
 
 @composite
@@ -60,7 +70,7 @@ def _batch_norm_given(
     axis: int,
 ) -> Array:
     """`batch_norm` with known statistics, which writes no state."""
-    return _rescaled(x - _along(x, axis, mean), var, weight, bias, eps, axis)
+    return _rescaled(x, _along(x, axis, mean), None, *_by_channel(x, axis, var, weight, bias, eps))
 
 
 def batch_norm(
@@ -90,19 +100,19 @@ def batch_norm(
     if not training and running_mean is not None and running_var is not None:
         return _batch_norm_given(x, running_mean, running_var, weight, bias, eps=eps, axis=axis)
     others = tuple(each for each in range(x.ndim) if each != axis)
-    count = x.size // max(x.shape[axis], 1)
-    if count < 2:
+    terms = x.size // max(x.shape[axis], 1)
+    if terms < 2:
         raise ValueError(
             f"{name}: input of shape {x.shape} has too few values per channel for a variance; "
             "use a larger batch, or call model.eval()"
         )
-    mean = x.mean(others)
-    centered = x - _along(x, axis, mean)
-    var = (centered**2).mean(others)
+    found = moments(x, first(x, others), others)
+    mean, squares = views.flatten(found.mean), views.flatten(found.squares)
     if running_mean is not None and running_var is not None:
-        for average, value in ((running_mean, mean), (running_var, var * (count / (count - 1)))):
-            elementwise.write(average, average * (1 - momentum) + stop_gradient(value) * momentum)
-    return _rescaled(centered, var, weight, bias, eps, axis)
+        for average, value in ((running_mean, mean), (running_var, squares / (terms - 1))):
+            elementwise.write(average, average * (1 - momentum) + constant(value) * momentum)
+    factors = _by_channel(x, axis, squares / terms, weight, bias, eps)
+    return _rescaled(found.values, found.center, found.rest, *factors)
 
 
 def _last_axes(name: str, x: Array, count: int, **arrays: Array | None) -> Shape:
@@ -124,7 +134,7 @@ def layer_norm(
     """(x - mean) / sqrt(var + eps) * weight + bias, over the last `num_axes` axes."""
     x = _checks.alike("layer_norm", x, weight, bias)
     axes = _last_axes("layer_norm", x, num_axes, weight=weight, bias=bias)
-    return _affine(_standardized(x, axes, eps), weight, bias)
+    return _affine(_standardized(x, first(x, axes), axes, eps), weight, bias)
 
 
 @composite
@@ -152,7 +162,8 @@ def group_norm(
         raise ValueError(f"{name}: {x.shape} is not (N, ..., channels) in {groups} equal groups")
     _check_shapes(name, x, x.shape[-1:], weight=weight, bias=bias)
     grouped = views.reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
-    standardized = _standardized(grouped, (*range(1, x.ndim - 1), x.ndim), eps)
+    axes = (*range(1, x.ndim - 1), x.ndim)
+    standardized = _standardized(grouped, first(grouped, axes), axes, eps)
     return _affine(views.reshape(standardized, x.shape), weight, bias)
 
 

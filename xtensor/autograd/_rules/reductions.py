@@ -6,6 +6,7 @@ from xtensor._core import dispatch, elementwise, primitives, views
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape, reduced_shape, with_size
 from xtensor._namespace.indexing import take_along_axis
+from xtensor._namespace.moments import STAGED_SUM
 from xtensor.autograd._rules.define import chain, derivative, no_derivative
 
 
@@ -69,6 +70,7 @@ def _sort(g: Array, x: Array, descending: bool) -> Array:
 
 
 derivative(primitives.SUM, lambda g, shapes, axes: _with_axes(g, shapes[0], axes))
+derivative(STAGED_SUM, lambda g: g)
 derivative(primitives.PROD, _prod)
 derivative(primitives.MAX, _extreme)
 derivative(primitives.MIN, _extreme)
