@@ -159,12 +159,19 @@ def test_pinv_is_smooth_where_the_svd_is_not():
     check_grad(linalg.pinv, xt.eye(4, 3), order=2)
     low_rank = arr(normal((5, 2)) @ normal((2, 4), seed=1))
     check_grad(lambda x: linalg.pinv(x, rtol=1e-3), low_rank, order=2)
-    check_grad(lambda x: linalg.pinv(x, rtol=1e-3), arr(np.diag([1.0, 1, 0, 0])))
+    check_grad(lambda x: linalg.pinv(x, rtol=1e-3), arr(np.diag([1.0, 1, 0, 0])), order=2)
 
 
-def logarithm(x):
-    values, vectors = linalg.eigh(x)
-    return vectors * xt.log(values) @ vectors.mT
+@pytest.mark.devices("cpu")
+@real_and_complex
+def test_third_derivatives_of_pinv_where_values_repeat(dtype):
+    low_rank = normal((3, 1), dtype) @ normal((1, 4), dtype, seed=1)
+    for a in (np.eye(3, 2, dtype=dtype), low_rank):
+        check_grad(lambda x: linalg.pinv(x, rtol=1e-3), arr(a), order=3, step=1e-6)
+
+
+# The last column is the small difference of the others.
+CANCELLING = normal((5, 2)) @ np.array([[1, 1, 0], [0, 1e-4, 1]])
 
 
 @pytest.mark.parametrize(
@@ -175,7 +182,8 @@ def logarithm(x):
         (lambda x: linalg.qr(x, mode="complete").Q, normal((4, 2)), "mode='reduced'"),
         (lambda x: linalg.qr(x).Q, np.ones((3, 2)), "dependent"),
         (lambda x: linalg.eigh(x).eigenvectors, np.eye(3), "repeated"),
-        (logarithm, np.eye(3), "repeated"),
+        (lambda x: linalg.qr(x).Q, CANCELLING, "dependent"),
+        (lambda x: linalg.qr(x).R * x[0, 1], np.diag([1.0, 0]), "dependent"),
         (lambda x: linalg.svd(x).U, np.eye(3), "repeated"),
         (lambda x: linalg.svd(x, full_matrices=False).U, np.eye(3, 2) * [1, 0], "zero singular"),
         (lambda x: linalg.eigvals(x).real, np.triu(np.ones((2, 2))), "defective"),

@@ -4,6 +4,7 @@ The array mirrors the storage's memory, so the gradient of any view is the same 
 back over a write clears the part that was written, which leaves the gradient of the older contents.
 """
 
+import functools
 import math
 
 from xtensor._core import dispatch, dtypes, elementwise, views
@@ -11,16 +12,17 @@ from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, contiguous_strides, overlaps_itself, with_size
 from xtensor._core.primitives import SUM
-from xtensor._core.storage import Storage
+from xtensor._core.storage import Storage, is_tracked
 
 
 class Slot:
     """Stands for a storage on one tape, without keeping its memory."""
 
-    __slots__ = ("device", "dtype", "size")
+    __slots__ = ("device", "dtype", "reach", "size")
 
     def __init__(self, storage: Storage) -> None:
         self.size, self.dtype, self.device = storage.size, storage.dtype, storage.device
+        self.reach = 0  # positive if `_reads` watches it
 
 
 class Place:
@@ -58,10 +60,28 @@ class Cotangents:
     """
 
     touched: list[Array] | None = None  # if set, it collects whatever is added
+    marks_all = True  # whether a watched view that gets a gradient counts as read all over
 
     def __init__(self) -> None:
         self.totals: dict[Slot, Array] = {}
+        self.seeds: list[Array] = []
         self._owned: set[Slot] = set()
+
+    @functools.cached_property
+    def marks(self) -> "Cotangents":
+        """For the watched slots, arrays that are positive where an element was read."""
+        marks = Cotangents()
+        marks.marks_all = False
+        return marks
+
+    def seed(self, place: Place, g: Array) -> None:
+        """Add an output's gradient. Its zeros read nothing, unless they are variables."""
+        self.seeds.append(g)
+        if place.slot.reach and not is_tracked(g):
+            self.marks.add(place, marks_like(place, g != 0))
+            self.marks_all = False
+        self.add(place, g)
+        self.marks_all = True
 
     def pop(self, slot: Slot, shape: Shape) -> Array | None:
         """Remove a slot's gradient, and give it in `shape`; None stands for zeros."""
@@ -86,6 +106,9 @@ class Cotangents:
             is_new = is_new or g._storage is not given._storage
         if self.touched is not None:
             self.touched.append(g)
+        if place.slot.reach and self.marks_all:
+            everywhere = elementwise.fill((), True, dtypes.bool, place.slot.device)
+            self.marks.add(place, marks_like(place, everywhere))
         if place.is_whole():
             self._add_whole(place.slot, g, is_new)
         elif 0 not in place.shape:
@@ -124,6 +147,12 @@ class Cotangents:
                 elementwise.write(view, g)
             else:
                 view += g
+
+
+def marks_like(place: Place, is_read: Array) -> Array:
+    """Marks in the dtype of `place`, on both parts of a complex number."""
+    marks = elementwise.cast(is_read, place.dtype)
+    return marks * (1 + 1j) if place.dtype.kind == "c" else marks
 
 
 def _fitted(g: Array, place: Place) -> Array:

@@ -12,6 +12,7 @@ from xtensor._core.primitives import Primitive
 from xtensor._core.storage import Storage
 from xtensor.autograd._anomalies import Detector
 from xtensor.autograd._cotangents import Cotangents, Place, Slot, can_carry_gradient
+from xtensor.autograd._reads import REACH, with_marks
 
 # Takes the gradients of one operation's results, and adds those of its operands.
 Step = Callable[[Cotangents], None]
@@ -28,6 +29,7 @@ class Tape:
         self.is_open = True
         self.serial = next(_serials)  # of two open tapes, the inner one has the higher
         self.steps: list[Step] = []
+        self._is_watching = False
         hook = dispatch.interceptor.get()
         self._detector = hook.find(Detector) if hook else None
 
@@ -36,6 +38,13 @@ class Tape:
         slot = Slot(storage)
         storage.slots = {**storage.slots, self: slot} if storage.slots else {self: slot}
         return slot
+
+    def watch(self, result: Array) -> Place:
+        """Note which elements of a followed result get read, for `was_read`."""
+        place = self.place(result)
+        assert place is not None
+        place.slot.reach, self._is_watching = REACH, True
+        return place
 
     def place(self, x: Any) -> Place | None:
         """Where the gradient of `x` goes; None if it needs none."""
@@ -64,6 +73,8 @@ class Tape:
             )
         step = RULES[primitive](self, operands, params, result)
         if step is not None:
+            if self._is_watching:
+                step = with_marks(self, primitive, operands, result, step)
             self.add(primitive.name, step)
 
     def add(self, name: str, step: Step) -> None:
@@ -82,7 +93,7 @@ def walk_back(steps: list[Step], seeds: Iterable[tuple[Place, Array]]) -> Cotang
     """Run the steps from last to first. Each is removed, which frees the values it saved."""
     cotangents = Cotangents()
     for place, g in seeds:
-        cotangents.add(place, g)
+        cotangents.seed(place, g)
     while steps:
         steps.pop()(cotangents)
     return cotangents

@@ -11,9 +11,10 @@ from xtensor._core.matrix_primitives import COFACTORS, DET, LU, SLOGDET
 from xtensor._namespace import creation, elementwise as functions, statistics
 from xtensor._namespace.indexing import take_along_axis
 from xtensor._namespace.manipulation import concat
+from xtensor._namespace.moments import constant
 from xtensor._namespace.sorting import argsort
 from xtensor.autograd._rules.define import chain, conj, derivative, no_derivative
-from xtensor.autograd._rules.matrices import constant, on_diagonal, rounding
+from xtensor.autograd._rules.matrices import on_diagonal, rounding
 from xtensor.linalg import inv, solve_triangular
 from xtensor.linalg._common import decompose
 from xtensor.linalg._products import diagonal_view

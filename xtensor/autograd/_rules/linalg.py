@@ -1,15 +1,24 @@
 """Derivatives of solvers, triangular factorizations and norms."""
 
-from xtensor._core import matrix_primitives as primitives
+from xtensor._core import elementwise, matrix_primitives as primitives
 from xtensor._core.array import Array
 from xtensor._core.elementwise import where
 from xtensor._namespace import statistics, utility
-from xtensor._namespace.creation import positions, tril, triu, zeros_like
+from xtensor._namespace.creation import tril, triu, zeros_like
 from xtensor._namespace.elementwise import sign
 from xtensor._namespace.manipulation import concat
+from xtensor._namespace.moments import constant
 from xtensor.autograd._rules import determinants, spectra
 from xtensor.autograd._rules.define import chain, conj, derivative, joint_derivative
-from xtensor.autograd._rules.matrices import from_lower, on_diagonal, rounding, undefined
+from xtensor.autograd._rules.matrices import (
+    Use,
+    arbitrary,
+    decomposition,
+    from_lower,
+    on_diagonal,
+    rounding,
+    unknown,
+)
 from xtensor.linalg import solve, solve_triangular
 from xtensor.linalg._common import adjoint
 
@@ -38,35 +47,48 @@ def _cholesky(g: Array, out: Array) -> Array:
     return from_lower(solve_triangular(upper, adjoint(inner)))
 
 
-def _qr_with_square_r(of_q: Array, of_r: Array, q: Array, r: Array) -> Array:
+def _is_deficient(r: Array) -> Array:
+    """Whether rounding could explain how far each square triangle's columns are from dependent."""
     largest = statistics.max(abs(r), axis=-2, keepdims=True)
-    is_dependent = on_diagonal(r) & (abs(r) <= rounding(r) * largest)
-    is_deficient = utility.any(is_dependent, axis=(-2, -1), keepdims=True)
+    is_small = on_diagonal(r) & (abs(r) <= rounding(r) * largest)
+    is_plain = utility.any(is_small, axis=(-2, -1), keepdims=True)
+    # Where large columns cancel, the diagonal is far above rounding, but the inverse shows it.
+    identity = elementwise.cast(on_diagonal(r), r._dtype)
+    inverse = solve_triangular(where(is_plain, identity, r / where(is_plain, 1, largest)), identity)
+    return is_plain | utility.any(abs(inverse) * rounding(r) >= 1, axis=(-2, -1), keepdims=True)
+
+
+def _qr_with_square_r(use: Use, of_q: Array, of_r: Array, q: Array, r: Array) -> Array:
+    is_deficient = _is_deficient(constant(r))
+    for is_read in use.reads.values():
+        use.refuse(
+            is_deficient & is_read,
+            "qr: there is no derivative where the leading columns are dependent; use linalg.pinv",
+        )
     inner = triu(of_r @ adjoint(r) - adjoint(q) @ of_q)
     product = of_q + q @ where(on_diagonal(inner), inner.real, inner + adjoint(inner))
     total = adjoint(solve_triangular(where(is_deficient, on_diagonal(r), r), adjoint(product)))
-    message = "qr: there is no derivative where the leading columns are dependent; use linalg.pinv"
-    return total + undefined(of_q, is_deficient, message) + undefined(of_r, is_deficient, message)
+    return total + unknown(of_q, is_deficient) + unknown(of_r, is_deficient)
 
 
-def _qr(g: tuple[Array | None, ...], out: tuple[Array, ...]) -> Array | None:
-    (q, r), count = out, min(out[1]._shape[-2:])
-    if not r.size:
-        return None
-    of_q, of_r = (zeros_like(x) if each is None else each for each, x in zip(g, out, strict=True))
+def _qr(use: Use, q: Array, r: Array) -> Array:
+    count = min(r._shape[-2:])
+    of_q, of_r = (
+        zeros_like(x) if g is None else g for g, x in zip(use.gradients, (q, r), strict=True)
+    )
     if r._shape[-1] > count:  # the columns beyond the square are only rotated
         of_q = of_q + q @ (r[..., count:] @ adjoint(of_r[..., count:]))
-        square = _qr_with_square_r(of_q, of_r[..., :count], q, r[..., :count])
+        square = _qr_with_square_r(use, of_q, of_r[..., :count], q, r[..., :count])
         return concat((square, q @ of_r[..., count:]), axis=-1)
     total = _qr_with_square_r(
-        of_q[..., :count], of_r[..., :count, :], q[..., :count], r[..., :count, :]
+        use, of_q[..., :count], of_r[..., :count, :], q[..., :count], r[..., :count, :]
     )
     if q._shape[-1] > count:
         message = (
             "qr: the columns of Q beyond the first N are arbitrary, and have no derivative; "
             "pass mode='reduced'"
         )
-        total = total + undefined(of_q, positions(of_q, -1) >= count, message)
+        total = total + arbitrary(of_q, count, message)
     return total
 
 
@@ -83,5 +105,5 @@ joint_derivative(primitives.SOLVE, _solve)
 joint_derivative(primitives.SOLVE_TRIANGULAR, _solve_triangular)
 derivative(primitives.INV, lambda g, out: -(adjoint(out) @ g @ adjoint(out)))
 derivative(primitives.CHOLESKY, _cholesky)
-derivative(primitives.QR, _qr)
+decomposition(primitives.QR, _qr, watched=(0, 1))
 derivative(primitives.P_NORM, None, _p_norm)

@@ -12,52 +12,57 @@ from xtensor._core.array import Array
 from xtensor._core.elementwise import where
 from xtensor._namespace import statistics, utility
 from xtensor._namespace.creation import positions, zeros_like
+from xtensor._namespace.moments import constant
 from xtensor._namespace.searching import argmax
 from xtensor.autograd._cotangents import Cotangents
-from xtensor.autograd._rules.define import chain, derivative, follow_results
+from xtensor.autograd._rules.define import chain, follow_results
 from xtensor.autograd._rules.matrices import (
-    constant,
+    Use,
+    arbitrary,
+    decomposition,
     from_lower,
     on_diagonal,
     refuse,
     rounding,
-    undefined,
 )
 from xtensor.autograd._saved import restore, save
 from xtensor.autograd._tape import RULES, Step, Tape
-from xtensor.linalg import solve
+from xtensor.linalg import inv, solve
 from xtensor.linalg._common import adjoint, decompose
 
-Gradients = tuple[Array | None, ...]
-Results = tuple[Array, ...]
-
 _REPEATED = (
-    "{}: the vectors of repeated values have no derivative; if only the values matter, use "
-    "linalg.{}, or else perturb the matrix"
+    "{}: the vectors of repeated values have no derivative, and values count as repeated if they "
+    "differ by no more than the largest one's rounding; slice out the vectors that you need, use "
+    "linalg.{} if only the values matter, or perturb the matrix. A second derivative of any "
+    "vector reads all the others"
 )
 
 
-def _is_used(of_values: Array | None, *of_vectors: Array) -> Array:
-    """Which vectors a gradient depends on.
+def _errors(values: Array) -> Array:
+    """How far rounding may have moved each value. The largest sets that for the smallest too."""
+    sizes = abs(constant(values))
+    unit = rounding(values)
+    return sizes * unit + statistics.max(sizes, axis=-1, keepdims=True) * unit
 
-    A value's gradient counts too: in V f(w) Vᴴ, a vector's own gradient is zero where f(w) is.
-    """
-    is_used = utility.any(of_vectors[0] != 0, axis=-2)
-    for g in of_vectors[1:]:
-        is_used = is_used | utility.any(g != 0, axis=-2)
-    return is_used if of_values is None else is_used | (of_values != 0)
+
+def _are_repeated(values: Array, errors: Array) -> Array:
+    """For each two different positions, whether their values can't be told apart."""
+    gaps = abs(constant(values)[..., None, :] - constant(values)[..., :, None])
+    return (gaps <= errors[..., None, :] + errors[..., :, None]) & ~on_diagonal(gaps)
 
 
 def _reciprocal(x: Array, is_pole: Array) -> Array:
     return where(is_pole, math.nan, 1 / where(is_pole, 1, x))
 
 
-def _inverse_gaps(values: Array, is_used: Array, message: str) -> Array:
-    """1 / (values[j] - values[i]) off the diagonal. An error if a used value is repeated."""
+def _inverse_gaps(values: Array, are_repeated: Array) -> Array:
+    """1 / (values[j] - values[i]) off the diagonal; NaN, which `jvp` shows, for repeated ones."""
     gaps = values[..., None, :] - values[..., :, None]
-    is_repeated = abs(gaps) <= rounding(values) * abs(values)[..., None, :]
-    refuse(is_repeated & ~on_diagonal(gaps) & is_used[..., None, :], message)
-    return where(on_diagonal(gaps), 0, _reciprocal(gaps, is_repeated))
+    return where(on_diagonal(gaps), 0, _reciprocal(gaps, are_repeated | on_diagonal(gaps)))
+
+
+def _columns(is_read: Array) -> Array:
+    return utility.any(is_read, axis=-2, keepdims=True)
 
 
 def _with_diagonal(inner: Array, of_values: Array | None) -> Array:
@@ -66,35 +71,64 @@ def _with_diagonal(inner: Array, of_values: Array | None) -> Array:
     return inner + where(on_diagonal(inner), of_values[..., None, :], 0)
 
 
-def _eigh(g: Gradients, out: Results) -> Array:
-    (of_values, of_vectors), (values, vectors) = g, out
+def _needed(use: Use, number: int, vectors: Array) -> Array:
+    """The vectors that the gradient depends on, so that a higher derivative reads no others.
+
+    That is all of them if any was read, and else those whose value, in result `number`, was.
+    """
+    if number not in use.reads:
+        return vectors
+    is_needed = use.reads[number][..., None, :]
+    for other, is_read in use.reads.items():
+        if other != number:
+            is_needed = is_needed | utility.any(is_read, axis=(-2, -1), keepdims=True)
+    return where(is_needed, vectors, 0)
+
+
+def _by_values(of_values: Array | None, left: Array, right: Array) -> Array:
+    assert of_values is not None
+    return left * of_values[..., None, :] @ adjoint(right)
+
+
+def _eigh(use: Use, values: Array, vectors: Array) -> Array:
+    of_values, of_vectors = use.gradients
+    vectors = _needed(use, 0, vectors)
     if of_vectors is None:
-        assert of_values is not None
-        return from_lower(vectors * of_values[..., None, :] @ adjoint(vectors))
+        return from_lower(_by_values(of_values, vectors, vectors))
+    are_repeated = _are_repeated(values, _errors(values))
+    use.refuse(are_repeated & _columns(use.reads[1]), _REPEATED.format("eigh", "eigvalsh"))
     turns = adjoint(vectors) @ of_vectors
-    message = _REPEATED.format("eigh", "eigvalsh")
-    gaps = _inverse_gaps(values, _is_used(of_values, of_vectors), message)
-    inner = _with_diagonal(chain((turns - adjoint(turns)) / 2, gaps), of_values)
-    return from_lower(vectors @ inner @ adjoint(vectors))
+    inner = chain((turns - adjoint(turns)) / 2, _inverse_gaps(values, are_repeated))
+    return from_lower(vectors @ _with_diagonal(inner, of_values) @ adjoint(vectors))
 
 
-def _reduced_svd(
-    of_u: Array, of_s: Array | None, of_v: Array, u: Array, s: Array, v: Array
-) -> Array:
-    is_used = _is_used(of_s, of_u, of_v)
-    gaps = _inverse_gaps(s, is_used, _REPEATED.format("svd", "svdvals"))
-    if u._shape != v._shape or u._dtype.kind == "c":
-        refuse(
-            is_used & (s == 0),
-            "svd: the vectors of a zero singular value have no derivative; leave them out, or "
-            "use linalg.svdvals or linalg.pinv",
-        )
+def _eigvalsh(use: Use, _: Array, x: Array) -> Array:
+    vectors = _needed(use, 0, decompose(primitives.EIGH, x)[1])
+    return from_lower(_by_values(use.gradients[0], vectors, vectors))
+
+
+def _reduced_svd(use: Use, of_u: Array, of_v: Array, u: Array, s: Array, v: Array) -> Array:
+    count, is_complex, errors = s._shape[-1], u._dtype.kind == "c", _errors(s)
+    reads_u, reads_v = _columns(use.reads[0][..., :count]), _columns(use.reads[2].mT[..., :count])
+    are_repeated, is_zero = _are_repeated(s, errors), (s <= 2 * errors)[..., None, :]
+    use.refuse(are_repeated & (reads_u | reads_v), _REPEATED.format("svd", "svdvals"))
+    # Such a vector is any one from a larger space, or has any phase against its partner.
+    for is_read, own, other in ((reads_u, u, v), (reads_v, v, u)):
+        if is_complex or own._shape[-2] > other._shape[-2]:
+            use.refuse(
+                is_zero & is_read,
+                "svd: the vectors of a zero singular value have no derivative; leave them out, or "
+                "use linalg.svdvals or linalg.pinv",
+            )
     sums = s[..., None, :] + s[..., :, None]
+    inverse_sums = _reciprocal(sums, is_zero & is_zero.mT)
+    if not is_complex:
+        inverse_sums = where(on_diagonal(sums), 0, inverse_sums)
     left, right = adjoint(u) @ of_u, adjoint(v) @ of_v
     together, apart = left + right, left - right
-    inner = chain((together - adjoint(together)) / 2, gaps)
-    inner = inner + chain((apart - adjoint(apart)) / 2, _reciprocal(sums, sums == 0))
-    inner, inverse = _with_diagonal(inner, of_s), _reciprocal(s, s == 0)[..., None, :]
+    inner = chain((together - adjoint(together)) / 2, _inverse_gaps(s, are_repeated))
+    inner = inner + chain((apart - adjoint(apart)) / 2, inverse_sums)
+    inner, inverse = _with_diagonal(inner, use.gradients[1]), _reciprocal(s[..., None, :], is_zero)
     if u._shape[-2] > v._shape[-2]:  # the longer vectors can also turn out of their own span
         return (u @ inner + chain(of_u - u @ left, inverse)) @ adjoint(v)
     if u._shape[-2] < v._shape[-2]:
@@ -102,25 +136,27 @@ def _reduced_svd(
     return u @ inner @ adjoint(v)
 
 
-def _svd(g: Gradients, out: Results) -> Array:
-    (of_u, of_s, of_vh), (u, s, vh), count = g, out, out[1]._shape[-1]
+def _svd(use: Use, u: Array, s: Array, vh: Array) -> Array:
+    (of_u, of_s, of_vh), count = use.gradients, s._shape[-1]
+    left, right = (_needed(use, 1, each[..., :count]) for each in (u, adjoint(vh)))
     if of_u is None and of_vh is None:
-        assert of_s is not None
-        return u[..., :count] * of_s[..., None, :] @ vh[..., :count, :]
+        return _by_values(of_s, left, right)
     of_u = zeros_like(u) if of_u is None else of_u
-    of_v = zeros_like(vh) if of_vh is None else of_vh
-    of_v, v = adjoint(of_v), adjoint(vh)
-    total = _reduced_svd(
-        of_u[..., :count], of_s, of_v[..., :count], u[..., :count], s, v[..., :count]
-    )
+    of_v = adjoint(zeros_like(vh) if of_vh is None else of_vh)
+    total = _reduced_svd(use, of_u[..., :count], of_v[..., :count], left, s, right)
     for each in (of_u, of_v):
         if each._shape[-1] > count:
             message = (
                 "svd: the vectors beyond the first min(M, N) are arbitrary, and have no "
                 "derivative; pass full_matrices=False"
             )
-            total = total + undefined(each, positions(each, -1) >= count, message)
+            total = total + arbitrary(each, count, message)
     return total
+
+
+def _svdvals(use: Use, _: Array, x: Array) -> Array:
+    u, _, vh = decompose(primitives.SVD, x, full=False)
+    return _by_values(use.gradients[0], _needed(use, 0, u), _needed(use, 0, adjoint(vh)))
 
 
 def _without_phase(g: Array, vectors: Array) -> Array:
@@ -131,35 +167,38 @@ def _without_phase(g: Array, vectors: Array) -> Array:
     return g - 1j * where(is_anchor, turn / where(is_anchor, vectors.real, 1), 0)
 
 
-def _eig(g: Gradients, x: Array, out: Results) -> Array | None:
-    (of_values, of_vectors), (values, vectors) = g, out
-    if not x.size:
-        return None
-    overlaps = adjoint(vectors) @ vectors
-    refuse(
-        (abs(overlaps) > 1 - rounding(values)) & ~on_diagonal(overlaps),
-        "eig: a matrix is defective, and its eigenvalues have no derivative; perturb it",
-    )
+def _sensitivities(x: Array, vectors: Array) -> Array:
+    """How far each eigenvalue moves, at most, if each element of `x` changes by its own size."""
+    return statistics.sum(abs(inv(vectors)).mT * (abs(x) @ abs(vectors)), axis=-2)
+
+
+def _eig(use: Use, values: Array, vectors: Array, x: Array) -> Array:
+    of_values, of_vectors = (*use.gradients, None)[:2]
+    defective = "eig: a matrix is defective, and its eigenvalues have no derivative; perturb it"
+    overlaps, unit = adjoint(vectors) @ vectors, rounding(values)
+    refuse((abs(overlaps) > 1 - unit) & ~on_diagonal(overlaps), defective)
+    moves = _sensitivities(constant(x), constant(vectors)) * unit
+    errors = _errors(values)
+    are_repeated = _are_repeated(values, errors + moves)
+    # Rounding splits a defective value into several, each far more sensitive than it is large.
+    refuse(are_repeated & (moves * unit**0.25 > errors)[..., None, :], defective)
     inner = zeros_like(vectors)
     if of_vectors is not None:
+        use.refuse(are_repeated & _columns(use.reads[1]), _REPEATED.format("eig", "eigvals"))
         turns = adjoint(vectors) @ _without_phase(of_vectors, vectors)
         stretches = statistics.sum((vectors.conj() * of_vectors).real, axis=-2, keepdims=True)
-        message = _REPEATED.format("eig", "eigvals")
-        gaps = _inverse_gaps(values, _is_used(of_values, of_vectors), message)
-        inner = chain(turns - overlaps * stretches, gaps)
+        inner = chain(turns - overlaps * stretches, _inverse_gaps(values, are_repeated))
     total = solve(adjoint(vectors), _with_diagonal(inner, of_values) @ adjoint(vectors))
     return total if x._dtype.kind == "c" else total.real
 
 
-def _eigvals(g: Array, x: Array, out: Array) -> Array | None:
+def _eigvals(use: Use, out: Array, x: Array) -> Array:
     """This is met only in a recorded program: `linalg.eigvals` calls `eig` under a gradient."""
-    if not x.size:
-        return None
     values, vectors = decompose(primitives.EIG, x)
     tolerance = math.sqrt(rounding(out)) * statistics.max(abs(out), axis=-1, keepdims=True)
     message = "eigvals: the eigenvectors came in another order; use linalg.eig(x).eigenvalues"
     refuse(abs(values - out) > tolerance, message)
-    return _eig((g, None), x, (values, vectors))
+    return _eig(use, values, vectors, x)
 
 
 def _at_constant_rank(g: Array, a: Array, p: Array) -> Array:
@@ -171,16 +210,36 @@ def _at_constant_rank(g: Array, a: Array, p: Array) -> Array:
     return columns - a @ (p @ columns) + ph @ (rows - rows @ (p @ a) - g @ ph)
 
 
-def _for_dropped_values(g: Array, u: Array, s: Array, vh: Array, kept: Array) -> Array:
-    """What Golub and Pereyra leave out if the singular values that were dropped aren't zero."""
-    # Cutting the vectors off keeps repeated values from harming higher derivatives at full rank.
-    drops = ~utility.all(kept, axis=-1)[..., None, None]
-    u, vh = where(drops, u, 0), where(drops, vh, 0)
-    large, is_pair = where(kept, s, 1)[..., :, None], kept[..., :, None] & ~kept[..., None, :]
-    ratios = where(is_pair, s[..., None, :] / large, 0)
-    crossed = ratios / large / large / (1 - ratios**2)
-    direct, turns = crossed * ratios, vh @ g @ u
+def _for_dropped_values(
+    g: Array, u: Array, s: Array, vh: Array, kept: Array, dropped: Array, order: int
+) -> Array:
+    """What Golub and Pereyra leave out if the singular values that were dropped aren't zero.
+
+    It is a series in their ratios to the kept values, here without the powers up to `order`.
+    """
+    # Cutting the other vectors off keeps repeated values from harming higher derivatives.
+    counts = utility.any(dropped, axis=-1, keepdims=True) & (kept | dropped)
+    u, vh = where(counts[..., None, :], u, 0), where(counts[..., :, None], vh, 0)
+    is_pair = kept[..., :, None] & dropped[..., None, :]
+    large = where(is_pair, s[..., :, None], 1)
+    ratios = where(is_pair, s[..., None, :], 0) / large
+    common, turns = 1 / large / large / (1 - ratios**2), vh @ g @ u
+    crossed = common * ratios ** (1 + (order + 1) // 2 * 2)
+    direct = common * ratios ** (2 + order // 2 * 2)
     return u @ ((direct + direct.mT) * adjoint(turns) + (crossed + crossed.mT) * turns) @ vh
+
+
+def _first_powers(g: Array, a: Array, p: Array, order: int) -> Array:
+    """That series up to the power `order`, from the dropped part of `a` and without any vector."""
+    if a._shape[-2] < a._shape[-1]:
+        return _first_powers(g.mT, a.mT, p.mT, order).mT
+    rest, ph = a - a @ (p @ a), adjoint(p)
+    # Kept on the left and dropped on the right, and the other way round.
+    one, other, total = ph @ (p @ adjoint(g)), adjoint(g) @ (p @ ph), zeros_like(a)
+    for _ in range(order):
+        one, other = ph @ (adjoint(other) @ rest), rest @ (adjoint(one) @ ph)
+        total = total + one + other
+    return total
 
 
 def _pinv(tape: Tape, operands: tuple[Any, ...], _: dict[str, Any], result: Any) -> Step | None:
@@ -196,20 +255,22 @@ def _pinv(tape: Tape, operands: tuple[Any, ...], _: dict[str, Any], result: Any)
         p, a, u, s, vh, kept = map(restore, saved)
         largest = constant(s)[..., None, :1]
         unit = where(largest > 0, largest, 1)  # so that no product of inverses overflows
-        total = _at_constant_rank(g / unit, a / unit, p * unit)
-        total = total + _for_dropped_values(g / unit, u, s / unit[..., 0], vh, kept)
+        g, a, p, s = g / unit, a / unit, p * unit, s / unit[..., 0]
+        total, order, dropped = _at_constant_rank(g, a, p), len(s._storage.open_tapes()), ~kept
+        if order:  # zeros matter to these derivatives, but their vectors have none
+            drops = utility.any(dropped, axis=-1)[..., None, None]
+            total = total + where(drops, _first_powers(g, a, p, order), 0)
+            dropped = dropped & (s > 4 * _errors(s))
+        total = total + _for_dropped_values(g, u, s, vh, kept, dropped, order)
         cotangents.add(source, total / unit, is_new=True)
 
     return step
 
 
-derivative(primitives.EIGH, _eigh)
-derivative(primitives.EIGVALSH, lambda g, x: _eigh((g, None), tuple(decompose(primitives.EIGH, x))))
-derivative(primitives.SVD, _svd)
-derivative(
-    primitives.SVDVALS,
-    lambda g, x: _svd((None, g, None), tuple(decompose(primitives.SVD, x, full=False))),
-)
-derivative(primitives.EIG, _eig)
-derivative(primitives.EIGVALS, _eigvals)
+decomposition(primitives.EIGH, _eigh, watched=(1,))
+decomposition(primitives.EIGVALSH, _eigvalsh, watched=(), keeps_operand=True)
+decomposition(primitives.SVD, _svd, watched=(0, 2))
+decomposition(primitives.SVDVALS, _svdvals, watched=(), keeps_operand=True)
+decomposition(primitives.EIG, _eig, watched=(1,), keeps_operand=True)
+decomposition(primitives.EIGVALS, _eigvals, watched=(), keeps_operand=True)
 RULES[primitives.PINV] = _pinv
