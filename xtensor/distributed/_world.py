@@ -6,23 +6,15 @@ import functools
 import hashlib
 import importlib
 import os
+import re
 import struct
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from xtensor._core.device import Device, count_devices, resolve
 
-# What the launchers of MPICH and Intel MPI, Open MPI, MVAPICH and Slurm set.
-_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-_LOCAL_RANKS = (
-    "MPI_LOCALRANKID",
-    "OMPI_COMM_WORLD_LOCAL_RANK",
-    "MV2_COMM_WORLD_LOCAL_RANK",
-    "SLURM_LOCALID",
-)
-_LOCAL_SIZES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE")
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # A rank's own subprocesses inherit the launcher's variables, but are no part of the job.
 _OWNER = "XTENSOR_RANK_PID"
@@ -31,8 +23,53 @@ _LEAVING = bytes(16)
 _SPIN_SECONDS = 0.05
 
 
-def _from_launcher(names: tuple[str, ...], default: int) -> int:
-    return next((int(os.environ[name]) for name in names if name in os.environ), default)
+class _Launch(NamedTuple):
+    """What a launcher has told this process."""
+
+    size: int | None  # None if only MPI can tell
+    rank: int
+    local_rank: int | None
+    local_size: int
+
+    @property
+    def least_size(self) -> int:
+        return self.size or max(self.rank + 1, self.local_size)
+
+
+def _launch() -> _Launch:
+    """The innermost launcher's word. An mpiexec may run in a Slurm step, and inherit its names."""
+    if "OMPI_COMM_WORLD_SIZE" in os.environ:
+        names = [f"OMPI_COMM_WORLD_{name}" for name in ("SIZE", "RANK", "LOCAL_RANK", "LOCAL_SIZE")]
+    elif "MV2_COMM_WORLD_SIZE" in os.environ:
+        names = [f"MV2_COMM_WORLD_{name}" for name in ("SIZE", "RANK", "LOCAL_RANK", "LOCAL_SIZE")]
+    elif "PMI_PORT" in os.environ:  # MPICH's -pmi-port, which gives the size only over that port
+        names = ["", "PMI_ID", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"]
+    elif "MPI_LOCALRANKID" in os.environ:  # MPICH and Intel MPI
+        names = ["PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"]
+    elif not os.environ.get("PMIX_NAMESPACE", "slurm").startswith("slurm"):  # as from prterun
+        names = ["", "PMIX_RANK", "", ""]
+    elif "SLURM_STEP_NUM_TASKS" in os.environ:  # from srun; a batch script itself is no step
+        size = _number("PMI_SIZE") or _number("SLURM_STEP_NUM_TASKS")
+        return _Launch(size, _number("SLURM_PROCID") or 0, _number("SLURM_LOCALID"), _slurm_tasks())
+    elif "PMI_SIZE" in os.environ or "PMI_RANK" in os.environ:
+        names = ["PMI_SIZE", "PMI_RANK", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE"]
+    elif "PMIX_RANK" in os.environ:
+        names = ["", "PMIX_RANK", "", ""]
+    else:
+        return _Launch(1, 0, None, 1)
+    size, rank, local_rank, local_size = map(_number, names)
+    return _Launch(size, rank or 0, local_rank, local_size or 1)
+
+
+def _number(name: str) -> int | None:
+    return int(os.environ[name]) if os.environ.get(name) else None
+
+
+def _slurm_tasks() -> int:
+    """The step's tasks on this node, from a list for all nodes such as "2(x3),1"."""
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    counts = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
+    return dict(enumerate(counts)).get(_number("SLURM_NODEID") or 0, 1)
 
 
 def _is_subprocess() -> bool:
@@ -41,7 +78,7 @@ def _is_subprocess() -> bool:
 
 def mpi() -> Any:
     """The module `mpi4py.MPI` if there are other ranks, else None."""
-    if _is_subprocess() or (_LAUNCHED == 1 and "mpi4py.MPI" not in sys.modules):
+    if _is_subprocess() or (_LAUNCH.size == 1 and "mpi4py.MPI" not in sys.modules):
         return None
     return _connected()
 
@@ -52,14 +89,15 @@ def _connected() -> Any:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # RuntimeError: it finds no MPI library
         raise ImportError(
-            f"this is one of {_LAUNCHED} processes from an MPI launcher, but mpi4py cannot be "
+            "this process is a rank of a job from an MPI launcher, but mpi4py cannot be "
             f"loaded ({error}); install xtensor[mpi], and mpich if the system has no MPI"
         ) from error
     count = MPI.COMM_WORLD.Get_size()
-    if count == 1 < _LAUNCHED:
+    if count == 1 < _LAUNCH.least_size:
         raise RuntimeError(
-            f"the launcher started {_LAUNCHED} processes, but MPI sees only this one; use the "
-            f"mpiexec of the library that mpi4py loads, which is {MPI.get_vendor()[0]}"
+            f"the launcher started {_LAUNCH.size or 'several'} processes, but MPI sees only this "
+            f"one; use the mpiexec of the library that mpi4py loads, which is "
+            f"{MPI.get_vendor()[0]}, or give srun the --mpi option that it needs"
         )
     if count == 1:
         return None
@@ -95,7 +133,8 @@ def device(kind: str | None = None) -> Device:
 
         # GPUs are listed first. Several CPU devices are the same cores under other drivers.
         count = sum(bool(each.type & pyopencl.device_type.GPU) for each in list_devices()) or 1
-    return Device(f"{kind}:{_from_launcher(_LOCAL_RANKS, rank()) % count}")
+    local_rank = _launch().local_rank
+    return Device(f"{kind}:{(rank() if local_rank is None else local_rank) % count}")
 
 
 def wait(request: Any) -> None:
@@ -183,14 +222,14 @@ def _leave() -> None:
 
 def _share_the_cores() -> None:
     """BLAS starts a spinning thread on every core in every rank, which slows all of them down."""
-    share = max((os.cpu_count() or 1) // _from_launcher(_LOCAL_SIZES, 1), 1)
+    share = max((os.cpu_count() or 1) // _LAUNCH.local_size, 1)
     if share < len(os.sched_getaffinity(0)) and not any(map(os.environ.get, _THREAD_COUNTS)):
         os.environ["OMP_NUM_THREADS"] = str(share)  # for fused kernels, and libraries yet to load
         with contextlib.suppress(ImportError):  # the lack of the extra is reported with mpi4py's
             importlib.import_module("threadpoolctl").threadpool_limits(share)
 
 
-_LAUNCHED = _from_launcher(_SIZES, 1)
-if _LAUNCHED > 1 and not _is_subprocess():
+_LAUNCH = _launch()
+if _LAUNCH.size != 1 and not _is_subprocess():
     _watch_the_end()  # a rank may end before its first call, while the others wait in theirs
     _share_the_cores()
