@@ -65,6 +65,7 @@ def test_dlpack_between_our_own_arrays():
     same(copied, [1, 2])
 
 
+@pytest.mark.devices("cpu", "cuda")
 def test_capsules_say_what_they_hold(device):
     def flags(x, **options):
         capsule = x.__dlpack__(max_version=(1, 0), **options)
@@ -83,6 +84,52 @@ def test_capsules_say_what_they_hold(device):
         xt.broadcast_to(x, (2, 2)).__dlpack__(copy=False)
     with pytest.raises(BufferError, match="device type"):
         x.__dlpack__(dl_device=(8, 0))
+
+
+@pytest.mark.parametrize("target", [(1, 99), (2, 99), (4, 99), (2, -1)])
+def test_export_to_an_absent_device(target):
+    with pytest.raises(BufferError):
+        xt.ones(2).__dlpack__(dl_device=target, max_version=(1, 0))
+
+
+@pytest.mark.parametrize("kind", [2, 4, 8])
+def test_memory_on_an_absent_device_comes_only_as_a_copy(kind, device):
+    a = np.arange(3.0)
+    far = types.SimpleNamespace(__dlpack__=a.__dlpack__, __dlpack_device__=lambda: (kind, 99))
+    for options in ({}, {"device": device, "copy": False}):
+        with pytest.raises(BufferError, match="name a device"):
+            xt.from_dlpack(far, **options)
+    same(xt.from_dlpack(far, device=device), a)
+    with pytest.raises(BufferError, match="cuda"):
+        xt.from_dlpack(a, device="cuda:99")
+
+
+@pytest.mark.devices("cpu", "cuda")
+@pytest.mark.parametrize("load", [xt.asarray, xt.from_dlpack])
+def test_a_producer_hears_of_copy_and_version(load):
+    x = xt.arange(3.0)
+    shared = load(Capsuled(x[::-1]), copy=False)  # which it would copy if it were free to
+    shared[0] = 7
+    same(x, [0.0, 1, 7])
+    with pytest.raises(ValueError, match="read-only"):
+        load(Capsuled(xt.broadcast_to(x, (1, 3))), copy=False)[0, 0] = 1
+
+    old, stubborn = Capsuled(x), Capsuled(x)
+    old.__dlpack__ = lambda stream=None: x.__dlpack__(stream=stream)
+    stubborn.__dlpack__ = lambda **options: x.__dlpack__(**options | {"copy": True})
+    for copy in (None, False, True):
+        same(load(old, copy=copy), [0.0, 1, 7])
+    with pytest.raises(BufferError, match="copy"):
+        load(stubborn, copy=False)
+
+
+@pytest.mark.devices("opencl")
+def test_opencl_memory_leaves_only_through_the_host(device):
+    x = arr([1.0, 2.0])
+    for options in ({}, {"max_version": (1, 0)}, {"copy": True}):
+        with pytest.raises(BufferError, match="to_device"):
+            x.__dlpack__(**options)
+    same(xt.from_dlpack(Capsuled(x), device=device), [1.0, 2.0])
 
 
 def test_a_tracked_array_does_not_leave():
@@ -153,6 +200,28 @@ def test_torch_both_ways(device):
     same(xt.from_dlpack(z.conj().imag), np.float32([-2]))
     with pytest.raises(ValueError, match="read-only"):
         xt.asarray(z.expand(3))[0] = 0
+
+
+@needs("torch")
+@pytest.mark.parametrize("load", [xt.asarray, xt.from_dlpack])
+def test_a_lazy_sign_is_never_lost(load, device):
+    import torch
+
+    z = torch.tensor([1 + 2j], device="cuda" if device.kind == "cuda" else "cpu")
+    for tensor, want in ((z.conj().imag, np.float32([-2])), (z.conj(), np.complex64([1 - 2j]))):
+        for copy in (None, True):
+            same(load(tensor, copy=copy), want)
+        with pytest.raises(ValueError, match="lazily"):
+            load(tensor, copy=False)
+
+
+@needs("torch")
+@pytest.mark.devices("opencl")
+def test_torch_is_refused_an_opencl_array():
+    import torch
+
+    with pytest.raises(BufferError, match="OpenCL"):
+        torch.from_dlpack(xt.arange(6.0))
 
 
 @needs("torch")

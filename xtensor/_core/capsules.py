@@ -59,3 +59,10 @@ def add_flags(capsule: Any, *, readonly: bool, copied: bool) -> None:
     found = contents(capsule)
     if isinstance(found, Versioned):
         found.flags |= _READ_ONLY * readonly | _IS_COPIED * copied
+
+
+def flags(capsule: Any) -> tuple[bool, bool]:
+    """Whether a capsule says that its memory is read-only, and that it is a copy."""
+    found = contents(capsule)
+    bits = found.flags if isinstance(found, Versioned) else 0
+    return bool(bits & _READ_ONLY), bool(bits & _IS_COPIED)

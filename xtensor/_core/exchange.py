@@ -13,7 +13,7 @@ from xtensor._core import capsules, dispatch, elementwise, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.elementwise import OPERAND_TYPES
-from xtensor._core.errors import TraceError
+from xtensor._core.errors import DeviceError, TraceError
 from xtensor._core.primitives import TRANSFER, UPLOAD
 
 _OPERATORS = {
@@ -36,6 +36,10 @@ class DLDeviceType(enum.IntEnum):
 
 class CopyError(BufferError, ValueError):
     """`copy=False` cannot be kept. The standard names both of these types for that."""
+
+
+class AbsentError(BufferError, DeviceError):
+    """DLPack is to use a device that is not there, for which the standard names BufferError."""
 
 
 def to_device(x: Array, device: Device) -> Array:
@@ -108,7 +112,29 @@ def device_from_dlpack(pair: tuple[int, int]) -> Device:
     """The device that DLPack's (type, number) names."""
     if pair[0] not in list(DLDeviceType):
         raise BufferError(f"DLPack device type {pair[0]} is not cpu, cuda or opencl")
-    return Device(f"{DLDeviceType(pair[0]).name}:{pair[1]}")
+    if pair[1] < 0:
+        raise BufferError(f"DLPack device number {pair[1]} is negative")
+    return present_device(f"{DLDeviceType(pair[0]).name}:{pair[1]}")
+
+
+def present_device(name: Device | str) -> Device:
+    """`Device(name)`, for an exchange through DLPack."""
+    try:
+        return Device(name)
+    except DeviceError as error:
+        raise AbsentError(f"DLPack: {error}") from None
+
+
+def request_capsule(producer: Any, *, may_copy: bool, **options: Any) -> Any:
+    """Another library's capsule, of version 1 if it has that. `options` go to every version."""
+    try:
+        copy = None if may_copy else False
+        capsule = producer.__dlpack__(max_version=(1, 0), copy=copy, **options)
+    except TypeError:  # it is older than these keywords
+        capsule = producer.__dlpack__(**options)
+    if not may_copy and capsules.flags(capsule)[1]:
+        raise CopyError(f"from_dlpack: this {type(producer).__name__} exports only a copy")
+    return capsule
 
 
 def to_dlpack(
@@ -121,6 +147,11 @@ def to_dlpack(
     """The `__dlpack__` protocol."""
     _refuse_export("DLPack export", x)
     device = x.device if dl_device is None else device_from_dlpack(dl_device)
+    if device.kind == "opencl":
+        # A capsule names no context, and PyTorch frees one twice when it fails to import it.
+        raise BufferError(
+            "DLPack cannot share OpenCL memory; export x.to_device('cpu'), or use x.to_pyopencl()"
+        )
     if device.kind != "cuda" and stream is not None:
         raise ValueError(f"DLPack has no streams on {device}; leave stream as None")
     is_readonly = bool(x._readonly or x._storage.root.locks)

@@ -1,5 +1,6 @@
 """Arrays from Python data and from other libraries' arrays."""
 
+import types
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed, resolve
 from xtensor._core.dispatch import LateFloat, current_tracer, quiet
 from xtensor._core.dtypes import DType, as_dtype
+from xtensor._core.errors import DeviceError
 from xtensor._namespace.data_types import astype
 from xtensor._namespace.manipulation import stack
 
 _PYTHON_DATA = (bool, int, float, complex, list, tuple, range)
 _PLAIN_SCALARS = {bool, int, float, complex}
 _ON_CUDA = (exchange.DLDeviceType.cuda, 13)  # DLPack's 13 is CUDA's managed memory
+_ON_HOST = (exchange.DLDeviceType.cpu, 3, 11)  # and these are CUDA's and ROCm's pinned memory
 
 
 def asarray(
@@ -35,8 +38,10 @@ def asarray(
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, Array):
         return _converted(obj, dtype, device, copy)
-    if not isinstance(obj, _PYTHON_DATA) and (foreign := _from_gpu_library(obj, copy)) is not None:
-        return _converted(foreign, dtype, device, copy)
+    if not isinstance(obj, _PYTHON_DATA):
+        obj = _resolved("asarray", obj, copy)
+        if (foreign := _from_gpu_library(obj, copy)) is not None:
+            return _converted(foreign, dtype, device, copy)
     if copy is False and isinstance(obj, (*_PYTHON_DATA, np.generic)):
         raise ValueError(f"asarray: a Python {type(obj).__name__} cannot be used without a copy")
     if isinstance(obj, LateFloat):
@@ -47,6 +52,17 @@ def asarray(
         target = inner.device if device is None and isinstance(inner, Array) else resolve(device)
         return _stacked(obj, dtype, target, move=device is not None)
     return _from_host(obj, dtype, resolve(device), copy)
+
+
+def _resolved(name: str, obj: Any, copy: bool | None) -> Any:
+    """`obj` with its values in its memory. PyTorch may keep a sign apart, which exports lose."""
+    if not hasattr(obj, "resolve_neg") or not (obj.is_neg() or obj.is_conj()):
+        return obj
+    if copy is False:
+        raise exchange.CopyError(
+            f"{name}: a lazily negated or conjugated tensor cannot be used without a copy"
+        )
+    return obj.resolve_conj().resolve_neg()
 
 
 def _converted(
@@ -106,7 +122,7 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     if is_python:
         data = _from_python(obj, dtype)
     elif hasattr(obj, "__dlpack__") and not hasattr(obj, "__array__"):
-        data = np.from_dlpack(obj)
+        data = _through_numpy(obj, copy)
     else:
         data = host.plain(memoryview(obj) if isinstance(obj, bytes) else obj)
     if data.dtype.kind not in "biufc" and (dtype is None or obj is None):
@@ -133,7 +149,8 @@ def _from_gpu_library(obj: Any, copy: bool | None) -> Array | None:
         x: Array = opencl.from_native(obj, may_copy=copy is not False)
         return x
     if hasattr(obj, "__dlpack_device__"):
-        return from_dlpack(obj) if obj.__dlpack_device__()[0] in _ON_CUDA else None
+        is_on_cuda = obj.__dlpack_device__()[0] in _ON_CUDA
+        return from_dlpack(obj, copy=False if copy is False else None) if is_on_cuda else None
     if hasattr(obj, "__cuda_array_interface__"):
         cuda: Any = Device("cuda")._backend
         imported: Array = cuda.from_native(obj)
@@ -147,21 +164,39 @@ def from_dlpack(
     """An array over the memory of any library's array, on its device unless one is named."""
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: {type(x).__name__} has no __dlpack__; use xt.asarray")
-    if hasattr(x, "resolve_neg") and copy is not False:  # PyTorch's export forgets a lazy sign
-        x = x.resolve_neg()
-    kind, index = x.__dlpack_device__()
+    target = None if device is None else exchange.present_device(device)
     if isinstance(x, Array):
         shared = x._view(x._shape, x._strides)
-    elif kind in _ON_CUDA:
-        cuda: Any = Device(f"cuda:{index}")._backend
-        shared = cuda.from_dlpack(x)
     else:
-        # Memory of a kind that xtensor cannot use comes through the host, if a device is named.
-        is_foreign = kind != exchange.DLDeviceType.cpu and device is not None and copy is not False
-        data = np.from_dlpack(x, device="cpu") if is_foreign else np.from_dlpack(x)
+        shared = _imported(_resolved("from_dlpack", x, copy), target, copy)
+    if copy is False and target is not None and target is not shared.device:
+        raise exchange.CopyError(f"from_dlpack: {shared.device} to {target} takes a copy")
+    return _converted(shared, None, target, copy)
+
+
+def _imported(producer: Any, target: Device | None, copy: bool | None) -> Array:
+    """A producer's memory where it is. Any that xtensor can't use comes through the host."""
+    kind, index = producer.__dlpack_device__()
+    if kind in _ON_HOST:
+        data = _through_numpy(producer, copy)
         if copy is False and data.dtype in dtypes.FROM_NUMPY and not host.can_share(data):
             raise exchange.CopyError("from_dlpack: unaligned data cannot be used without a copy")
-        shared = host.share(data)
-    if copy is False and device is not None and Device(device) is not shared.device:
-        raise exchange.CopyError(f"from_dlpack: {shared.device} to {device} takes a copy")
-    return _converted(shared, None, device, copy)
+        return host.share(data)
+    cause = f"xtensor cannot share memory of DLPack device type {int(kind)}"
+    if kind in _ON_CUDA:
+        try:
+            cuda: Any = Device(f"cuda:{index}")._backend
+        except DeviceError as error:
+            cause = str(error)
+        else:
+            shared: Array = cuda.from_dlpack(producer, may_copy=copy is not False)
+            return shared
+    if target is None or copy is False:
+        raise exchange.AbsentError(f"from_dlpack: {cause}; for a copy, name a device to put it on")
+    return host.share(np.from_dlpack(producer, device="cpu"))
+
+
+def _through_numpy(producer: Any, copy: bool | None) -> NDArray[Any]:
+    """NumPy alone would refuse `copy=False` for a producer that is older than that keyword."""
+    capsule = exchange.request_capsule(producer, may_copy=copy is not False)
+    return np.from_dlpack(types.SimpleNamespace(__dlpack__=lambda **_: capsule))

@@ -9,7 +9,7 @@ import cupy
 
 from xtensor._backends.cuda.runtime import CudaRuntime, address
 from xtensor._backends.kernels.backend import KernelBackend
-from xtensor._core import dtypes, host
+from xtensor._core import capsules, dtypes, exchange, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.layout import contiguous_strides, extent, is_contiguous
@@ -17,6 +17,7 @@ from xtensor._core.storage import Storage
 
 _ALIGNMENT = 64  # a storage starts where a vector of any dtype may
 _DEFAULT_STREAM = 1  # DLPack's number for the stream that all our work goes to
+_READ_ONLY = "another library's read-only array"
 
 
 class CupyInterop(KernelBackend):
@@ -59,15 +60,18 @@ class CupyInterop(KernelBackend):
         home = cast(CupyInterop, Device(f"cuda:{max(index, 0)}")._backend)
         with home.with_cupy():
             native = cupy.asarray(foreign)  # waits for the stream that the interface names
-        return home._import(native, "another library's read-only array" if is_readonly else None)
+        return home._import(native, _READ_ONLY if is_readonly else None)
 
-    def from_dlpack(self, foreign: Any) -> Array:
+    def from_dlpack(self, foreign: Any, *, may_copy: bool) -> Array:
         """An array over a DLPack producer's memory, after the work that it has queued."""
         # Not in `with_cupy`: a CuPy producer has to see the stream that its work is on.
         with self.runtime.current():
-            native = cupy.from_dlpack(foreign.__dlpack__(stream=_DEFAULT_STREAM))
-        is_jax = type(foreign).__module__.startswith("jax")
-        return self._import(native, "a JAX array, which is immutable" if is_jax else None)
+            capsule = exchange.request_capsule(foreign, may_copy=may_copy, stream=_DEFAULT_STREAM)
+            is_readonly, _ = capsules.flags(capsule)  # which CuPy ignores
+            native = cupy.from_dlpack(capsule)
+        if type(foreign).__module__.startswith("jax"):
+            return self._import(native, "a JAX array, which is immutable")
+        return self._import(native, _READ_ONLY if is_readonly else None)
 
     def to_dlpack(self, x: Array, stream: Any, max_version: tuple[int, int] | None) -> Any:
         """A capsule whose contents are ready for work on the consumer's `stream`."""
