@@ -27,7 +27,7 @@ from xtensor.autograd._rules.matrices import (
 )
 from xtensor.autograd._saved import restore, save
 from xtensor.autograd._tape import RULES, Step, Tape
-from xtensor.linalg import inv, solve
+from xtensor.linalg import inv, solve, vector_norm
 from xtensor.linalg._common import adjoint, decompose
 
 _REPEATED = (
@@ -167,21 +167,18 @@ def _without_phase(g: Array, vectors: Array) -> Array:
     return g - 1j * where(is_anchor, turn / where(is_anchor, vectors.real, 1), 0)
 
 
-def _sensitivities(x: Array, vectors: Array) -> Array:
-    """How far each eigenvalue moves, at most, if each element of `x` changes by its own size."""
-    return statistics.sum(abs(inv(vectors)).mT * (abs(x) @ abs(vectors)), axis=-2)
-
-
 def _eig(use: Use, values: Array, vectors: Array, x: Array) -> Array:
     of_values, of_vectors = (*use.gradients, None)[:2]
     defective = "eig: a matrix is defective, and its eigenvalues have no derivative; perturb it"
     overlaps, unit = adjoint(vectors) @ vectors, rounding(values)
     refuse((abs(overlaps) > 1 - unit) & ~on_diagonal(overlaps), defective)
-    moves = _sensitivities(constant(x), constant(vectors)) * unit
-    errors = _errors(values)
-    are_repeated = _are_repeated(values, errors + moves)
-    # Rounding splits a defective value into several, each far more sensitive than it is large.
-    refuse(are_repeated & (moves * unit**0.25 > errors)[..., None, :], defective)
+    left, right = abs(inv(constant(vectors))).mT, abs(constant(vectors))
+    # To first order, this is how far each value moves if each element of `x` is rounded.
+    moves = statistics.sum(left * (abs(constant(x)) @ right), axis=-2) * unit
+    are_repeated = _are_repeated(values, _errors(values) + moves)
+    # Rounding splits a defective value into several, with condition numbers from 1 / sqrt(eps) up.
+    conditions = vector_norm(left, axis=-2, keepdims=True)
+    refuse(are_repeated & (conditions > unit**-0.4), defective)
     inner = zeros_like(vectors)
     if of_vectors is not None:
         use.refuse(are_repeated & _columns(use.reads[1]), _REPEATED.format("eig", "eigvals"))
