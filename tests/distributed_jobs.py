@@ -101,6 +101,19 @@ def trees():
     assert (exact["count"].tolist(), exact["flags"].tolist()) == ([2**62], [True, False])
 
 
+def dropout():
+    """Each rank has masks of its own, and a run that is loaded and broadcast goes on exactly."""
+    layer, x = nn.Sequential(nn.Dropout(seed=distributed.rank())), xt.ones(64, dtype=xt.float32)
+    distributed.broadcast(layer)
+    assert xt.any(distributed.average(layer(x)) == 1)
+    resumed = nn.Sequential(nn.Dropout())
+    if distributed.rank() == 0:
+        assert int(layer[0].generator.key) == 0
+        resumed.load_state(layer.state())
+    distributed.broadcast(resumed)
+    assert resumed(x).tolist() == layer(x).tolist()
+
+
 def mismatches():
     """Each is the same error on both ranks, after which they can go on."""
     rank, x = distributed.rank(), xt.ones(3, dtype=xt.float32)

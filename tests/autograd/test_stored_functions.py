@@ -1,5 +1,6 @@
 """Parameters that a Module reaches through a function in one of its attributes."""
 
+import copy
 import functools
 
 import pytest
@@ -50,8 +51,15 @@ def test_stored_function_follows_the_differentiated_model(way):
     check(xt.grad(loss)(model)["dense.weight"], [[2], [3]])
     check(xt.grad(lambda m: loss(xt.stop_gradient(m)))(model)["dense.weight"], [[0], [0]])
     assert model.stored is stored
-    with pytest.raises(xt.TraceError, match="closure"):
-        xt.compile(xt.grad(loss))(model)
+    compiled = xt.compile(xt.grad(loss))
+    for each in (model, copy.deepcopy(model)):
+        check(compiled(each)["dense.weight"], [[2], [3]])
+
+
+def test_a_layer_that_only_a_stored_function_holds_is_refused():
+    model = Model(lambda self: over([nn.Dense(2, 1, dtype=xt.float64)]))
+    with pytest.raises(xt.GradientError, match="through a function"):
+        xt.grad(loss)(model)
 
 
 def test_second_derivatives_and_other_variables_of_the_closure():

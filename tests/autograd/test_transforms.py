@@ -187,7 +187,7 @@ def test_cotangent_of_the_wrong_form():
 
 
 def test_python_scalars_stop_the_gradient():
-    check(xt.grad(lambda x: x * float(x) if x > 0 else -x)(3.0), 3.0)
+    check(xt.grad(lambda x: x * x.item() if x > 0 else -x)(3.0), 3.0)
 
 
 def test_anomalies_name_the_op_and_the_line():

@@ -6,6 +6,7 @@ import types
 
 import numpy as np
 import pytest
+from compile_support import counted
 from scipy import stats
 from support import arr, check
 
@@ -68,25 +69,19 @@ def test_assignment_to_an_option(kind):
     assert [float(blink(arr(1.0), options)) for _ in range(5)] == [1, 0, 1, 0, 1]
 
 
-def test_array_assigned_inside_an_outer_object_is_refused():
+def test_array_assigned_inside_an_outer_object():
     weights, state = {"layers": [arr(1.0)]}, Thing(x=arr(1.0))
 
-    def through_closure():
+    @counted
+    def double(state):
         weights["layers"][0] = weights["layers"][0] * 2
+        state.x = state.x * 3
 
-    def through_attribute(state):
-        state.x = state.x * 2
-
-    def in_place():
-        weights["layers"][0] *= 2
-
-    with pytest.raises(xt.TraceError, match=r"weights\['layers'\]\[0\]\[...\] = value"):
-        xt.compile(through_closure)()
-    with pytest.raises(xt.TraceError, match=r"state.x\[...\] = value"):
-        xt.compile(through_attribute)(state)
-    twice = xt.compile(in_place)
-    twice(), twice()
-    check(xt.stack([weights["layers"][0], state.x]), [4, 1])
+    first = state.x
+    for _ in range(6):
+        double(state)
+    check(xt.stack([weights["layers"][0], state.x, first]), [64, 729, 1])
+    assert double.runs.count == 1
 
 
 def test_closed_over_dropout_does_not_stay_in_eval_mode():
@@ -94,8 +89,7 @@ def test_closed_over_dropout_does_not_stay_in_eval_mode():
     f = xt.compile(lambda x: dropout(x))
     check(f(xt.ones(3)), [1, 1, 1])
     dropout.train()
-    with pytest.raises(xt.TraceError, match="as an argument"):
-        f(xt.ones(3))
+    assert set(f(xt.ones(99)).tolist()) == {0, 2}
 
 
 def test_freezing_reaches_the_caller_and_converting_is_refused():
@@ -200,6 +194,7 @@ def test_equal_dict_keys_of_different_types():
             assert repr(f(x, wrap(key))) == repr(by_key(x, wrap(key)))
 
 
+@pytest.mark.filterwarnings("ignore:push runs eagerly")
 @pytest.mark.parametrize("first", ["another list", "the same list"])
 def test_argument_that_is_changed_and_also_closed_over(first):
     state = {"items": []}
@@ -216,8 +211,8 @@ def test_argument_that_is_changed_and_also_closed_over(first):
     check(xt.stack(state["items"]), [2, 4])
 
 
-def test_argument_that_is_changed_through_a_closure_is_refused():
-    items, table = [1], {"n": 1}
+def test_argument_that_is_changed_through_a_closure():
+    items, table = [arr(1.0)], {"n": 1, "x": arr(1.0)}
 
     def append(given, x):
         items.append(x * 2)
@@ -227,10 +222,11 @@ def test_argument_that_is_changed_through_a_closure_is_refused():
         table["n"] += 1
         return x * given["n"]
 
-    for f, given in ((append, items), (count, table)):
-        with pytest.raises(xt.TraceError, match="argument `given` through a closure"):
-            xt.compile(f)(given, arr(1.0))
-    assert (items, table) == ([1], {"n": 1})
+    for f, given, want in ((append, items, [3, 5]), (count, table, [2, 3])):
+        compiled = counted(f)
+        with pytest.warns(UserWarning, match="also reaches it by another name"):
+            assert [float(compiled(given, arr(1.0))) for _ in range(2)] == want
+        assert compiled.runs.count == 2
 
 
 def test_self_that_is_changed_and_also_closed_over():

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import logging
 import math
 import pickle
 import warnings
 
 import numpy as np
 import pytest
+from compile_support import counted
 from support import arr, check
 
 import xtensor as xt
@@ -15,20 +17,6 @@ from xtensor import nn
 from xtensor._compile import function
 
 GAIN = 2.0
-
-
-def counted(f):
-    """`f` compiled, with a list that gets an entry for each trace."""
-    traces = []
-
-    @functools.wraps(f)
-    def tracing(*args, **options):
-        traces.append(None)
-        return f(*args, **options)
-
-    compiled = xt.compile(tracing)
-    compiled.traces = traces
-    return compiled
 
 
 @xt.compile
@@ -47,7 +35,7 @@ def test_changed_scalars_and_shapes():
         for shape, gain in calls:
             a = rng.uniform(1, 2, shape).astype(dtype)
             check(compiled(arr(a), gain), f(np, a, gain), rtol=1e-5, dtype=dtype)
-    assert len(compiled.traces) == 6
+    assert compiled.runs.count == 6
 
 
 def test_arguments_that_share_memory():
@@ -70,7 +58,7 @@ def test_slices_at_any_offset_share_one_trace():
     x, compiled = arr(a), counted(lambda x: x * x)
     for start in (0, 4, 1, 7, 8):
         check(compiled(x[start : start + 65_536]), a[start : start + 65_536] ** 2)
-    assert len(compiled.traces) == 1
+    assert compiled.runs.count == 1
     check(compiled(x[::-7]), a[::-7] ** 2)
 
 
@@ -135,12 +123,12 @@ def test_floats_stay_open_until_python_looks():
         y, more = compiled(x, p)
         check(y, [(1 - p) / 2**p - p] * 2, rtol=1e-14)
         assert type(more) is float and more == p + 1
-    assert len(compiled.traces) == 1
+    assert compiled.runs.count == 1
 
     branching = counted(lambda x, p, q: x * q if p > 0 else x * math.sqrt(-p))
     for p, q, want in [(1.0, 2.0, 2), (1.0, 3.0, 3), (-4.0, 3.0, 2), (-9.0, 3.0, 3), (1.0, 5.0, 5)]:
         check(branching(x, p, q), [want] * 2)
-    assert len(branching.traces) == 3
+    assert branching.runs.count == 3
 
 
 def test_python_values_of_equal_hash_are_told_apart():
@@ -172,14 +160,14 @@ def test_assignment_to_an_outer_variable():
         return x * count
 
     @xt.compile
-    def leaking(x):
+    def adding(x):
         nonlocal state
         state = state + x
 
     assert [float(counting(xt.ones(()))) for _ in range(4)] == [1, 0, 1, 0]
-    with pytest.raises(xt.TraceError, match=r"state\[...\] = value"):
-        leaking(xt.ones(2))
-    check(state, [0, 0])
+    for _ in range(3):
+        adding(xt.ones(2))
+    check(state, [3, 3])
 
 
 def test_trees_options_and_changes_to_containers():
@@ -236,7 +224,7 @@ def test_training_steps_follow_eager_without_recompiling():
     for number in range(12):
         opt.lr = twin_opt.lr = 0.01 / (number + 1)
         losses.append((compiled(model, opt, *batch(number)), step(twin, twin_opt, *batch(number))))
-    assert len(compiled.traces) == 1
+    assert compiled.runs.count == 1
     for got, want in losses:
         check(got, xt.to_numpy(want), rtol=1e-7)
     for name, value in twin.state().items():
@@ -263,10 +251,13 @@ def test_compiled_module_and_methods_follow_train_and_eval():
     assert float(trainer.loss) > 0
 
 
-def test_module_in_a_closure_is_an_error():
-    model, _ = network()
-    with pytest.raises(xt.TraceError, match="pass it to the compiled function as an argument"):
-        xt.compile(lambda x: model(x))(batch(0)[0])
+def test_models_in_a_closure_train_as_they_do_eagerly():
+    (model, opt), (twin, twin_opt) = network(), network()
+    compiled = counted(lambda x, y: step(model, opt, x, y))
+    for number in range(4):
+        want = xt.to_numpy(step(twin, twin_opt, *batch(number)))
+        check(compiled(*batch(number)), want, rtol=1e-7)
+    assert compiled.runs.count == 1
 
 
 def test_fresh_random_numbers():
@@ -313,11 +304,16 @@ def test_values_are_refused_with_the_line_and_the_trace_stays_usable():
     check(xt.compile(probing)(arr([-1.0, 2.0])), [6])
 
 
-def test_escaped_array_is_refused():
-    kept = []
-    xt.compile(lambda x: kept.append(x + 1))(xt.ones(2))
+def test_array_that_escapes_unseen_is_refused():
+    class Hidden(logging.Handler):
+        def emit(self, record):
+            self.kept = record.msg
+
+    logger, hidden = logging.Logger("hidden"), Hidden()
+    logger.addHandler(hidden)
+    xt.compile(lambda x: logger.info(x + 1))(xt.ones(2))
     with pytest.raises(xt.TraceError, match="return it from the function"):
-        xt.to_numpy(kept[0] * 2)
+        xt.to_numpy(hidden.kept * 2)
 
 
 def test_index_and_label_errors_surface():
@@ -360,7 +356,7 @@ def test_cache_is_bounded_and_recompiles_warn(monkeypatch):
             compiled(x, size)
     for size in (9, 7, 0):
         compiled(x, size)
-    assert len(compiled.traces) == 11
+    assert compiled.runs.count == 11
 
 
 @pytest.mark.devices("cpu")

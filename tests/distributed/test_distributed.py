@@ -80,6 +80,10 @@ def test_ranks_that_differ_get_an_error_and_no_deadlock(run):
     run(*mpiexec(2), *JOB, "mismatches")
 
 
+def test_ranks_drop_other_units(run):
+    run(*mpiexec(2), *JOB, "dropout")
+
+
 @on_cpu
 def test_ranks_share_the_cores_and_can_start_subprocesses(run):
     unset = dict.fromkeys(_world._THREAD_COUNTS, "")

@@ -157,7 +157,8 @@ def test_a_copy_has_its_own_arrays_and_the_same_ties(clone):
     model = Tree()
     model.transposed = model.first.weight.T
     other = clone(model)
-    np.testing.assert_equal(snapshot(other), snapshot(model))
+    own_key = {"stack.1.drop.generator.key": None} if clone is copy.deepcopy else {}
+    np.testing.assert_equal(snapshot(other) | own_key, snapshot(model) | own_key)
     assert other.tied.weight is other.first.weight
     other.first.weight[...] = 0
     check(other.transposed, np.zeros((2, 2)))

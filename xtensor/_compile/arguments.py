@@ -1,26 +1,21 @@
 """The arguments of one call, taken apart into a cache key and the memory that a program reads."""
 
-import types
+import collections
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xtensor._compile.fingerprints import (
-    argument_fingerprint,
-    container_settings,
-    key_fingerprint,
-    object_fingerprint,
-)
+from xtensor._compile.watching.natures import fingerprint, is_plain
+from xtensor._core import host, trees
 from xtensor._core.array import Array
 from xtensor._core.layout import extent
+from xtensor._core.parameter import Parameter
 from xtensor._core.storage import Storage
-from xtensor._core.trees import Parameter, Stateful
 from xtensor._namespace.conversion import asarray
 
 _PLAIN = {int, bool, str, type(None)}
 _WIDEST_ITEM = 16
-_constants: dict[int, tuple[str, Any]] = {}
 
 
 class Region(NamedTuple):
@@ -35,80 +30,99 @@ class Region(NamedTuple):
 class Arguments:
     """One walk over the arguments. This runs on every call, so it is written for speed.
 
-    Calls with equal keys have the same tree, the same layouts, and the same overlaps.
+    Calls with equal keys have the same containers, the same layouts, and the same overlaps. The
+    rest is for a trace's guard, if the function reads it: Modules, Parameters and other objects,
+    and the ints and strings in dicts and dataclasses.
     """
 
     __slots__ = ("_seen", "arrays", "floats", "key", "objects", "uploads")
 
-    def __init__(self, tree: Any) -> None:
-        self.key: list[Hashable] = []
-        self.objects: list[Any] = []  # every distinct array and mutable branch, in order
+    def __init__(self, tree: tuple[tuple[Any, ...], dict[str, Any]]) -> None:
+        args, options = tree
+        self.key: list[Hashable] = [len(args), *options]
+        self.objects: list[Any] = []  # every distinct array, branch or other object, in order
         self.arrays: list[Array] = []
         self.floats: list[float] = []
         self.uploads: dict[int, Array] = {}  # by the id of the NumPy array
         self._seen: dict[int, int] = {}
-        self._visit(tree, False)
+        self._visit((*args, *options.values()) if options else args, True)
+        if len(self.uploads) > 1:
+            self._join_uploads()
         if len({x._storage.owner or x._storage for x in self.arrays}) < len(self.arrays):
             for region in self.regions():
                 if len(region.members) > 1:
                     offsets = [offset_in(region, self.arrays[n]) for n in region.members]
                     self.key += (region.members, *offsets)
 
-    def _visit(self, children: Any, in_state: bool) -> None:
-        """Floats in a stateful object are its settings, and so part of the key."""
+    def _visit(self, children: Any, has_keyed_scalars: bool) -> None:
         key, seen, objects = self.key, self._seen, self.objects
         for node in children:
             kind: Any = type(node)
             if kind in _PLAIN:
-                key += (kind, node)
-            elif kind is Array or kind is Parameter or isinstance(node, (Array, np.ndarray)):
-                if (position := seen.setdefault(id(node), len(objects))) < len(objects):
-                    key += (Ellipsis, position)
-                    continue
-                objects.append(node)
-                if kind is not Array and kind is not Parameter and isinstance(node, np.ndarray):
-                    if in_state:
-                        key.append(argument_fingerprint(node))
-                        continue
-                    node = self.uploads.setdefault(id(node), asarray(node))
-                storage, dtype = node._storage, node._dtype
-                role = node.trainable if kind is Parameter else node._readonly
-                key.append((node._shape, dtype, node._strides, id(storage.device), role))
-                if dtype is not storage.dtype:
-                    key += (storage.dtype, node._offset * dtype.itemsize % _WIDEST_ITEM)
-                self.arrays.append(node)
-            elif isinstance(node, (dict, Stateful, list)):
-                if (position := seen.setdefault(id(node), len(objects))) < len(objects):
-                    key += (Ellipsis, position)
-                    continue
-                objects.append(node)
-                if isinstance(node, list):
-                    key += (kind, len(node))
-                    self._visit(node, in_state)
-                elif isinstance(node, dict):
-                    key += (kind, len(node), kind is dict or container_settings(node))
-                    for name in node:
-                        key.append(name if type(name) is str else key_fingerprint(name))
-                    self._visit(node.values(), in_state)
-                else:
-                    fields = vars(node)
-                    key += (kind, len(fields), *fields)
-                    self._visit(fields.values(), True)
-            elif isinstance(node, float):
-                key.append(node.hex() if in_state else kind)
-                if not in_state:
-                    self.floats.append(node)
-            elif isinstance(node, tuple):
-                if in_state and (text := _constants.get(id(node)) or _as_constant(node)):
-                    key.append(text[0])
-                else:
-                    key += (kind, len(node))
-                    self._visit(node, in_state)
-            elif kind is types.MethodType and isinstance(node.__self__, Stateful):
-                key.append(node.__func__)
-                self._visit((node.__self__,), True)
+                key += (kind, node) if has_keyed_scalars else (None,)
+            elif kind is tuple:
+                key += (kind, len(node))
+                self._visit(node, True)
+            elif kind is float or (kind is not Array and isinstance(node, float)):
+                key.append(kind)
+                self.floats.append(node)
+            elif (position := seen.setdefault(id(node), len(objects))) < len(objects) and (
+                not isinstance(node, tuple)
+            ):
+                key += (Ellipsis, position)
             else:
-                key.append(argument_fingerprint(node) if in_state else object_fingerprint(node))
+                if position == len(objects):
+                    objects.append(node)
+                if kind is Array:
+                    self._add(node)
+                elif kind is Parameter or isinstance(node, trees.Stateful):
+                    key.append(kind)
+                else:
+                    self._visit_other(node, kind)
+
+    def _visit_other(self, node: Any, kind: type) -> None:
+        key = self.key
+        if is_numeric(node):
+            self._add(self.uploads.setdefault(id(node), asarray(node)))
+        elif isinstance(node, (list, tuple)):
+            key += (kind, len(node))
+            self._visit(node if kind is list else [x for _, x in trees.children(node)], True)
+        elif trees.is_container(node):
+            entries = node if kind is dict else dict(trees.children(node))
+            key += (kind, len(entries), *map(_name, entries))
+            if isinstance(node, collections.defaultdict):
+                key.append(node.default_factory)
+            self._visit(entries.values(), False)
+        else:
+            key.append(fingerprint(node) if is_plain(node) else kind)
+
+    def _join_uploads(self) -> None:
+        """Make NumPy arrays that overlap views of one copy, so that they share their writes."""
+        given = [x for x in self.objects if id(x) in self.uploads]
+        copied = [x for x in given if not self.uploads[id(x)]._storage.is_shared]
+        joined = [a for a in copied if any(a is not b and np.may_share_memory(a, b) for b in given)]
+        groups: dict[Storage, list[tuple[int, Array]]] = {}
+        for data in joined:
+            x = host.share(data)
+            groups.setdefault(x._storage, []).append((id(data), x))
+        for storage, members in groups.items():
+            ends = [end for _, x in members for end in extent(x._shape, x._strides, x._offset)]
+            low, device = min(ends), self.uploads[members[0][0]].device
+            span = Array(storage, storage.dtype, (max(ends) - low,), (1,), low).to_device(device)
+            for number, x in members if span._storage is not storage else ():
+                view = Array(
+                    span._storage, x._dtype, x._shape, x._strides, x._offset - low, x._readonly
+                )
+                position = next(n for n, y in enumerate(self.arrays) if y is self.uploads[number])
+                self.uploads[number] = self.arrays[position] = view
+                self.key.append((position, x._strides, x._readonly))
+
+    def _add(self, x: Array) -> None:
+        storage, dtype = x._storage, x._dtype
+        self.key.append((x._shape, dtype, x._strides, id(storage.device), x._readonly))
+        if dtype is not storage.dtype:
+            self.key += (storage.dtype, x._offset * dtype.itemsize % _WIDEST_ITEM)
+        self.arrays.append(x)
 
     def regions(self) -> list[Region]:
         """The memory that the arrays cover. Those that may overlap share one region."""
@@ -136,19 +150,16 @@ class Arguments:
         return sorted(regions, key=lambda region: region.members)
 
 
-def _as_constant(values: tuple[Any, ...]) -> tuple[str, Any] | None:
-    """The text of nested tuples of numbers and strings, which is then remembered by identity."""
+def is_numeric(node: Any) -> bool:
+    """Whether `node` is a NumPy array that the function gets as an xtensor array."""
+    return isinstance(node, np.ndarray) and node.dtype.kind in "biufc"
 
-    def is_plain(value: Any) -> bool:
-        kind = type(value)
-        return all(map(is_plain, value)) if kind is tuple else kind in _PLAIN or kind is float
 
-    if not is_plain(values):
-        return None
-    if len(_constants) > 1024:
-        _constants.clear()
-    entry = _constants[id(values)] = repr(values), values  # alive, so that its id stays unique
-    return entry
+def _name(key: Hashable) -> Hashable:
+    """For a dict's key. 1, 1.0 and True are equal, but a function can tell them apart."""
+    if isinstance(key, (tuple, frozenset)):
+        return type(key), *map(_name, key)
+    return key if type(key) is str else (type(key), fingerprint(key) if is_plain(key) else key)
 
 
 def offset_in(region: Region, x: Array) -> int:

@@ -1,232 +1,238 @@
-"""Runs a function on stand-ins for its arguments, and keeps what it takes to repeat the call."""
+"""Runs a function under a tracer and a watcher, and keeps what it takes to repeat the call."""
 
-import copy
-import dataclasses
-import types
+import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from xtensor._compile.arguments import Arguments, offset_in
+from xtensor._compile.arguments import Arguments, is_numeric
 from xtensor._compile.dataflow import Dataflow, Value
-from xtensor._compile.fingerprints import attributes
 from xtensor._compile.floats import Floats, TracedFloat
+from xtensor._compile.results import Builder, Builders, Call
 from xtensor._compile.tracer import TracedStorage, Tracer
+from xtensor._compile.watching import places
+from xtensor._compile.watching.frames import Watcher
+from xtensor._compile.watching.guards import Guards
+from xtensor._compile.watching.ledger import Change
+from xtensor._compile.watching.lookups import Lookups
+from xtensor._compile.watching.natures import is_plain
 from xtensor._core import dispatch, trees
 from xtensor._core.array import Array
-from xtensor._core.errors import TraceError
+from xtensor._core.stand_in import StandIn, differences
 from xtensor._core.storage import Storage
 
-
-class Call(NamedTuple):
-    """What the results of one call are made of."""
-
-    arguments: Arguments
-    floats: list[Any]
-    outputs: list[Storage]
-    made: dict[int, Any]  # what has been built, so that an object returned twice is one object
+Tree = tuple[tuple[Any, ...], dict[str, Any]]  # of a call: (args, options)
 
 
-Builder = Callable[[Call], Any]
+class ArgumentCopy(StandIn):
+    """The containers among the arguments, around other arrays and floats.
+
+    Modules and other objects stay themselves, and so do the containers that have nothing else.
+    """
+
+    def __init__(self, twins: dict[int, Array], floats: Floats | None = None) -> None:
+        super().__init__(lambda x: twins.get(id(x), x))
+        self._twins = twins
+        self._floats = floats and (TracedFloat(floats, n) for n in range(floats.count))
+
+    def copy(self, node: Any) -> Any:
+        if isinstance(node, float):  # in the order in which `Arguments` met them
+            return next(self._floats) if self._floats else node
+        if id(node) in self._twins and not isinstance(node, Array):
+            return self._note(node, self._twins[id(node)])
+        if isinstance(node, Array):
+            return node if id(node) not in self._twins else super().copy(node)
+        if not trees.is_container(node) or not self._needs_copy(node):
+            return node
+        if isinstance(node, tuple):  # one tuple that appears twice has its floats counted twice
+            self._copies.pop(id(node), None)
+        return super().copy(node)
+
+    def _needs_copy(self, node: Any, inside: tuple[int, ...] = ()) -> bool:
+        if not trees.is_container(node):
+            return id(node) in self._twins or (bool(self._floats) and isinstance(node, float))
+        children = trees.children(node) if id(node) not in inside else ()
+        return any(self._needs_copy(child, (*inside, id(node))) for _, child in children)
+
+    def twin_of(self, node: Any) -> Any:
+        """What the function gets in place of `node`."""
+        return self._copies.get(id(node), node)
+
+    def of_call(self, tree: Tree) -> Tree:
+        """The arguments that the function gets."""
+        args, options = tree
+        return tuple(map(self.copy, args)), {name: self.copy(x) for name, x in options.items()}
+
+
+class Run:
+    """One run of a function's Python code. Its ops are recorded, and nothing is computed."""
+
+    def __init__(
+        self, function: Callable[..., Any], tree: Tree, arguments: Arguments, guards: Guards
+    ) -> None:
+        self._function, self.arguments = function, arguments
+        self.tracer = tracer = Tracer()
+        self.floats = Floats(tracer, arguments.floats)
+        self.regions = arguments.regions()
+        twins: dict[int, Array] = {}
+        for region in self.regions:
+            root, identity = region.storage, object()
+            traced = TracedStorage(tracer, Value((region.size,), root.dtype, root.device))
+            tracer.regions[identity] = traced, region.start * root.dtype.itemsize
+            # The same memory may also be closed over, and a replay has to tell the two apart.
+            storage = root.alias()
+            storage.rejoin(arguments.arrays[region.members[0]]._storage)
+            storage.region = identity
+            twins |= {
+                id(arguments.arrays[n]): arguments.arrays[n]._over(storage) for n in region.members
+            }
+        twins |= {number: twins[id(x)] for number, x in arguments.uploads.items()}
+        self.inputs = [storage.value for storage, _ in tracer.regions.values()]
+        self.copies = ArgumentCopy(twins, self.floats)
+        self._call = self.copies.of_call(tree)
+        self.ledger = Lookups(guards)
+        self._shared: dict[int, list[tuple[Any, dict[Any, Any]]]] = {}
+        self._add_arguments({id(x): path for path, x in reversed(named_nodes(function, tree))})
+        self.result: Any = None
+
+    def _add_arguments(self, paths: dict[int, str]) -> None:
+        ledger, objects = self.ledger, self.arguments.objects
+        branches = []
+        for position, node in enumerate(objects):
+            if trees.is_container(node):
+                name = ledger.guards.variable(
+                    f"objects[{position}]", is_distinct=not isinstance(node, tuple)
+                )
+                branches.append(
+                    ledger.add_argument(
+                        node, self.copies.twin_of(node), name, paths.get(id(node), "an argument")
+                    )
+                )
+        for position, node in enumerate(objects):
+            is_traced = type(node) is Array or is_numeric(node)
+            if not (is_traced or trees.is_container(node) or is_plain(node)):
+                ledger.expect(f"objects[{position}]", node, paths.get(id(node), "an argument"))
+        for known in branches:
+            if (original := self.copies.stands_for(known.value)) is not None:
+                pair = [(each, dict(trees.children(each))) for each in (known.value, original)]
+                self._shared[id(original)] = pair
+
+    def call(self) -> None:
+        """Run the function."""
+        try:
+            with dispatch.intercepting(self.tracer):
+                self.result = Watcher(self.ledger, self._keep_level).call(
+                    self._function, *self._call
+                )
+                self.tracer.finish()
+        finally:
+            self.floats.tracer = None
+
+    def _keep_level(self) -> None:
+        """The function has an argument's copy, and the argument itself too: change both alike."""
+        for original in self.ledger.met:
+            pair = self._shared[id(original)]
+            for (source, before), (target, _) in (pair, pair[::-1]):
+                changes = [] if isinstance(source, tuple) else differences(source, before)
+                for key, value in changes:
+                    trees.set_child(target, key, self.copies.original(value))
+                if changes:
+                    path = self.ledger.originals[id(original)].path
+                    self.ledger.give_up(
+                        f"it changes its argument `{path}`, and also reaches it by another name,"
+                    )
+                    pair[:] = [(each, dict(trees.children(each))) for each, _ in pair]
+                    break
+
+    def memory(self) -> dict[Value, tuple[Storage, int]]:
+        """For each input that is an array: its real storage, and the bytes before it there."""
+        pairs = zip(self.inputs, self.regions, strict=True)
+        found = {v: (r.storage, r.start * r.storage.dtype.itemsize) for v, r in pairs}
+        return found | {value: (root, 0) for root, (value, _) in self.tracer.captured.items()}
+
+    def settle(self) -> Any:
+        """The result, once the ops are computed. It and what was assigned lose their stand-ins."""
+        seen: set[int] = set()
+
+        def plain(node: Any) -> Any:
+            if isinstance(node, TracedFloat):
+                return node.pin()
+            if (original := self.copies.stands_for(node)) is not None:
+                return original
+            is_new = id(node) not in self.ledger.known and id(node) not in seen
+            if is_new and (trees.is_branch(node) or trees.is_plain_object(node)):
+                if not isinstance(node, tuple):
+                    seen.add(id(node))
+                for key, child in list(trees.children(node)):
+                    if (new := plain(child)) is not child:
+                        node = trees.put(node, (key,), new)
+            return node
+
+        for change in self.ledger.changes():
+            holder, key, value = change.holder.value, change.key, plain(change.value)
+            if key is places.APPENDED:
+                holder[change.holder.length :] = value
+            else:
+                places.poke(holder, key, value)
+        self.copies.carry_over()
+        return plain(self.result)
 
 
 class Capture:
-    """A traced call. Its inputs are the arguments' regions, then captured storages, then floats."""
+    """A traced call. Its inputs are the arguments' regions, then other storages, then numbers."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        tree: tuple[Any, ...],
-        arguments: Arguments,
-        tracer: Tracer,
-    ) -> None:
-        """`tree` is (args, options), and `arguments` the walk over it."""
-        self.floats = Floats(tracer, arguments.floats)
-        regions = arguments.regions()
-        values = [Value((r.size,), r.storage.dtype, r.storage.device) for r in regions]
-        storages = [TracedStorage(tracer, value) for value in values]
+    def __init__(self, run: Run, changes: list[Change]) -> None:
+        tracer, ledger, arguments = run.tracer, run.ledger, run.arguments
+        self.floats, self.actions = run.floats, tracer.actions
+        self.numbers = [key[:2] for key in tracer.numbers]
         # For each region: one of its arrays, and that array's distance in bytes from the start.
-        self.anchors: list[tuple[int, int]] = []
-        twins: dict[int, Any] = {}
-        for region, storage in zip(regions, storages, strict=True):
-            for position in region.members:
-                x = arguments.arrays[position]
-                twins[id(x)] = x._over(storage)
-                twins[id(x)]._offset = offset_in(region, x)
-            first = twins[id(arguments.arrays[region.members[0]])]
-            self.anchors.append((region.members[0], first._offset * first._dtype.itemsize))
-
-        stand_in = _StandIn(twins, arguments, self.floats)
-        learned = [(x, twins[id(x)]) for x in arguments.arrays if isinstance(x, trees.Parameter)]
-        args, options = (stand_in.copy(part) for part in tree)
-        try:
-            with dispatch.intercepting(tracer):
-                result = function(*args, **options)
-                tracer.finish()
-                builders = _Builders(tracer, stand_in, arguments, storages, self.anchors)
-                self.result = builders.of(result)
-                changes = list(stand_in.changes())
-                self.changes = [
-                    (builders.argument(branch), key, builders.of(value))
-                    for branch, key, value in changes
-                ]
-                self.changed = {builders.positions[id(branch)] for branch, _, _ in changes}
-                self._freezes = [
-                    (builders.argument(x), twin.trainable)
-                    for x, twin in learned
-                    if twin.trainable != x.trainable
-                ]
-        finally:
-            self.floats.tracer = None
-        if any(twin._dtype is not x._dtype or twin.device is not x.device for x, twin in learned):
-            raise TraceError(
-                "the compiled function moves or converts a model; call its to_device or astype "
-                "outside the function"
-            )
-        self.captured = list(tracer.captured)
-        values += [value for value, _ in tracer.captured.values()]
+        self.anchors = [
+            (r.members[0], _start_of(arguments.arrays[r.members[0]]) - start)
+            for r, (_, start) in zip(run.regions, tracer.regions.values(), strict=True)
+        ]
+        builders = Builders(tracer, run.copies, ledger, arguments, [n for n, _ in self.anchors])
+        self._result = builders.of(run.result)
+        self._changes: list[tuple[Builder, ...]] = [
+            (builders.known(change.holder), builders.of(change.key), builders.of(change.value))
+            for change in changes
+        ]
+        self._links = builders.links()
+        # A storage that the guard finds, by its position there; or the same one for every call.
+        self.captured: list[int | Storage] = [
+            ledger.guards.result(ledger.arrays[root].name) if root in ledger.arrays else root
+            for root in tracer.captured
+        ]
+        values = [*run.inputs, *(value for value, _ in tracer.captured.values())]
+        storages = [each for each, _ in tracer.regions.values()]
         storages += [storage for _, storage in tracer.captured.values()]
         pairs = zip(values, storages, strict=True)
         written = {value: storage.value for value, storage in pairs if storage.value is not value}
         outputs = [storage.value for storage in builders.outputs]
-        inputs = [*values, *self.floats.inputs.values()]
+        inputs = [*values, *tracer.numbers.values()]
         self.dataflow = Dataflow(inputs, tracer.nodes, outputs, written)
         self.written = [number for number, value in enumerate(values) if value in written]
-        self.pins = [(n, arguments.floats[n].hex()) for n in sorted(self.floats.pinned)]
+        roots = [root for root, _ in run.memory().values()]
+        self.counters = [number for number in self.written if roots[number].turn]
 
     def finish(self, call: Call) -> Any:
-        """Repeat the function's changes to its arguments' branches, and give its result."""
-        result = self.result(call)
-        if self.changes:
-            for branch, key, value in [(b(call), key, v(call)) for b, key, v in self.changes]:
-                trees.set_child(branch, key, value)
-        for parameter, trainable in self._freezes:
-            parameter(call).trainable = trainable
+        """Repeat the function's assignments, and give its result."""
+        result = self._result(call)
+        for link in self._links:
+            link(call)
+        if self._changes:
+            for holder, key, value in [[part(call) for part in each] for each in self._changes]:
+                places.poke(holder, key, value)
         return result
 
 
-class _StandIn(trees.StandIn):
-    """Also replaces floats and NumPy arrays, in the order in which `Arguments` met them."""
-
-    def __init__(self, twins: dict[int, Array], arguments: Arguments, floats: Floats) -> None:
-        super().__init__(lambda x: twins[id(x)])
-        self._uploads = arguments.uploads
-        self._floats = (TracedFloat(floats, index) for index in range(floats.count))
-        self._in_state = False
-
-    def copy(self, node: Any) -> Any:
-        if not self._in_state and isinstance(node, float):
-            return next(self._floats)
-        if isinstance(node, tuple):  # one tuple that appears twice has its floats counted twice
-            return trees.rebuild(node, [self.copy(child) for child in node])
-        was_in_state = self._in_state
-        self._in_state |= isinstance(node, trees.Stateful)
-        try:
-            return super().copy(self._uploads.get(id(node), node))
-        finally:
-            self._in_state = was_in_state
+def _start_of(x: Array) -> int:
+    return x._offset * x._dtype.itemsize
 
 
-def _holds_traced(node: Any) -> bool:
-    """Whether an object of some other class has results of the trace in its attributes."""
-    return any(
-        isinstance(leaf, TracedFloat)
-        or (isinstance(leaf, Array) and isinstance(leaf._storage.root, TracedStorage))
-        for leaf in trees.leaves(list(attributes(node).values()))
-    )
-
-
-class _Builders:
-    """Turns objects that hold traced arrays into functions that make them for a real call."""
-
-    def __init__(
-        self,
-        tracer: Tracer,
-        stand_in: trees.StandIn,
-        arguments: Arguments,
-        regions: list[TracedStorage],
-        anchors: list[tuple[int, int]],
-    ) -> None:
-        self._tracer, self._stand_in = tracer, stand_in
-        self.positions = {id(each): n for n, each in enumerate(arguments.objects)}
-        self._anchors = dict(zip(regions, anchors, strict=True))
-        self._alive: list[Any] = []  # so that no two objects met have one id
-        self.outputs: dict[TracedStorage, int] = {}
-
-    def argument(self, original: Any) -> Builder:
-        position = self.positions[id(original)]
-        return lambda call: call.arguments.objects[position]
-
-    def of(self, node: Any) -> Builder:
-        if isinstance(node, TracedFloat):
-            index = node.index
-            return lambda call: call.floats[index]
-        original = self._stand_in.stands_for(node)
-        if original is not None and id(original) in self.positions:
-            return self.argument(original)
-        make = self._new(node)
-        if make is None:
-            return lambda call: node
-        identity = id(node)
-        self._alive.append(node)
-
-        def once(call: Call) -> Any:
-            if identity not in call.made:
-                call.made[identity] = make(call)
-            return call.made[identity]
-
-        return once
-
-    def _new(self, node: Any) -> Builder | None:
-        if isinstance(node, Array):
-            return self._array(node)
-        if isinstance(node, (np.ndarray, set, bytearray)):
-            return lambda call: node.copy()
-        if isinstance(node, (dict, list, tuple)):
-            parts = [self.of(child) for _, child in trees.children(node)]
-            hollow = trees.rebuild(node, [None] * len(parts))
-            beside = attributes(node) if isinstance(node, tuple) else {}
-            extras = {name: self.of(value) for name, value in beside.items()}
-
-            def branch(call: Call) -> Any:
-                twin = trees.rebuild(hollow, [part(call) for part in parts])
-                for name, extra in extras.items():
-                    vars(twin)[name] = extra(call)
-                return twin
-
-            return branch
-        is_record = dataclasses.is_dataclass(node) and not isinstance(node, type)
-        is_bag = isinstance(node, (trees.Stateful, types.SimpleNamespace)) or _holds_traced(node)
-        if not (is_record or is_bag):
-            return None
-        names = [f.name for f in dataclasses.fields(node)] if is_record else list(vars(node))
-        fields = {name: self.of(getattr(node, name)) for name in names}
-
-        def record(call: Call) -> Any:
-            twin = copy.copy(node)
-            for name, part in fields.items():
-                object.__setattr__(twin, name, part(call))
-            return twin
-
-        return record
-
-    def _array(self, x: Array) -> Builder | None:
-        root = x._storage.root
-        if not isinstance(root, TracedStorage):
-            return lambda call: x._over(root)
-        self._tracer.storage_of(x)  # raises if it is another trace's
-        if root in self._anchors:
-            position, distance = self._anchors[root]
-
-            def view(call: Call) -> Array:
-                anchor = call.arguments.arrays[position]
-                result = x._over(anchor._storage)
-                result._offset += (
-                    anchor._offset * anchor._dtype.itemsize - distance
-                ) // x._dtype.itemsize
-                return result
-
-            return view
-        number = self.outputs.setdefault(root, len(self.outputs))
-        return lambda call: x._over(call.outputs[number])
+def named_nodes(function: Callable[..., Any], tree: Tree) -> list[tuple[str, Any]]:
+    """Everything in the arguments, by a dotted path that starts with its parameter's name."""
+    args, options = tree
+    try:
+        named = inspect.signature(function).bind(*args, **options).arguments
+    except (TypeError, ValueError):
+        named = {f"argument{number}": value for number, value in enumerate(args)} | options
+    return trees.walk(dict(named))[1:]

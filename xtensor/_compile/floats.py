@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._compile.dataflow import Value
 from xtensor._compile.tracer import Tracer
 from xtensor._core.array import Array
 from xtensor._core.device import Device
@@ -26,24 +25,40 @@ class Floats:
         self.formulas: list[Formula] = []
         self.sources = [frozenset([index]) for index in range(self.count)]
         self.pinned: set[int] = set()  # the arguments on whose values the trace depends
-        self.inputs: dict[tuple[int, DType, Device], Value] = {}
 
-    def derive(self, function: Callable[..., Any], *operands: Any) -> "TracedFloat":
+    def derive(self, function: Callable[..., Any], *operands: Any) -> Any:
         """The result of `function` on traced floats and plain numbers."""
         indices = tuple(
-            x.index if isinstance(x, TracedFloat) else self.derive(lambda x=x: x).index
+            x.index if isinstance(x, TracedFloat) else self._add(lambda x=x: x, (), x)
             for x in operands
         )
-        self.numbers.append(function(*(self.numbers[index] for index in indices)))
+        result = None
+        try:
+            result = function(*(self.numbers[index] for index in indices))
+        finally:
+            if not isinstance(result, float):  # an error, which may be caught, or a complex power
+                self.pinned.update(*(self.sources[index] for index in indices))
+        is_open = isinstance(result, float)
+        return TracedFloat(self, self._add(function, indices, result)) if is_open else result
+
+    def _add(self, function: Callable[..., Any], indices: tuple[int, ...], number: Any) -> int:
+        self.numbers.append(number)
         self.formulas.append((function, indices))
         self.sources.append(frozenset().union(*(self.sources[index] for index in indices)))
-        return TracedFloat(self, len(self.numbers) - 1)
+        return len(self.numbers) - 1
 
-    def evaluate(self, arguments: Sequence[float]) -> list[Any]:
-        """All the floats, for other arguments."""
+    def evaluate(self, arguments: Sequence[float]) -> list[Any] | None:
+        """All the floats, for other arguments. None if the function would take another path."""
+        if self.pinned and any(arguments[n].hex() != self.numbers[n].hex() for n in self.pinned):
+            return None
         numbers = list(arguments)
         for function, indices in self.formulas:
-            numbers.append(function(*[numbers[index] for index in indices]))
+            try:
+                numbers.append(function(*[numbers[index] for index in indices]))
+            except ArithmeticError:
+                return None
+            if isinstance(numbers[-1], complex):
+                return None
         return numbers
 
 
@@ -87,8 +102,7 @@ class TracedFloat(LateFloat):
         floats = self.floats
         if floats.tracer is None:  # kept after its trace, it is only that call's number
             return device._backend.upload(data=np.asarray(self.pin(), dtype._numpy))
-        value = floats.inputs.setdefault((self.index, dtype, device), Value((), dtype, device))
-        return floats.tracer.array(value)
+        return floats.tracer.number(0, self.index, dtype, device)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(float, name):

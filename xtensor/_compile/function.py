@@ -1,10 +1,10 @@
 """`xt.compile`: the cache of traces behind one function."""
 
+import dataclasses
 import functools
 import inspect
 import itertools
 import math
-import threading
 import types
 import warnings
 from collections.abc import Callable, Hashable
@@ -12,94 +12,69 @@ from contextvars import copy_context
 from typing import Any
 
 from xtensor._compile.arguments import Arguments
-from xtensor._compile.capture import Capture
-from xtensor._compile.fingerprints import Environment, object_fingerprint
-from xtensor._compile.outer_arrays import ArgumentBranches, OuterArrays
+from xtensor._compile.capture import ArgumentCopy, Capture, Run, Tree, named_nodes
+from xtensor._compile.catching_up import catch_up
+from xtensor._compile.floats import Floats
 from xtensor._compile.profiler import Profiler, wants_each_op
-from xtensor._compile.replay import DECLINED, Replay
-from xtensor._compile.tracer import TracedStorage, Tracer
-from xtensor._core import trees
+from xtensor._compile.replay import Replay, write_back
+from xtensor._compile.watching import places
+from xtensor._compile.watching.guards import Difference, Guard, Guards
+from xtensor._compile.watching.ledger import Change
+from xtensor._compile.watching.natures import is_plain
+from xtensor._core import dispatch
 from xtensor._core.array import Array
 from xtensor._core.device import resolve
 from xtensor._core.dispatch import differentiating, interceptor
 from xtensor._core.errors import TraceError
+from xtensor._core.locks import new_lock
 from xtensor._core.origin import user_line
 from xtensor._core.precision import tf32_is_allowed
+from xtensor._core.storage import Storage
 
 MOST_TRACES = 64
 _WARN_AT = 10
+_MOST_SPOILED = 4  # traces in a row that the function's own changes make useless
 _clock = itertools.count()
 Function = Callable[..., Any]
-
-
-class _Attributes(trees.Stateful):
-    """Shares the attributes of a method's `self`, so that they count as arguments."""
-
-
-def _with_attributes(method: Function) -> Function:
-    @functools.wraps(method, updated=())
-    def call(kind: type, attributes: _Attributes, /, *args: Any, **options: Any) -> Any:
-        twin: Any = object.__new__(kind)
-        twin.__dict__ = vars(attributes)
-        return method(twin, *args, **options)
-
-    return call
+_Match = tuple[Replay | None, list[Any], list[Any]]  # with what its guard found, and the floats
 
 
 def unbound(f: Function) -> tuple[Function, tuple[Any, ...], dict[str, Any]]:
-    """The plain function behind `f`, and the arguments that `f` has built in."""
-    if isinstance(f, functools.partial):
-        function, args, options = unbound(f.func)
-        return function, args + f.args, options | f.keywords
-    if isinstance(f, trees.Stateful):
-        return type(f).__call__, (f,), {}
-    if (
-        not inspect.ismethod(f)
-        or inspect.isclass(f.__self__)
-        or not hasattr(f.__self__, "__dict__")
-    ):
+    """The function behind a partial, and the arguments that `f` has built in."""
+    if type(f) is not functools.partial:
         return f, (), {}
-    if isinstance(f.__self__, trees.Stateful):
-        return f.__func__, (f.__self__,), {}
-    attributes = _Attributes()
-    attributes.__dict__ = vars(f.__self__)
-    return _with_attributes(f.__func__), (type(f.__self__), attributes), {}
+    function, args, options = unbound(f.func)
+    return function, args + f.args, options | f.keywords
 
 
-def _as_method(f: Function) -> Function:
-    """The `__call__` of an object of the user's, so that its attributes count as arguments."""
-    call = inspect.getattr_static(type(f), "__call__", None)
-    is_ours = type(f).__module__.startswith("xtensor.") or isinstance(f, trees.Stateful)
-    is_object = inspect.isfunction(call) and not (is_ours or hasattr(f, "__wrapped__"))
-    return types.MethodType(call, f) if is_object else f
+@dataclasses.dataclass(eq=False, slots=True)
+class _Trace:
+    """What is known of the calls that pass a guard."""
+
+    guard: Guard
+    floats: Floats
+    replay: Replay | None  # without one they run eagerly
+    last_use: int
 
 
 class Compiled:
     """A function that replays its traces. `xt.compile` makes one."""
 
+    _depends_on = ("_original",)  # for a compiled function that calls this one
+
     def __init__(self, f: Function, *, patience: float = math.inf) -> None:
-        """After `patience` traces, a call that none of them fits runs eagerly."""
-        self._patience = patience
+        """After `patience` traces, a call that none of them fits runs eagerly, without warning."""
         functools.update_wrapper(self, f, updated=())
-        self._original = f
-        self._function, self._args, self._options = unbound(_as_method(f))
-        self._environment = Environment(self._function)
-        self._traces: dict[Hashable, tuple[Replay, ...]] = {}
-        # Replays that write wait for a trace, which may be setting their random stream's counter.
-        self._lock = threading.RLock()
+        self._original, self._patience = f, patience
+        self._function, self._args, self._options = unbound(f)
+        self._traces: dict[Hashable, tuple[_Trace, ...]] = {}
+        self._tracing, self._writing = new_lock(), new_lock()
         self._count, self._latest = 0, dict[str, str]()
-        self._for_plain_objects: Compiled | None = None
+        self._spoiled: list[Hashable] = []  # the keys that the last traces in a row left behind
+        self._has_warned = patience < math.inf
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is None:
-            return self
-        if isinstance(instance, trees.Stateful) or not hasattr(instance, "__dict__"):
-            return types.MethodType(self, instance)
-        if self._for_plain_objects is None:
-            self._for_plain_objects = Compiled(_with_attributes(self._original))
-        return functools.partial(
-            self._for_plain_objects, *unbound(types.MethodType(self, instance))[1]
-        )
+        return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         module, name = inspect.getmodule(self._original), getattr(self, "__qualname__", "")
@@ -112,121 +87,177 @@ class Compiled:
             return self._original(*args, **options)
         tree = (self._args + args, self._options | options)
         arguments = Arguments(tree)
-        key = (*arguments.key, *self._environment.key(), id(resolve(None)), tf32_is_allowed())
-        for replay in self._traces.get(key, ()):
-            if not replay.capture.pins or replay.accepts(arguments.floats):
-                replay.last_use = next(_clock)
-                break
-        else:
-            if self._count >= self._patience:
-                return self._original(*args, **options)
-            with self._lock:
-                known = [
-                    each for each in self._traces.get(key, ()) if each.accepts(arguments.floats)
-                ]
-                replay = known[0] if known else self._trace(key, tree, arguments)
-        result = replay.run(arguments, hook.observe if isinstance(hook, Profiler) else None)
-        return self._original(*args, **options) if result is DECLINED else result
+        key = _key(arguments)
+        match = self._match(key, arguments)
+        if match is None and self._count < self._patience:
+            with self._tracing:
+                if (match := self._match(key, arguments)) is None:  # or another thread was quicker
+                    return self._first_call(key, tree, arguments)
+        replay, found, floats = match or (None, [], [])
+        if replay is None or (memory := replay.bind(arguments, found)) is None:
+            return self._eagerly(tree, arguments)
+        if self._spoiled:
+            self._spoiled = []
+        return replay.run(arguments, found, floats, memory, _observer(hook))
 
-    def _trace(self, key: Hashable, tree: tuple[Any, Any], arguments: Arguments) -> Replay:
-        environment = self._environment
-        before, fingerprints = environment.values(), environment.key()
-        variables = list(zip(environment.names, before, strict=True))
-        nodes = named_nodes(self._function, tree)
-        outer, branches = OuterArrays(variables + nodes), ArgumentBranches(nodes)
+    def _match(self, key: Hashable, arguments: Arguments) -> _Match | None:
+        for trace in self._traces.get(key, ()):
+            floats = trace.floats.evaluate(arguments.floats) if arguments.floats else []
+            if floats is not None and type(found := trace.guard(arguments.objects)) is list:
+                trace.last_use = next(_clock)
+                return trace.replay, found, floats
+        return None
+
+    def _eagerly(self, tree: Tree, arguments: Arguments) -> Any:
+        """Call the function itself, with the NumPy arguments converted as for a trace."""
+        if not arguments.uploads:
+            return self._function(*tree[0], **tree[1])
+        copies = ArgumentCopy(arguments.uploads)
+        flags = [_Written(x._storage) for x in arguments.uploads.values()]
+        args, options = copies.of_call(tree)
+        try:
+            return copies.original(self._function(*args, **options))
+        finally:
+            copies.carry_over()
+            write_back(arguments, [flag.storage for flag in flags if flag.is_set])
+
+    def _first_call(self, key: Hashable, tree: Tree, arguments: Arguments) -> Any:
+        """Trace the function, and finish this call without running its Python again."""
+        self._warn_if_frequent(key, tree, arguments)
+        guards = Guards()
+        run = Run(self._function, tree, arguments, guards)
+        ledger = run.ledger
         try:
             # In a context of its own, so that no Ctrl-C can leave the tracer switched on.
-            capture = copy_context().run(Capture, self._function, tree, arguments, Tracer())
-            self._refuse_escapes(before)
-            branches.refuse_changed()
-            outer.refuse_replaced()
-        except BaseException:
-            environment.restore(before)
+            copy_context().run(run.call)
+            changes = ledger.changes()
+            capture = Capture(run, changes)
+        except BaseException as error:
+            if isinstance(error, Exception) and not isinstance(error, TraceError):
+                catch_up(run)  # the caller finds what the function did before it failed
+            else:
+                ledger.undo()
             raise
-        replay = Replay(capture, capture.dataflow, self._lock)
-        replay.last_use = next(_clock)
-        if capture.changes:
-            replay.closed_over = OuterArrays(variables).holders
-        # A function that has assigned to a variable or an option is traced again: a replay won't.
-        if environment.key() == fingerprints and Arguments(tree).key == arguments.key:
-            self._traces[key] = (*self._traces.get(key, ()), replay)
-        entries = [(each, key) for key, replays in self._traces.items() for each in replays]
+        if ledger.obstacle or ledger.has_filled_a_cache():
+            result = catch_up(run)
+            if ledger.obstacle:
+                self._keep(key, _Trace(guards.build(), run.floats, None, next(_clock)))
+                self._warn(f"runs eagerly, since {ledger.obstacle}")
+            self._note_spoiled(key, key, changes, None)
+            return result
+        ledger.undo()  # the replay assigns it all again, with real arrays
+        replay = Replay(capture, capture.dataflow, self._writing)
+        trace = _Trace(guards.build(), run.floats, replay, next(_clock))
+        found = trace.guard(arguments.objects)
+        if type(found) is not list or (memory := replay.bind(arguments, found)) is None:
+            for change in changes:
+                places.poke(change.holder.value, change.key, change.value)
+            result = catch_up(run)
+            self._note_spoiled(key, key, changes, found)
+            return result
+        self._keep(key, trace)
+        observer = _observer(interceptor.get())
+        result = replay.run(arguments, found, run.floats.numbers, memory, observer)
+        after = Arguments(tree) if changes else arguments
+        difference = trace.guard(after.objects) if _key(after) == key and changes else None
+        if _key(after) == key and not isinstance(difference, Difference):
+            self._spoiled = []
+        else:
+            self._note_spoiled(key, _key(after), changes, difference)
+        return result
+
+    def _keep(self, key: Hashable, trace: _Trace) -> None:
+        self._traces[key] = (trace, *self._traces.get(key, ()))
+        entries = [(each, key) for key, traces in self._traces.items() for each in traces]
         if len(entries) > MOST_TRACES:
             oldest, key = min(entries, key=lambda entry: entry[0].last_use)
             if others := tuple(each for each in self._traces.pop(key) if each is not oldest):
                 self._traces[key] = others
-        self._warn_if_frequent(
-            tree, dict(zip(environment.names, fingerprints, strict=True)), capture
-        )
-        return replay
 
-    def _refuse_escapes(self, before: list[Any]) -> None:
-        environment = self._environment
-        for name, old, new in zip(environment.names, before, environment.values(), strict=True):
-            arrays = trees.arrays(new).values() if new is not old else ()
-            if any(isinstance(x._storage.root, TracedStorage) for x in arrays):
-                raise TraceError(
-                    f"the compiled function assigns an array to its outer variable `{name}`; "
-                    f"write into it, as in `{name}[...] = value`, or return the array"
-                )
-
-    def _warn_if_frequent(
-        self, tree: Any, variables: dict[str, Hashable], capture: Capture
+    def _note_spoiled(
+        self, key: Hashable, next_key: Hashable, changes: list[Change], difference: Any
     ) -> None:
-        facts = {f"`{name}`": _plainly(value) for name, value in variables.items()}
-        facts["the default device"] = str(resolve(None))
-        for path, node in named_nodes(self._function, tree):
-            if isinstance(node, Array):
-                facts[path] = (
-                    f"{node._dtype} {node._shape} with strides {node._strides} on {node.device}"
-                )
-            elif isinstance(node, trees.Stateful):
-                settings = {k: v for k, v in vars(node).items() if isinstance(v, (int, float, str))}
-                facts |= {f"{path}.{key}": repr(value) for key, value in settings.items()}
-            elif not isinstance(node, (float, *trees.BRANCHES)):
-                facts[path] = _plainly(object_fingerprint(node))
-        facts["a float that Python inspects"] = str(
-            [float.fromhex(text) for _, text in capture.pins]
-        )
-        self._count += 1
-        if self._count == _WARN_AT:
-            changes = [
-                f"{name} went from {self._latest.get(name, 'absent')} to {fact}"
-                for name, fact in facts.items()
-                if self._latest.get(name) != fact
-            ]
-            cause = "; ".join(changes[:3]) or "its arguments overlap or nest differently"
-            message = (
-                f"{getattr(self, '__name__', 'a function')} has been compiled {_WARN_AT} times, "
-                f"now because {cause}. Keep shapes fixed, and pass numbers that change as floats "
-                "or arrays"
+        """Stop tracing a function whose traces are of no use to its very next call."""
+        self._spoiled = [*(self._spoiled if self._spoiled[-1:] == [key] else ()), next_key]
+        if len(self._spoiled) < _MOST_SPOILED:
+            return
+        self._patience = 0
+        cause = "it writes to an array that it has under two names, or keeps filling a cache"
+        if changes:
+            named = [each for each in changes if each.path == getattr(difference, "path", None)]
+            change = (named or changes)[0]
+            cause = (
+                f"it keeps changing `{change.path}`, which it also reads, at "
+                f"{(change.origin or user_line()).quoted()}. Keep a counter in a 0-d array, and "
+                "write into arrays of a fixed shape"
             )
-            warnings.warn_explicit(message, UserWarning, *user_line())
-        self._latest = facts
+        self._warn(f"runs eagerly from now on, since {cause}")
+
+    def _warn(self, message: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            name = getattr(self, "__name__", type(self._function).__name__)
+            warnings.warn_explicit(f"{name} {message}", UserWarning, *user_line())
+
+    def _warn_if_frequent(self, key: Hashable, tree: Tree, arguments: Arguments) -> None:
+        self._count += 1
+        if self._count not in (_WARN_AT - 1, _WARN_AT):
+            return
+        facts = {"the default device": str(resolve(None))}
+        for path, x in named_nodes(self._function, tree):
+            if isinstance(x, Array):
+                facts[path] = f"{x._dtype} {x._shape} with strides {x._strides} on {x.device}"
+            elif is_plain(x) and not isinstance(x, (float, tuple)):
+                facts[path] = repr(x)
+        before, self._latest = self._latest, facts
+        if self._count < _WARN_AT:
+            return
+        causes = [
+            f"{name} went from {before.get(name, 'absent')} to {fact}"
+            for name, fact in facts.items()
+            if before.get(name) != fact
+        ]
+        if key in self._traces:
+            difference = self._traces[key][0].guard(arguments.objects)
+            is_float = type(difference) is list
+            causes = ["a float that Python inspects has changed" if is_float else str(difference)]
+        cause = "; ".join(causes[:3]) or "its arguments overlap or nest differently"
+        message = (
+            f"{getattr(self, '__name__', 'a function')} has been compiled {_WARN_AT} times, "
+            f"now because {cause}. Keep shapes fixed, and pass numbers that change as floats "
+            "or arrays"
+        )
+        warnings.warn_explicit(message, UserWarning, *user_line())
 
 
-def _plainly(fingerprint: Hashable) -> str:
-    is_typed = isinstance(fingerprint, tuple) and len(fingerprint) == 2
-    return str(fingerprint[1] if is_typed else fingerprint)  # type: ignore[index]
+class _Written:
+    """Notices whether an eager call writes to the copy of a NumPy argument."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage, self.is_set = storage, False
+        storage.add_dependent(self)
+
+    def detach(self) -> bool:
+        """The storage calls this before a write."""
+        self.is_set = True
+        return True
 
 
-def named_nodes(function: Function, tree: tuple[Any, Any]) -> list[tuple[str, Any]]:
-    """Everything in (args, options), by a dotted path that starts with its parameter's name."""
-    args, options = tree
-    try:
-        named = inspect.signature(function).bind(*args, **options).arguments
-    except (TypeError, ValueError):
-        named = {f"argument{number}": value for number, value in enumerate(args)} | options
-    return list(trees.walk(dict(named)))[1:]
+def _key(arguments: Arguments) -> Hashable:
+    return (*arguments.key, id(resolve(None)), tf32_is_allowed())
+
+
+def _observer(hook: dispatch.Interceptor | None) -> Any:
+    return hook.observe if isinstance(hook, Profiler) else None
 
 
 def compile(f: Function) -> Function:
     """A function that does what `f` does, faster: `f` is traced once, fused and then replayed.
 
-    It is traced again for other shapes, dtypes, devices and non-float Python values, whether in
-    the arguments or in the closure variables and globals that `f` itself names. Deeper Python
-    state is frozen. Modules and optimizers have to be arguments; `f` may itself be a Module or a
-    method. Under `grad` it runs eagerly, so put `compile` outermost.
+    It is traced again for other shapes, dtypes and devices, and when any Python state that it
+    has read has changed. What it assigns is assigned on each call. If it uses what cannot be
+    watched, such as the clock, it runs eagerly after a warning. `f` may be a Module or a method.
+    Under `grad` it runs eagerly, so put `compile` outermost.
     """
     if not callable(f):
         raise TypeError(f"compile takes a function or a Module, not {type(f).__name__}")

@@ -3,24 +3,25 @@
 import dataclasses
 import os
 import re
-import threading
 from collections.abc import Callable, Iterator
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from xtensor._compile.arguments import Arguments
-from xtensor._compile.capture import Capture
+from xtensor._compile.capture import Capture, Run, named_nodes
 from xtensor._compile.dataflow import Dataflow, Node, Scalar, Value, View
-from xtensor._compile.function import named_nodes, unbound
+from xtensor._compile.function import unbound
 from xtensor._compile.passes.dead_code import remove_dead_code
-from xtensor._compile.replay import DECLINED, Replay
-from xtensor._compile.tracer import Tracer
-from xtensor._core import dispatch, trees
+from xtensor._compile.replay import Replay
+from xtensor._compile.watching.guards import Guards
+from xtensor._core import dispatch, trees, views
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, contiguous_strides
+from xtensor._core.locks import new_lock
 from xtensor._core.spec import ArraySpec
 from xtensor._core.storage import Storage
 
@@ -44,22 +45,33 @@ class Graph:
     It takes arguments with the traced shapes and dtypes, all on any one device.
     """
 
+    _depends_on = ("_original",)  # for a compiled function that calls this graph
+
     def __init__(
         self, f: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]
     ) -> None:
         self._original = f
         self._function, self._args, self._options = unbound(f)
         tree = trees.map_leaves(_placeholder, (self._args + args, self._options | options))
-        arguments = Arguments(tree)
-        self._capture = capture = Capture(self._function, tree, arguments, Tracer())
+        arguments, guards = Arguments(tree), Guards(on_any_device=True)
+        run = Run(self._function, tree, arguments, guards)
+        try:
+            copy_context().run(run.call)
+            self._capture = capture = Capture(run, run.ledger.changes())
+        finally:
+            run.ledger.undo()
+        self._guard, self._is_repeatable = guards.build(), run.ledger.obstacle is None
         self._key, self._replays = _portable(arguments), dict[Device | None, Replay]()
         self.name = getattr(f, "__name__", type(f).__name__)
 
         paths = {id(node): path for path, node in reversed(named_nodes(self._function, tree))}
         anchors = [arguments.arrays[position] for position, _ in capture.anchors]
         inputs = [(paths.get(id(x), "argument"), x._shape) for x in anchors]
-        inputs += [("closed_over", (each.size,)) for each in capture.captured]
-        inputs += [("float", ())] * len(capture.floats.inputs)
+        for root in run.tracer.captured:
+            known = run.ledger.arrays.get(root)
+            x = known.value if known and views.is_whole(known.value) else views.whole(root)
+            inputs.append((paths.get(id(x), known.path if known else "closed_over"), x._shape))
+        inputs += [("random" if source else "float", ()) for source, _ in capture.numbers]
         graph = remove_dead_code(capture.dataflow)
         self._names: dict[Value, tuple[str, Shape]] = {}
         self.nodes: tuple[GraphNode, ...] = tuple(self._describe(graph, inputs))
@@ -159,31 +171,43 @@ class Graph:
     def __call__(self, /, *args: Any, **options: Any) -> Any:
         """Run the graph, on the arguments' device."""
         hook = dispatch.interceptor.get()
-        if dispatch.differentiating.get() or (hook and hook.tracer):
+        if dispatch.differentiating.get() or (hook and hook.tracer) or not self._is_repeatable:
             return self._original(*args, **options)
         arguments = Arguments((self._args + args, self._options | options))
-        devices = {x.device for x in arguments.arrays}
+        fits = _portable(arguments) == self._key
+        floats = self._capture.floats.evaluate(arguments.floats) if fits else None
+        found = None if floats is None else self._guard(arguments.objects)
+        if floats is None or not isinstance(found, list):
+            wanted = ", ".join(f"{n.name}: {_type(n)}" for n in self.nodes if n.op == "input")
+            raise ValueError(
+                f"the graph of {self.name} takes arguments with the traced layouts and Python "
+                f"values ({found or wanted}); trace it again, or use xt.compile, which does so by "
+                "itself"
+            )
+        others = [x for x in found if isinstance(x, Array)]
+        devices = {x.device for x in arguments.arrays or others}
         device = devices.pop() if len(devices) == 1 else None
         if device not in self._replays:
             self._replays[device] = self._replay_on(device)
         replay = self._replays[device]
-        if _portable(arguments) != self._key or not replay.accepts(arguments.floats):
-            wanted = ", ".join(f"{n.name}: {_type(n)}" for n in self.nodes if n.op == "input")
-            raise ValueError(
-                f"the graph of {self.name} takes arguments with the traced layouts and Python "
-                f"values ({wanted}); trace it again, or use xt.compile, which does so by itself"
-            )
-        result = replay.run(arguments, getattr(hook, "observe", None))
-        return self._original(*args, **options) if result is DECLINED else result
+        if (memory := replay.bind(arguments, found)) is None:
+            return self._original(*args, **options)
+        for number, (storage, value) in enumerate(zip(memory[0], replay.inputs, strict=False)):
+            if storage.device is not value.device:
+                if number in self._capture.written:
+                    raise ValueError(
+                        f"the graph writes to an array on {storage.device} that is no argument; "
+                        f"move it to {value.device}, or pass it in"
+                    )
+                memory[0][number] = value.device._backend.transfer(views.whole(storage))._storage
+        return replay.run(arguments, found, floats, memory, getattr(hook, "observe", None))
 
     def _replay_on(self, device: Device | None) -> Replay:
         capture, graph = self._capture, self._capture.dataflow
         values = [*graph.inputs, *(value for node in graph.nodes for value in node.results)]
         used = {value.device for value in values}
         if device is None or len(used) > 1 or used == {device}:
-            return Replay(capture, graph, threading.RLock())
-        if any(number >= len(capture.anchors) for number in capture.written):
-            raise ValueError(f"the graph writes to a closed-over array on {used.pop()}; pass it in")
+            return Replay(capture, graph, new_lock())
         moved = {value: Value(value.shape, value.dtype, device) for value in values}
         nodes: list[Node] = [
             node.reading(moved)._replace(results=tuple(moved[value] for value in node.results))
@@ -193,7 +217,7 @@ class Graph:
         graph = Dataflow(
             [moved[v] for v in graph.inputs], nodes, [moved[v] for v in graph.outputs], written
         )
-        return Replay(capture, graph, threading.RLock())
+        return Replay(capture, graph, new_lock())
 
 
 def _type(node: GraphNode) -> str:

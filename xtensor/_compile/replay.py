@@ -2,58 +2,49 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import threading
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from xtensor._backends.kernels.specialization import EARLY_PROGRAMS, Specializer
 from xtensor._compile.arguments import Arguments
-from xtensor._compile.capture import Call, Capture
+from xtensor._compile.capture import Capture
 from xtensor._compile.dataflow import Dataflow, Value
 from xtensor._compile.program import Observer, Program, alignments, optimize
-from xtensor._core import dispatch, elementwise, trees
+from xtensor._compile.results import Call
+from xtensor._core import dispatch, elementwise
 from xtensor._core.array import Array
 from xtensor._core.elementwise_ops import CAST
+from xtensor._core.locks import new_lock
 from xtensor._core.storage import Storage
 
-# What `Replay.run` gives if the graph would not do what the function does.
-DECLINED: Any = object()
+# The inputs' storages, and for the arguments the bytes at which they start there.
+Memory = tuple[list[Storage], list[int]]
 
 
 class Replay:
     """A capture with its programs, which are built on first use."""
 
-    last_use = 0
-
     def __init__(self, capture: Capture, graph: Dataflow, turn: threading.RLock) -> None:
-        """A function's replays that write share `turn`, or two could draw the same numbers."""
-        self.capture, self._captured = capture, capture.captured
-        self.closed_over: dict[int, Any] = {}  # by id, the containers that the function can name
+        """A function's replays that write share `turn`."""
+        self.capture, self.inputs = capture, graph.inputs
         self._positions = [position for position, _ in capture.anchors]
         distances = [distance for _, distance in capture.anchors]
         self._distances = distances if any(distances) else []
         self._graph = optimize(graph)
         self._alignments = alignments(graph)
         self._programs: dict[tuple[int, ...], Program] = {}
-        self._building, self._turn = threading.Lock(), turn
-        inputs = graph.inputs[len(graph.inputs) - len(capture.floats.inputs) :]
-        self._float_inputs = [
-            (key[0], v) for key, v in zip(capture.floats.inputs, inputs, strict=True)
-        ]
-        self._float_cache: tuple[str, list[Storage]] = ("", [])
+        self._building, self._turn = new_lock(), turn
+        self._numbers = graph.inputs[len(graph.inputs) - len(capture.numbers) :]
+        self._uploaded: list[tuple[str, Any]] = [("", None)] * len(self._numbers)
 
-    def accepts(self, floats: list[float]) -> bool:
-        """Whether the floats that Python inspected are those of the trace."""
-        return all(floats[number].hex() == text for number, text in self.capture.pins)
-
-    def run(self, arguments: Arguments, observer: Observer | None) -> Any:
-        """The function's result."""
+    def bind(self, arguments: Arguments, found: list[Any]) -> Memory | None:
+        """The memory of a call, or None if the graph would not do to it what the function does."""
         capture, arrays = self.capture, arguments.arrays
-        if self.closed_over and any(
-            id(trees.holder_of(arguments.objects[n])) in self.closed_over for n in capture.changed
-        ):
-            return DECLINED  # the trace changed a copy, and the other name did not see that
         anchors = [arrays[position] for position in self._positions]
         storages = [x._storage for x in anchors]
         starts = [x._offset * x._dtype.itemsize for x in anchors]
@@ -61,18 +52,27 @@ class Replay:
             starts = [
                 start - distance for start, distance in zip(starts, self._distances, strict=True)
             ]
-        if self._captured:
-            storages += map(_on_device, self._captured, self._graph.inputs[len(starts) :])
+        storages += [found[x]._storage if isinstance(x, int) else x for x in capture.captured]
         for each in storages:
             if each.slots is not None and each.open_tapes():
-                return DECLINED
-        if capture.written and not self._prepare_writes(storages, starts):
-            return DECLINED
-        if capture.written and len(arguments.uploads) > 1 and _copies_overlap(arguments):
-            return DECLINED
-        floats = capture.floats.evaluate(arguments.floats) if arguments.floats else []
-        if self._float_inputs:
-            storages += self._on_devices(floats)
+                return None
+        if capture.written and not self._are_apart(storages, len(starts)):
+            return None
+        return storages, starts
+
+    def run(
+        self,
+        arguments: Arguments,
+        found: list[Any],
+        floats: list[Any],
+        memory: Memory,
+        observer: Observer | None,
+    ) -> Any:
+        """The function's result."""
+        capture, (storages, starts) = self.capture, memory
+        linked = self._prepare_writes(storages, starts) if capture.written else ()
+        if self._numbers or capture.actions:
+            storages += self._on_devices([floats, *(action() for action in capture.actions)])
         starts += [0] * (len(storages) - len(starts))
         misaligned: tuple[int, ...] = ()
         if any(starts):
@@ -80,14 +80,19 @@ class Replay:
         program = self._programs.get(misaligned)
         if program is None or program.specializer.turns_hot():
             program = self._replace(program, misaligned)
-        if capture.written:
+        if capture.counters:
+            with self._turn, holding(storages[number] for number in capture.counters):
+                outputs = program.run(storages, starts, observer)
+        elif capture.written:
             with self._turn:
                 outputs = program.run(storages, starts, observer)
         else:
             outputs = program.run(storages, starts, observer)
+        for root in linked:
+            dispatch.finish_write(root)
         if arguments.uploads and capture.written:
-            self._write_back(arguments, [storages[number] for number in capture.written])
-        return capture.finish(Call(arguments, floats, outputs, {}))
+            write_back(arguments, [storages[number] for number in capture.written])
+        return capture.finish(Call(arguments, found, floats, outputs, {}))
 
     def _replace(self, old: Program | None, misaligned: tuple[int, ...]) -> Program:
         """The first program, or the one that follows `old`, with every kernel its own."""
@@ -97,68 +102,76 @@ class Replay:
                 self._programs[misaligned] = Program(self._graph, misaligned, specializer)
             return self._programs[misaligned]
 
-    def _prepare_writes(self, storages: list[Storage], starts: list[int]) -> bool:
-        """False if a written input overlaps another in a way that the trace has not seen."""
-        roots, count = [each.owner or each for each in storages], len(starts)
-        if self._captured and not set(roots[:count]).isdisjoint(self._captured):
-            both = set(roots[:count]).intersection(self._captured)
-            if any(roots[number] in both for number in self.capture.written):
+    def _are_apart(self, storages: list[Storage], count: int) -> bool:
+        """False if a written input overlaps another in a way that the graph does not show."""
+        roots, written = [each.owner or each for each in storages], self.capture.written
+        if len(set(roots)) < len(roots):
+            others = collections.Counter(roots[count:])
+            both = {root for root in roots[:count] if root in others}
+            both.update(root for root, uses in others.items() if uses > 1)
+            if any(roots[number] in both for number in written):
                 return False
-        shared = [root for root in roots if root.is_shared]
-        for number in self.capture.written:
-            root = roots[number]
-            if root.is_shared and any(each is not root and _overlap(root, each) for each in shared):
-                return False
-            if root.locks or root.dependents:
-                size, start = (
-                    self._graph.inputs[number].size,
-                    starts[number] if number < count else 0,
-                )
-                dispatch.prepare_write(
-                    Array(root, root.dtype, (size,), (1,), start // root.dtype.itemsize)
-                )
-        return True
+        linked = [root for root in roots if root.is_shared or root.mirrors is not None]
+        changed = {roots[number] for number in written} if linked else set()
+        return not any(
+            a is not b and _overlap(a, b) for a in linked if a in changed for b in linked
+        )
 
-    def _on_devices(self, floats: list[Any]) -> list[Storage]:
-        """The floats as 0-d arrays, which are kept for as long as the values stay."""
-        numbers = [floats[index] for index, _ in self._float_inputs]
-        text, storages = self._float_cache
-        if text != repr(numbers):
-            storages = []
-            for number, (_, value) in zip(numbers, self._float_inputs, strict=True):
-                operand = elementwise.convert("compile", number, value.dtype, value.device)
-                storages.append(
-                    value.device._backend.map(CAST, (operand,), (), value.dtype)._storage
-                )
-            self._float_cache = repr(numbers), storages
+    def _prepare_writes(self, storages: list[Storage], starts: list[int]) -> list[Storage]:
+        """Tell what needs the old contents. The result is the memory that has mirrors."""
+        linked = []
+        for number in self.capture.written:
+            root = storages[number].owner or storages[number]
+            if root.locks or root.dependents or root.mirrors is not None:
+                start = starts[number] // root.dtype.itemsize if number < len(starts) else 0
+                size = self.inputs[number].size
+                dispatch.prepare_write(Array(root, root.dtype, (size,), (1,), start))
+                linked.append(root)
+        return linked
+
+    def _on_devices(self, sources: list[Any]) -> list[Storage]:
+        """The numbers as 0-d arrays, each of which is kept for as long as its value stays."""
+        storages = []
+        for index, (source, position) in enumerate(self.capture.numbers):
+            number, (text, storage) = sources[source][position], self._uploaded[index]
+            if text != repr(number):
+                storage = number_on_device(number, self._numbers[index])
+                self._uploaded[index] = repr(number), storage
+            storages.append(storage)
         return storages
 
-    def _write_back(self, arguments: Arguments, written: list[Storage]) -> None:
-        """Carry writes over to the NumPy arguments that had to be copied."""
-        for original in arguments.objects:
-            x = arguments.uploads.get(id(original))
-            if x is not None and x._storage in written and not x._storage.is_shared:
-                np.copyto(original, dispatch.read(x))
+
+def number_on_device(number: Any, value: Value) -> Storage:
+    """The memory of an input that is a number on the host."""
+    operand = elementwise.convert("compile", number, value.dtype, value.device)
+    return value.device._backend.map(CAST, (operand,), (), value.dtype)._storage
 
 
-def _copies_overlap(arguments: Arguments) -> bool:
-    """Whether a NumPy argument that had to be copied shares memory with another."""
-    given = [x for x in arguments.objects if id(x) in arguments.uploads]
-    copied = [x for x in given if not arguments.uploads[id(x)]._storage.is_shared]
-    return any(a is not b and np.may_share_memory(a, b) for a in copied for b in given)
+def holding(counters: Iterable[Storage]) -> contextlib.ExitStack:
+    """Keep other threads from drawing with some generators."""
+    with contextlib.ExitStack() as held:
+        for lock in sorted((each.lock() for each in counters), key=id):
+            held.enter_context(lock)
+        return held.pop_all()
 
 
-def _on_device(storage: Storage, value: Value) -> Storage:
-    """A closed-over storage, or its copy for a graph that runs on another device."""
-    if storage.device is value.device:
-        return storage
-    whole = Array(storage, storage.dtype, (storage.size,), (1,))
-    return value.device._backend.transfer(whole)._storage
+def write_back(arguments: Arguments, written: list[Storage]) -> None:
+    """Carry writes over to the NumPy arguments that had to be copied."""
+    for original in arguments.objects:
+        x = arguments.uploads.get(id(original))
+        if x is not None and x._storage in written and not (x._storage.is_shared or x._readonly):
+            np.copyto(original, dispatch.read(x))
+
+
+def _source_of(root: Storage) -> Storage:
+    return _source_of(root.mirror.source._storage.root) if root.mirror else root
 
 
 def _overlap(a: Storage, b: Storage) -> bool:
-    """Whether two imports from other libraries have memory in common."""
-    if a.device is not b.device:
+    """Whether two imports from other libraries, or two mirrors, have memory in common."""
+    if a.mirror or b.mirror:
+        return _source_of(a) is _source_of(b)
+    if a.device is not b.device or not (a.is_shared and b.is_shared):
         return False
     if a.device.kind == "cpu":
         return np.may_share_memory(a.buffer, b.buffer)

@@ -1,6 +1,9 @@
 """Records primitives in place of running them."""
 
+import functools
+import weakref
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,7 @@ from xtensor._core import host, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dispatch import Interceptor, LateFloat, current_tracer
+from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import CAST, Elementwise
 from xtensor._core.errors import TraceError
 from xtensor._core.layout import contiguous_strides
@@ -20,7 +24,7 @@ from xtensor._core.storage import Storage
 
 _ESCAPED = (
     "this array was made while a function was traced, and has no values; return it from the "
-    "function, in a dict, list or tuple, or store it in an argument"
+    "function, or keep it in an attribute, a dict or a list"
 )
 
 
@@ -33,7 +37,15 @@ class TracedStorage(Storage):
 
     @property
     def buffer(self) -> Any:
-        raise TraceError(_ESCAPED)
+        if self.owner is None:
+            raise TraceError(_ESCAPED)
+        return self.owner.buffer
+
+    def become(self, real: Storage) -> None:
+        """Get the memory of `real`, and be an ordinary storage from now on."""
+        del self.tracer, self.value
+        self.__class__ = Storage  # type: ignore[assignment]
+        vars(self)["buffer"] = real.buffer
 
 
 class _Unchanged:
@@ -73,6 +85,14 @@ class Tracer(Interceptor):
         super().__init__()
         self.nodes: list[Node] = []
         self.captured: dict[Storage, tuple[Value, TracedStorage]] = {}
+        # By an argument's `region`: what stands for it, and the bytes before it in its storage.
+        self.regions: dict[object, tuple[TracedStorage, int]] = {}
+        self.actions: list[Callable[[], Any]] = []
+        # The inputs that are numbers on the host: of the floats (0), or of the n-th action.
+        self.numbers: dict[tuple[int, int, DType, Device], Value] = {}
+        self.first_values: dict[Value, Value] = {}  # for the result of a write, its storage's first
+        self.storages: dict[Value, weakref.ref[TracedStorage]] = {}  # by their first values
+        self.has_computed = False  # its nodes have been run one by one, and its arrays are real
         self._constant_nodes: dict[Value, Node] = {}
         self._constants: dict[Value, Array] = {}
         self._watches: list[_Unchanged] = []
@@ -84,28 +104,36 @@ class Tracer(Interceptor):
             watch.check()
 
     @property
-    def tracer(self) -> "Tracer":
-        return self
+    def tracer(self) -> "Tracer | None":
+        return None if self.has_computed else self
+
+    def on_each_call(self, action: Callable[[], Any]) -> Callable[[int, DType, Device], Array]:
+        self.actions.append(action)
+        return functools.partial(self.number, len(self.actions))
+
+    def number(self, source: int, position: int, dtype: DType, device: Device) -> Array:
+        """A 0-d array that gets a number from the host on each call."""
+        key = source, position, dtype, device
+        value = self.numbers.setdefault(key, Value((), dtype, device))
+        known = self.storages[value]() if value in self.storages else None
+        return self.array(value) if known is None else Array(known, dtype, (), ())
 
     def array(self, value: Value) -> Array:
         """A new traced array with the contents `value`."""
-        shape = value.shape
-        return Array(TracedStorage(self, value), value.dtype, shape, contiguous_strides(shape))
+        storage, shape = TracedStorage(self, value), value.shape
+        self.storages[value] = weakref.ref(storage)
+        return Array(storage, value.dtype, shape, contiguous_strides(shape))
 
     def storage_of(self, x: Array) -> TracedStorage:
         """The traced storage that holds the contents of `x`."""
+        if x._storage.region in self.regions:
+            return self.regions[x._storage.region][0]
         root = x._storage.root
         if isinstance(root, TracedStorage):
             if root.tracer is not self:
                 raise TraceError(_ESCAPED)
             return root
         if root not in self.captured:
-            if root.is_state:
-                raise TraceError(
-                    "a Module, Parameter or optimizer is reached through a closure or a global "
-                    f"at {user_line().quoted()}, where changes to it would be missed; pass it to "
-                    "the compiled function as an argument"
-                )
             value = Value((root.size,), root.dtype, root.device)
             self.captured[root] = value, TracedStorage(self, value)
             if root.is_shared and root.device.kind == "cpu":
@@ -114,7 +142,16 @@ class Tracer(Interceptor):
 
     def view(self, x: Array) -> View:
         """`x` with its present contents, as an operand."""
-        return View(self.storage_of(x).value, x._dtype, x._shape, x._strides, x._offset)
+        offset = x._offset
+        if x._storage.region in self.regions:
+            skipped, rest = divmod(self.regions[x._storage.region][1], x._dtype.itemsize)
+            if rest:
+                raise TraceError(
+                    f"an argument that starts amid an element of {x._dtype} is seen as such at "
+                    f"{user_line().quoted()}; take the view of a copy"
+                )
+            offset -= skipped
+        return View(self.storage_of(x).value, x._dtype, x._shape, x._strides, offset)
 
     def add(self, node: Node) -> None:
         """Append a node."""
@@ -175,6 +212,7 @@ class Tracer(Interceptor):
         else:
             storage.value = target.value.like()
             self.add(Node(primitive, (target, *sources), params, (storage.value,), origin))
+        self.first_values[storage.value] = self.first_values.get(target.value, target.value)
 
     def read(self, x: Array) -> NDArray[Any]:
         """The values of an array that was made from Python data alone."""

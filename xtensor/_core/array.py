@@ -10,10 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._core import elementwise_ops as ops
+from xtensor._core import elementwise_ops as ops, origin
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType, as_dtype
 from xtensor._core.elementwise_ops import Elementwise
+from xtensor._core.errors import GradientError
 from xtensor._core.layout import LARGE, Shape, contiguous_strides
 from xtensor._core.storage import Storage, is_tracked
 
@@ -95,6 +96,13 @@ def _method(name: str) -> Callable[..., Array]:
     return method
 
 
+def _lost_gradient(conversion: str) -> GradientError:
+    return GradientError(
+        f"{conversion}() would lose the gradient of an array at {origin.user_line().quoted()}; "
+        "compute with xtensor's functions, or use x.item() if no gradient is wanted"
+    )
+
+
 class Array:
     """An n-dimensional array on one device. Make one with `xt.asarray`, `xt.zeros` and the like.
 
@@ -138,6 +146,10 @@ class Array:
     def _over(self, storage: Storage) -> Array:
         """The same layout over another storage."""
         return Array(storage, self._dtype, self._shape, self._strides, self._offset, self._readonly)
+
+    def _twin(self, storage: Storage) -> Array:
+        """Its stand-in over another storage, for the length of a transform."""
+        return self._over(storage)
 
     @property
     def dtype(self) -> DType:
@@ -305,9 +317,13 @@ class Array:
         return int(self.item())
 
     def __float__(self, /) -> float:
+        if is_tracked(self) and not origin.is_formatting(sys._getframe(1)):
+            raise _lost_gradient("float")
         return float(self.item())
 
     def __complex__(self, /) -> complex:
+        if is_tracked(self):
+            raise _lost_gradient("complex")
         return complex(self.item())
 
     def __round__(self, ndigits: int | None = None, /) -> Any:

@@ -17,7 +17,7 @@ from xtensor._core.dtypes import DType
 from xtensor._core.errors import GradientError
 from xtensor._core.layout import extent
 from xtensor._core.primitives import Primitive
-from xtensor._core.storage import Recorder, is_tracked
+from xtensor._core.storage import Recorder, Storage, is_tracked
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -64,6 +64,13 @@ class Interceptor:
         """Give the values of `x`."""
         return self.outer.read(x) if self.outer else x._storage.device._backend.download(x)
 
+    def on_each_call(self, action: Callable[[], Any]) -> Callable[[int, DType, Device], Array]:
+        """Have a tracer's program call `action` before it runs, which may give several numbers.
+
+        The function that this gives makes a 0-d array of one of them, by its position.
+        """
+        raise TypeError("only a tracer has calls")
+
 
 class LateFloat:
     """A Python float whose value a compiled function takes anew on each call."""
@@ -99,6 +106,14 @@ def current_tracer() -> Interceptor | None:
     """The tracer at work in this thread, if any."""
     hook = interceptor.get()
     return hook and hook.tracer
+
+
+def is_current(tracer: Interceptor | None) -> bool:
+    """Whether an op would now be recorded by `tracer`, or for None be computed.
+
+    What was made under a tracer whose ops have since been computed counts as made eagerly.
+    """
+    return current_tracer() is (tracer and tracer.tracer)
 
 
 def run(
@@ -179,6 +194,8 @@ def prepare_write(target: Array) -> None:
     if target._readonly:
         raise ValueError(f"cannot write to {target._readonly}; write to a copy: x.copy()")
     root = target._storage.root
+    if root.mirror and not root.mirror.is_writing:
+        prepare_write(root.mirror.source)
     if root.locks and any(may_overlap(target, locked) for locked in tuple(root.locks)):
         raise GradientError(
             "cannot write to an argument or Parameter while it is being differentiated; write to "
@@ -186,6 +203,15 @@ def prepare_write(target: Array) -> None:
         )
     if root.dependents:
         root.detach_dependents()
+
+
+def finish_write(storage: Storage) -> None:
+    """Pass a write on to the copies that stand for views of `storage`, or to what it stands for."""
+    root = storage.owner or storage
+    if root.mirrors is not None:
+        for reference in root.mirrors.valuerefs():
+            if (mirror := reference()) is not None:
+                mirror.follow(root)
 
 
 def may_overlap(a: Array, b: Array) -> bool:

@@ -282,6 +282,7 @@ def write(target: Array, value: Any) -> None:
         source = fit_to_shape("assignment", source, target._shape)
     dispatch.prepare_write(target)
     run(WRITE, target._storage.device, (target, source), {})
+    dispatch.finish_write(target._storage)
 
 
 def update(op: Elementwise, target: Array, value: Any) -> None:
@@ -291,6 +292,7 @@ def update(op: Elementwise, target: Array, value: Any) -> None:
         dispatch.prepare_write(target)
         backend = target._storage.device._backend
         backend.map(op, (target, operand), target._shape, target._dtype, target)
+        dispatch.finish_write(target._storage)
     else:
         result = power(target, value) if op is ops.POW else binary(op, target, value)
         write_result(op.name, target, result)

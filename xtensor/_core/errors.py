@@ -1,8 +1,8 @@
 """Exception types, and the codes by which a kernel reports a bad value."""
 
-import threading
-
 import numpy as np
+
+from xtensor._core.locks import new_lock
 
 
 class LinAlgError(np.linalg.LinAlgError):
@@ -26,7 +26,7 @@ class TraceError(TypeError, ValueError, RuntimeError):
 
 _faults: list[tuple[type[Exception], str]] = []
 _codes: dict[tuple[type[Exception], str], int] = {}
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 def fault_code(kind: type[Exception], message: str) -> int:

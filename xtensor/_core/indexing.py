@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xtensor._core import dispatch, dtypes, elementwise, views
+from xtensor._core import dispatch, dtypes, elementwise, host, mirrors, views
 from xtensor._core.array import Array
 from xtensor._core.elementwise_ops import INDEX_STEP
 from xtensor._core.errors import fault_code
@@ -21,7 +21,7 @@ _FEW = 32  # picks are few if the axis is this many times as long
 _SMALL = 1 << 16  # copying fewer elements than this costs less than avoiding it
 
 
-class _Selection(NamedTuple):
+class Selection(NamedTuple):
     """A view whose axes from `axis` on are picked by `indices`, which are arrays."""
 
     view: Array
@@ -41,13 +41,52 @@ class _Selection(NamedTuple):
 
 
 def getitem(x: Array, key: Any) -> Array:
-    """`x[key]`: a view for integers and slices, a copy once an array takes part."""
+    """`x[key]`: a view for integers and slices, a copy of one element or where an array picks."""
     if (view := _basic_view(x, key)) is not None:
-        return view
-    selection = _select(x, key)
+        return view if view._shape else _value(view)
+    items = key if isinstance(key, tuple) else (key,)
+    if not dispatch.current_tracer() and x._storage.device.kind == "cpu":
+        items = _with_integers(x, items)
+    selection = _select(x, items)
+    is_view = all(map(_is_integer, selection.indices)) and (
+        selection.view.ndim > len(selection.indices) or any(item is Ellipsis for item in items)
+    )
     if not selection.indices:
-        return selection.view
+        return selection.view if is_view else _value(selection.view)
+    if is_view and x._storage.root.is_shared and not dispatch.current_tracer():
+        return getitem(x, _with_integers(x, items))  # no mirror would see another library's writes
     flat = _flat_index(selection)
+    picked = gather(selection, flat)
+    if is_view:
+        mirrors.Mirror(picked, selection.view, selection.axis, len(selection.indices), flat)
+    return picked
+
+
+def _is_integer(item: Any) -> bool:
+    return isinstance(item, Array) and not item._shape and item._dtype.kind in "iu"
+
+
+def _with_integers(x: Array, items: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A key with the values of its 0-d integer arrays."""
+    return tuple(i.item() if _is_integer(i) and i.device is x.device else i for i in items)
+
+
+def _value(element: Array) -> Array:
+    """A copy of a 0-d view, on cpu without the dispatch that would take most of the time."""
+    storage = element._storage
+    if storage.device.kind == "cpu" and storage.slots is None and not dispatch.interceptor.get():
+        return host.adopt(host.view(element).copy(), storage.device)
+    return elementwise.copy(element)
+
+
+def take(x: Array, index: Array, axis: int) -> Array:
+    """A copy of the slices that `index` picks along `axis`, also if it is 0-d."""
+    selection = _select(x, (*[slice(None)] * axis, index))
+    return gather(selection, _flat_index(selection))
+
+
+def gather(selection: Selection, flat: Array) -> Array:
+    """A copy of what lies at the checked positions `flat` along the picked axes."""
     shape = selection.shape_with(flat._shape)
     selection, flat = _without_copy(selection, views.flatten(flat))
     source = views.reshape(selection.view, selection.merged_shape)
@@ -57,7 +96,7 @@ def getitem(x: Array, key: Any) -> Array:
 def setitem(x: Array, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     view = _basic_view(x, key)
-    selection = _select(x, key) if view is None else _Selection(view, 0, [])
+    selection = _select(x, key) if view is None else Selection(view, 0, [])
     target = selection.view
     if not selection.indices:
         elementwise.write(target, value)
@@ -65,17 +104,22 @@ def setitem(x: Array, key: Any, value: Any) -> None:
     source = elementwise.as_source("assignment", target, value)
     if not isinstance(source, Array):
         source = elementwise.fill((), source, x._dtype, x._storage.device)
-    if _write_through_mask(selection, source):
-        return
-    flat = _flat_index(selection)
+    if not _write_through_mask(selection, source):
+        scatter(selection, _flat_index(selection), source)
+
+
+def scatter(selection: Selection, flat: Array, source: Array) -> None:
+    """Write to what `gather` reads."""
     shape = selection.shape_with(flat._shape)
     source = views.broadcast(elementwise.fit_to_shape("assignment", source, shape), shape)
-    dispatch.prepare_write(target)
+    dispatch.prepare_write(selection.view)
     selection, flat = _without_copy(selection, views.flatten(flat))
     target, source = selection.view, views.reshape(source, selection.shape_with(flat._shape))
     merged = views.reshape(target, selection.merged_shape)
     dispatch.apply(PUT, merged, source, flat, axis=selection.axis)
-    if merged._storage is not target._storage:
+    if merged._storage is target._storage:
+        dispatch.finish_write(target._storage)
+    else:
         elementwise.write(target, views.reshape(merged, target._shape))
 
 
@@ -109,7 +153,7 @@ def _sliced(item: slice, size: int, stride: int) -> tuple[int, int, int]:
     return count, stride * step if count > 1 else stride, start * stride if count else 0
 
 
-def _without_copy(selection: _Selection, flat: Array) -> tuple[_Selection, Array]:
+def _without_copy(selection: Selection, flat: Array) -> tuple[Selection, Array]:
     """A few picks from a view that only a copy could merge, as picks from its memory.
 
     Otherwise each pass of a loop over `x.T[i, j]` would cost as much as all of `x`.
@@ -128,10 +172,10 @@ def _without_copy(selection: _Selection, flat: Array) -> tuple[_Selection, Array
     for length, stride in zip(view._shape[::-1], view._strides[::-1], strict=True):
         places, rest = rest % length * stride + places, rest // length
     index = views.flatten(elementwise.where(picks < 0, -1, places))
-    return _Selection(view._view((high - low,), (1,), low), 0, [index]), index
+    return Selection(view._view((high - low,), (1,), low), 0, [index]), index
 
 
-def _write_through_mask(selection: _Selection, source: Array) -> bool:
+def _write_through_mask(selection: Selection, source: Array) -> bool:
     """Write with `where` if one mask gets the same value everywhere: no shape depends on data."""
     target, axis, (mask, *others) = selection
     trailing = target.ndim - axis - mask.ndim
@@ -160,7 +204,7 @@ def checked_index(index: Array, size: int, flat: Array | int = 0) -> Array:
     return result
 
 
-def _flat_index(selection: _Selection) -> Array:
+def _flat_index(selection: Selection) -> Array:
     """Positions along the picked axes taken as one."""
     flat: Any = 0
     axis = selection.axis
@@ -194,6 +238,8 @@ def _as_item(item: Any, x: Array) -> Any:
     """One entry of a key as an int, a slice, None, Ellipsis or an array."""
     if type(item) in (int, slice) or item is None or item is Ellipsis:
         return item
+    if isinstance(item, np.ndarray) and not item.ndim and item.dtype.kind in "iu":
+        return int(item)
     if isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
         with contextlib.suppress(TypeError, OverflowError):  # reported below
             item = as_indices(item, x)
@@ -207,7 +253,7 @@ def _as_item(item: Any, x: Array) -> Any:
     return item
 
 
-def _select(x: Array, key: Any) -> _Selection:
+def _select(x: Array, key: Any) -> Selection:
     """Apply the integers and slices of `key`, and bring the axes that arrays pick together."""
     items = [_as_item(item, x) for item in (key if isinstance(key, tuple) else (key,))]
     unused = len(x._shape) - sum(map(_axes_used, items))
@@ -251,12 +297,12 @@ def _select(x: Array, key: Any) -> _Selection:
             axis += count
     view = x._view((*shape, *x._shape[axis:]), (*strides, *x._strides[axis:]), offset)
     if not indices:
-        return _Selection(view, 0, indices)
+        return Selection(view, 0, indices)
     if places[-1][0] - places[0][0] == len(places) - 1:
-        return _Selection(view, places[0][1], indices)
+        return Selection(view, places[0][1], indices)
     # Array indices with a slice between them put their axes first.
     rest = [axis for axis in range(view.ndim) if axis not in picked]
-    return _Selection(views.permute(view, (*picked, *rest)), 0, indices)
+    return Selection(views.permute(view, (*picked, *rest)), 0, indices)
 
 
 def _fitted_mask(index: Array, sizes: Shape) -> Array:

@@ -1,16 +1,18 @@
 """The line of the user's program that is being run."""
 
+import dis
 import functools
 import linecache
 import sys
 import sysconfig
 from pathlib import Path
-from types import FrameType
-from typing import NamedTuple
+from types import CodeType, FrameType, ModuleType
+from typing import Any, NamedTuple
 
 _PACKAGE = Path(__file__).parent.parent
 # Found on import: in Python 3.11 sysconfig fails if two threads are the first to use it.
 _LIBRARIES = sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")
+USER, LIBRARY, OURS = range(3)
 
 
 class Origin(NamedTuple):
@@ -29,20 +31,42 @@ class Origin(NamedTuple):
 
 
 @functools.cache
-def _distance(file: str) -> int:
-    """0 for the user's files, 1 for installed libraries, 2 for our own."""
+def author(file: str) -> int:
+    """Whose code a file is: the USER's, an installed LIBRARY's, or OURS."""
     path = Path(file)
     if path.is_relative_to(_PACKAGE):
-        return 2
-    return int(any(map(path.is_relative_to, _LIBRARIES)))
+        return OURS
+    is_installed = file.startswith("<frozen ") or "site-packages" in path.parts
+    return LIBRARY if is_installed or any(map(path.is_relative_to, _LIBRARIES)) else USER
+
+
+def author_of(code: Any) -> int:
+    """The `author` of a class, a function or a module."""
+    is_module = isinstance(code, ModuleType)
+    module = code if is_module else sys.modules.get(getattr(code, "__module__", ""))
+    if module is None or module.__name__ == "__main__":
+        return USER
+    file = vars(module).get("__file__")
+    return author(file) if file else LIBRARY if module.__spec__ else USER
 
 
 def user_line() -> Origin:
     """The innermost frame in the user's files; failing that, in another library."""
     best = sys._getframe()
     frame: FrameType | None = best
-    while frame is not None and _distance(best.f_code.co_filename):
-        if _distance(frame.f_code.co_filename) < _distance(best.f_code.co_filename):
+    while frame is not None and author(best.f_code.co_filename):
+        if author(frame.f_code.co_filename) < author(best.f_code.co_filename):
             best = frame
         frame = frame.f_back
     return Origin(best.f_code.co_filename, best.f_lineno)
+
+
+def is_formatting(frame: FrameType) -> bool:
+    """Whether a frame is at a `%`, which takes an array for a float only in `"%f" % x`."""
+    return frame.f_lasti in _percent_signs(frame.f_code)
+
+
+@functools.lru_cache(256)
+def _percent_signs(code: CodeType) -> set[int]:
+    steps = dis.get_instructions(code)
+    return {each.offset for each in steps if each.argrepr in ("%", "%=") and "OP" in each.opname}

@@ -1,12 +1,40 @@
 """Loading and converting the arrays of a Module, an optimizer or a generator."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from xtensor._core import dispatch, dtypes, elementwise, exchange, trees
+from xtensor._core import dispatch, dtypes, elementwise, exchange, trees, views
 from xtensor._core.array import Array
+from xtensor._core.errors import TraceError
+from xtensor._core.layout import extent
+from xtensor._core.parameter import Parameter, covers
+from xtensor._core.storage import Storage
+
+
+def targets_of(owner: Any, names: Iterable[Any]) -> dict[str, Array]:
+    """`owner.state()`, but with a tied weight under whichever of its paths `names` has."""
+    targets: dict[str, Array] = owner.state()
+    if not isinstance(owner, trees.Stateful):
+        return targets
+    given = {name for name in names if isinstance(name, str)}
+    found = {name: trees.find(owner, name) for name in sorted(given - targets.keys())}
+    others = {
+        name: x
+        for name, x in found.items()
+        if isinstance(x, Array) and any(_within(x, targets.values()))
+    }
+    return others | {
+        path: x
+        for path, x in targets.items()
+        if path in given or not any(_within(x, others.values()))
+    }
+
+
+def _within(x: Array, others: Iterable[Array]) -> Iterator[bool]:
+    return (each is x or (isinstance(x, Parameter) and covers(each, x)) for each in others)
 
 
 def check(
@@ -14,7 +42,7 @@ def check(
 ) -> list[tuple[Array, Any]]:
     """Each target with its value, or an error that lists every entry that does not fit.
 
-    Unless `strict`, missing and extra entries are passed over.
+    Unless `strict`, missing and extra entries are passed over, as long as some entry is left.
     """
     if not isinstance(values, Mapping):
         raise TypeError(
@@ -27,6 +55,7 @@ def check(
         if path in values
     }
     pairs = [(path, targets[path], source) for path, source in sources.items()]
+    strict = strict or not pairs
     problems = {
         "missing": [path for path in targets if strict and path not in values],
         "extra": [str(path) for path in values if strict and path not in targets],
@@ -41,10 +70,36 @@ def check(
             if x.dtype.kind.replace("u", "i") != target.dtype.kind.replace("u", "i")
         ],
     }
+    if not any(problems.values()):
+        problems["tied, but with different values"] = list(_disagreements(pairs))
     if any(problems.values()):
         lines = "".join(f"\n  {kind}: {'; '.join(p)}" for kind, p in problems.items() if p)
-        raise ValueError(f"{name}: the entries do not fit; nothing was changed{lines}")
+        cause = "the entries do not fit" if pairs else "no entry has a name that fits"
+        raise ValueError(f"{name}: {cause}; nothing was changed{lines}")
     return [(target, x) for _, target, x in pairs]
+
+
+def _disagreements(pairs: list[tuple[str, Array, Any]]) -> Iterator[str]:
+    """The paths of entries that give one element two values."""
+    groups: dict[Storage, list[tuple[str, Array, Any]]] = {}
+    for pair in pairs:
+        groups.setdefault(pair[1]._storage.root, []).append(pair)
+    for root, group in groups.items():
+        if not _any_overlap([target for _, target, _ in group]) or dispatch.current_tracer():
+            continue
+        scratch = elementwise.copy(views.whole(root))._storage
+        staged = [(target._over(scratch), _copy_like(target, x)) for _, target, x in group]
+        for target, x in staged:
+            if not target._readonly:
+                elementwise.write(target, x)
+        if not all(((a == b) | ((a != a) & (b != b))).all() for a, b in staged):
+            yield " and ".join(path for path, *_ in group)
+
+
+def _any_overlap(arrays: list[Array]) -> bool:
+    """Whether two of some arrays in one storage may have memory in common."""
+    in_order = sorted(arrays, key=lambda x: extent(x._shape, x._strides, x._offset))
+    return any(itertools.starmap(dispatch.may_overlap, itertools.pairwise(in_order)))
 
 
 def load(
@@ -52,8 +107,13 @@ def load(
 ) -> None:
     """Copy `values` into `targets`: all of them or none."""
     pairs = check(f"{owner}.load_state", targets, values, strict=strict)
+    writable = [target for target, _ in pairs if not target._readonly]
     # A source may be another of the targets, and a copy may fail: so copy all, then write.
-    staged = [(target, _copy_like(target, x)) for target, x in pairs]
+    staged = [
+        (target, _copy_like(target, x))
+        for target, x in pairs
+        if not (target._readonly and any(_within(target, writable)))
+    ]
     for target, _ in staged:
         dispatch.prepare_write(target)
     for target, x in staged:
@@ -68,44 +128,57 @@ def _copy_like(target: Array, x: Any) -> Array:
     return elementwise.copy(x.to_device(target.device), target.dtype)
 
 
-def views_of_parameters(arrays: dict[str, Array]) -> dict[str, trees.Parameter]:
-    """For each path whose array is only another layout of a Parameter, that Parameter."""
-    owners = {x._storage: x for x in arrays.values() if isinstance(x, trees.Parameter)}
-    return {
-        path: owners[x._storage]
-        for path, x in arrays.items()
-        if x._storage in owners and not isinstance(x, trees.Parameter)
-    }
+def sharing_memory(arrays: Iterable[Array]) -> list[list[Array]]:
+    """The arrays in groups that a copy has to keep together, with all Parameters tied to them."""
+    by_root: dict[Storage, dict[int, Array]] = {}
+    groups = []
+    for x in arrays:
+        root = x._storage.root
+        if x._dtype is root.dtype or views.holds_its_numbers(x):
+            by_root.setdefault(root, dict(root.ties.members) if root.ties else {})[id(x)] = x
+        else:
+            groups.append([x])
+    for root, found in by_root.items():
+        members = list(found.values())
+        groups += [members] if root.ties or _any_overlap(members) else [[x] for x in members]
+    return groups
 
 
 def convert(owner: trees.Stateful, function: Callable[[Array], Array]) -> None:
-    """Replace each array in `owner` by `function` of it.
+    """Replace each array in `owner` by `function` of it. What shared memory goes on sharing it.
 
-    Parameters keep their identity, and a view of one, such as a tied transpose, stays its view.
+    Parameters keep their identity, so those that are tied to them in other models follow.
     """
-    found = trees.arrays(owner)
-    tied = views_of_parameters(found)
-    results = {id(x): (x, function(x)) for path, x in found.items() if path not in tied}
-    for path, parameter in tied.items():
-        x, (_, base) = found[path], results[id(parameter)]
-        dtype = base.dtype if x.dtype is parameter.dtype else dtypes.real_of(base.dtype)
-        results[id(x)] = x, Array(base._storage, dtype, x.shape, x._strides, x._offset, x._readonly)
+    results: dict[int, tuple[Array, Array]] = {}
+    for group in sharing_memory(trees.arrays(owner).values()):
+        old = group[0] if len(group) == 1 else views.whole(group[0]._storage)
+        if (new := function(old)) is old:
+            continue
+        for x in group:
+            dtype = _converted_dtype(x, old, new)
+            layout = x._shape, x._strides, x._offset, x._readonly
+            results[id(x)] = x, new if x is old else Array(new._storage, dtype, *layout)
+    learned = [(old, new) for old, new in results.values() if isinstance(old, Parameter)]
+    if learned and dispatch.current_tracer():
+        raise TraceError(
+            "the compiled function moves or converts a model; call its to_device or astype "
+            "outside the function"
+        )
+    for parameter, new in learned:
+        if ties := parameter._storage.root.ties:
+            ties.members.pop(id(parameter), None)
+        parameter._become(new, parameter._switch)
+        del results[id(parameter)]
+    for _, node in trees.walk(owner):
+        for name, child in list(vars(node).items()) if isinstance(node, trees.Stateful) else ():
+            for keys, x in list(trees.contents(child, (name,))):
+                if id(x) in results:
+                    trees.put(node, keys, results[id(x)][1])
 
-    def replaced(node: Any) -> Any:
-        if isinstance(node, tuple):
-            items = [replaced(child) for child in node]
-            same = all(new is old for new, old in zip(items, node, strict=True))
-            return node if same else trees.rebuild(node, items)
-        if not isinstance(node, Array) or isinstance(node, trees.Parameter):
-            return node
-        return results[id(node)][1] if id(node) in results else node
 
-    for old, new in results.values():
-        new._storage.is_state = old._storage.is_state
-        if isinstance(old, trees.Parameter) and new is not old:
-            old._become(new)
-    for _, node in list(trees.walk(owner)):
-        if isinstance(node, (dict, list, trees.Stateful)):
-            holder = vars(node) if isinstance(node, trees.Stateful) else node
-            for key, child in list(trees.children(node)):
-                holder[key] = replaced(child)
+def _converted_dtype(x: Array, old: Array, new: Array) -> dtypes.DType:
+    """That of the view `x` of `old`, which may be of its parts or pairs, once `old` is `new`."""
+    if x._dtype is old._dtype:
+        return new._dtype
+    real = dtypes.real_of(new._dtype)
+    return dtypes.COMPLEX_OF[real] if x._dtype.kind == "c" else real

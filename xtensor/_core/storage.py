@@ -5,10 +5,14 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any, Protocol
 
+from xtensor._core.locks import new_lock
+
 if TYPE_CHECKING:
     from xtensor._core.array import Array
     from xtensor._core.device import Device
     from xtensor._core.dtypes import DType
+    from xtensor._core.mirrors import Mirror
+    from xtensor._core.parameter import Ties
     from xtensor._core.primitives import Primitive
 
 
@@ -41,10 +45,18 @@ class Storage:
     slots: dict[Any, Any] | None = None
     # For an alias, which is the same memory under another identity, the storage that owns it.
     owner: Storage | None = None
+    # For an alias that a traced function gets as an argument, what tells the tracer which.
+    region: object = None
     # Another library can write to this memory at any time.
     is_shared = False
-    # The memory holds a model's or optimizer's state.
-    is_state = False
+    # For a weight's memory, the Parameters that lie in it.
+    ties: Ties | None = None
+    # For a generator's counter, the lock that whoever advances it holds.
+    turn: Any = None
+    # If the memory is a copy that stands for a view, what keeps it level with its source.
+    mirror: Mirror | None = None
+    # The mirrors that this memory is either side of.
+    mirrors: weakref.WeakValueDictionary[int, Mirror] | None = None
     # The views of this memory that are being differentiated, and so must not change.
     locks: list[Array] | None = None
     dependents: list[weakref.ref[Dependent]] | None = None
@@ -68,6 +80,8 @@ class Storage:
         if "buffer" in vars(self):  # traced storages have none
             other.buffer = self.buffer
         other.owner = self.root
+        if self.region is not None:
+            other.region = self.region
         return other
 
     def rejoin(self, source: Storage) -> None:
@@ -87,6 +101,11 @@ class Storage:
         elif len(tapes) < len(slots):
             self.slots = {tape: slots[tape] for tape in tapes}
         return tapes
+
+    def lock(self) -> Any:
+        """`turn`, which is made at its first use."""
+        root = self.owner or self
+        return root.turn or vars(root).setdefault("turn", new_lock())
 
     def add_dependent(self, dependent: Dependent) -> None:
         """Have `dependent` told before the contents change, for as long as it lives."""
@@ -127,7 +146,10 @@ class _Rejoined(Storage):
         self.source.slots = slots
 
     def alias(self) -> Storage:
-        return self.source.alias()
+        other = self.source.alias()
+        if self.region is not None:
+            other.region = self.region
+        return other
 
 
 def is_tracked(x: Array) -> bool:

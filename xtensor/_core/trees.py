@@ -1,78 +1,185 @@
-"""Trees: arrays nested in dicts, lists, tuples and stateful objects such as Modules."""
+"""Trees: arrays nested in dicts, lists, tuples, dataclasses, and objects such as Modules."""
 
 from __future__ import annotations
 
+import collections
+import contextlib
+import enum
+import functools
+import os
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from xtensor._core import elementwise
 from xtensor._core.array import Array
-from xtensor._core.storage import Storage
+from xtensor._core.device import Device
+from xtensor._core.dtypes import DType
+from xtensor._core.origin import USER, author_of
+from xtensor._core.parameter import Parameter as Parameter, tied
 
+Keys = tuple[Any, ...]
 MISSING: Any = object()
+_IMMUTABLE = 1 << 8  # the flag of most classes that are written in C
+_COLLECTIONS = (dict, list, tuple)
+SCALARS = {int, float, bool, str, type(None)}
+_STATIC = (int, str, bytes, enum.Enum, DType, Device, os.PathLike)
 
 
 class Stateful:
     """An object whose attributes are its children: a Module, an optimizer, a generator."""
 
+    def _settle(self) -> None:
+        """Catch up with what was done to the lists and dicts that it holds."""
 
-class Parameter(Array):
-    """An array that a Module learns. It starts as a copy of `values`.
-
-    Set `trainable` to False to freeze it: it then gets no gradient and no updates.
-    """
-
-    __slots__ = ("trainable",)
-
-    def __init__(self, values: Any, /, *, trainable: bool = True) -> None:
-        x = elementwise.copy(self.__array_namespace__().asarray(values))
-        if x._dtype.kind not in "fc":
-            raise TypeError(f"a Parameter must be floating, not {x._dtype}; convert with xt.astype")
-        self.trainable = trainable
-        self._become(x)
-
-    def _become(self, x: Array) -> None:
-        """Take over the memory of `x`, so that everything that refers to us follows."""
-        Array.__init__(self, x._storage, x._dtype, x._shape, x._strides, x._offset)
-        x._storage.is_state = True
-
-    def _over(self, storage: Storage) -> Parameter:
-        other = object.__new__(Parameter)
-        other.trainable = self.trainable
-        other._become(super()._over(storage))
-        return other
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        values = self._view(self._shape, self._strides)
-        return Parameter, (values,), (None, {"trainable": self.trainable})
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
-        return Parameter(self, trainable=self.trainable)
+    def _diverge(self, number: int) -> None:
+        """Take the part of the copy `number`, among copies that must not draw alike."""
 
 
-BRANCHES = (dict, list, tuple, Stateful)
+def is_record(node: Any) -> bool:
+    """Whether `node` is a dataclass of the user's. Ours, such as `ArraySpec`, are leaves."""
+    kind = type(node)
+    return hasattr(kind, "__dataclass_fields__") and not kind.__module__.startswith("xtensor.")
+
+
+def is_container(node: Any) -> bool:
+    """Whether `node` is a dict, list, tuple or dataclass, and has no state of its own."""
+    return isinstance(node, _COLLECTIONS) or (is_record(node) and not isinstance(node, Stateful))
+
+
+def is_branch(node: Any) -> bool:
+    """Whether `node` has children."""
+    return isinstance(node, (dict, list, tuple, Stateful)) or is_record(node)
+
+
+@functools.lru_cache(1024)
+def built_in_base(kind: type) -> type:
+    """The nearest of a class and its bases that is written in C. It may hide state."""
+    base = kind
+    while base.__base__ is not None and _is_written_in_python(base):
+        base = base.__base__
+    return base
+
+
+def _is_written_in_python(kind: type) -> bool:
+    own_new = vars(kind).get("__new__")
+    return not (kind.__flags__ & _IMMUTABLE or isinstance(own_new, types.BuiltinFunctionType))
+
+
+def is_plain_object(node: Any) -> bool:
+    """Whether `node` is the user's, and nothing but its attributes, which a copy can have."""
+    kind: Any = type(node)
+    return kind is types.SimpleNamespace or (
+        built_in_base(kind) in (object, types.SimpleNamespace)
+        and author_of(kind) == USER
+        and not (isinstance(node, enum.Enum) or hasattr(kind, "__del__"))
+    )
+
+
+def slots_of(node: Any) -> dict[str, Any]:
+    """The descriptors of what the `__slots__` of an object's class and its bases name."""
+    kind: Any = type(node)
+    return _slots_of_class(kind)
+
+
+@functools.lru_cache(1024)
+def _slots_of_class(kind: type) -> dict[str, Any]:
+    return {
+        name: member
+        for base in reversed(kind.__mro__)
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    }
+
+
+def attributes(node: Any) -> dict[str, Any]:
+    """The attributes of an object, read without running any code of its class."""
+    kind: Any = type(node)
+    found = dict(object.__getattribute__(node, "__dict__")) if kind.__dictoffset__ else {}
+    for name, slot in slots_of(node).items():
+        with contextlib.suppress(AttributeError):  # it was never assigned
+            found[name] = slot.__get__(node)
+    return found
+
+
+def set_attribute(node: Any, name: str, value: Any) -> None:
+    """Assign without running any code of the object's class. MISSING deletes."""
+    if (slot := slots_of(node).get(name)) is None:
+        set_child(object.__getattribute__(node, "__dict__"), name, value)
+    elif value is MISSING:
+        with contextlib.suppress(AttributeError):
+            slot.__delete__(node)
+    else:
+        slot.__set__(node, value)
+
+
+def _dict_class(branch: dict[Any, Any]) -> Any:
+    """The built-in class whose methods see the entries as they are stored."""
+    return collections.OrderedDict if isinstance(branch, collections.OrderedDict) else dict
 
 
 def children(node: Any) -> Iterable[tuple[Any, Any]]:
     """The (key, child) pairs of a branch."""
     if isinstance(node, Stateful):
         return vars(node).items()
-    return node.items() if isinstance(node, dict) else enumerate(node)
+    if isinstance(node, dict):
+        return _dict_class(node).items(node)  # type: ignore[no-any-return]
+    if isinstance(node, (list, tuple)):
+        return enumerate(list.__iter__(node) if isinstance(node, list) else tuple.__iter__(node))
+    return attributes(node).items()
 
 
-def walk(tree: Any, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
-    """Every branch and leaf with its dotted path. A stateful object is visited once."""
-    seen = set() if seen is None else seen
-    if isinstance(tree, Stateful):
-        if id(tree) in seen:
+def set_child(branch: Any, key: Any, value: Any) -> None:
+    """Change a mutable branch. MISSING removes a child; the key None stands for all of a list."""
+    if isinstance(branch, list):
+        list.__setitem__(branch, slice(None) if key is None else key, value)
+    elif not isinstance(branch, dict):
+        set_attribute(branch, key, value)
+    elif value is not MISSING:
+        _dict_class(branch).__setitem__(branch, key, value)
+    elif dict.__contains__(branch, key):
+        _dict_class(branch).__delitem__(branch, key)
+
+
+def walk(tree: Any) -> list[tuple[str, Any]]:
+    """Every branch and leaf with its dotted path, but for the settings of stateful objects.
+
+    A stateful object or a dataclass is visited once.
+    """
+    found: list[tuple[str, Any]] = []
+    _walk(tree, "", found, set())
+    return found
+
+
+def _walk(node: Any, path: str, found: list[tuple[str, Any]], seen: set[int]) -> None:
+    is_stateful = isinstance(node, Stateful)
+    if is_stateful or is_record(node):
+        if id(node) in seen:
             return
-        seen.add(id(tree))
-    yield path, tree
-    if isinstance(tree, BRANCHES):
-        for key, child in children(tree):
-            if isinstance(child, (Array, *BRANCHES)) or not isinstance(tree, Stateful):
-                yield from walk(child, f"{path}.{key}" if path else str(key), seen)
+        seen.add(id(node))
+    found.append((path, node))
+    if is_stateful:
+        node._settle()
+    elif not is_branch(node):
+        return
+    prefix = f"{path}." if path else ""
+    for key, child in children(node):
+        if isinstance(child, Array):
+            found.append((f"{prefix}{key}", child))
+        elif not is_stateful or (type(child) not in SCALARS and is_branch(child)):
+            _walk(child, f"{prefix}{key}", found, seen)
+
+
+def find(node: Any, path: str) -> Any:
+    """What a dotted path leads to, also through an object that is there twice; else MISSING."""
+    if not path:
+        return node
+    for key, child in children(node) if is_branch(node) else ():
+        if f"{path}.".startswith(f"{key}."):
+            found = find(child, path[len(str(key)) + 1 :])
+            if found is not MISSING:
+                return found
+    return MISSING
 
 
 def arrays(tree: Any) -> dict[str, Array]:
@@ -88,124 +195,131 @@ def arrays(tree: Any) -> dict[str, Array]:
     return found
 
 
+def owned(tree: Any) -> dict[str, Array]:
+    """`arrays`, with each weight once: without the Parameters that lie within another."""
+    found = arrays(tree)
+    for path in tied(found):
+        del found[path]
+    return found
+
+
 def parameters(tree: Any) -> dict[str, Parameter]:
-    """The trainable Parameters of a tree by dotted path."""
-    return {path: x for path, x in arrays(tree).items() if isinstance(x, Parameter) and x.trainable}
+    """The trainable weights of a tree by dotted path."""
+    return {path: x for path, x in owned(tree).items() if isinstance(x, Parameter) and x.trainable}
 
 
-def rebuild(branch: Any, values: list[Any]) -> Any:
-    """A dict, list or tuple like `branch`, with other children."""
-    if isinstance(branch, dict):
-        result = branch.copy()
-        result.update(zip(branch, values, strict=True))
-        return result if type(result) is type(branch) else _in_class_of(branch, result)
-    if not hasattr(branch, "_fields"):
-        return type(branch)(values)
-    named = tuple.__new__(type(branch), values)
-    if hasattr(branch, "__dict__"):  # SciPy's results have attributes beside their fields
-        vars(named).update(vars(branch))
-    return named
+def hollow(branch: Any) -> Any:
+    """An object of the same class without children, made without running the class's code."""
+    kind: Any = type(branch)
+    if isinstance(branch, collections.defaultdict):
+        twin: Any = collections.defaultdict.__new__(kind)
+        object.__setattr__(twin, "default_factory", branch.default_factory)
+        return twin
+    bases = (collections.OrderedDict, dict, list, types.SimpleNamespace, object)
+    base: Any = next(base for base in bases if issubclass(kind, base))
+    return base.__new__(kind)
 
 
-def _in_class_of(branch: dict[Any, Any], entries: dict[Any, Any]) -> dict[Any, Any]:
-    """`dict.copy` drops a subclass, whose methods may decide what a lookup gives."""
-    fields = vars(branch) if type(branch).__dictoffset__ else None
-    if fields and fields is not branch:
-        return entries  # its methods would need attributes, which are no part of a tree
-    twin = dict.__new__(type(branch))
-    dict.update(twin, entries)
-    if fields is branch:  # the usual recipe for entries as attributes
-        object.__setattr__(twin, "__dict__", twin)
+def fill(twin: Any, branch: Any, values: list[Any]) -> Any:
+    """Give a `hollow` twin of `branch` its children, and the attributes of a subclass."""
+    if type(twin) is dict:
+        twin.update(zip(branch, values, strict=True))
+    elif isinstance(twin, list):
+        list.extend(twin, values)
+    elif isinstance(twin, Stateful):
+        vars(twin).update(zip(vars(branch), values, strict=True))
+    else:
+        for (key, _), value in zip(children(branch), values, strict=True):
+            set_child(twin, key, value)
+    if type(twin) not in _COLLECTIONS and isinstance(twin, _COLLECTIONS):
+        _copy_attributes(twin, branch, values)
     return twin
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """A tree of the same dicts, lists and tuples, with `function` applied to everything else."""
-    if isinstance(tree, (dict, list, tuple)):
-        return rebuild(tree, [map_leaves(function, child) for _, child in children(tree)])
-    return function(tree)
+def _copy_attributes(twin: Any, branch: Any, values: list[Any]) -> None:
+    if type(branch).__dictoffset__ and object.__getattribute__(branch, "__dict__") is branch:
+        object.__setattr__(twin, "__dict__", twin)  # the usual recipe for entries as attributes
+        return
+    entries = list(zip(children(branch), values, strict=True))
+    for name, value in attributes(branch).items():
+        # An attribute that is one of the entries stays that entry. Numbers coincide by chance.
+        same = (
+            new
+            for (key, old), new in entries
+            if old is value and (key == name or type(value) not in SCALARS)
+        )
+        set_attribute(twin, name, next(same, value))
 
 
-def leaves(tree: Any) -> list[Any]:
-    """What `map_leaves` visits, in order."""
-    if isinstance(tree, (dict, list, tuple)):
-        return [leaf for _, child in children(tree) for leaf in leaves(child)]
-    return [tree]
+def rebuild(branch: Any, values: list[Any]) -> Any:
+    """A container like `branch`, with other children."""
+    kind = type(branch)
+    if kind is list or kind is tuple:
+        return kind(values)
+    if not isinstance(branch, tuple):
+        return fill(hollow(branch), branch, values)
+    try:
+        twin = tuple.__new__(kind, values)
+    except TypeError:  # a class written in C, such as `time.struct_time`
+        return kind(values)
+    _copy_attributes(twin, branch, values)
+    return twin
 
 
-def holder_of(branch: Any) -> Any:
-    """The container that has a branch's children."""
-    return vars(branch) if isinstance(branch, Stateful) else branch
+def _is_static(leaf: Any) -> bool:
+    return isinstance(leaf, _STATIC) or (callable(leaf) and not isinstance(leaf, Stateful))
 
 
-def set_child(branch: Any, key: Any, value: Any) -> None:
-    """Change a mutable branch. MISSING removes a child; a list is replaced whole."""
-    holder = holder_of(branch)
-    if isinstance(holder, list):
-        holder[:] = value
-    elif value is MISSING:
-        del holder[key]
-    else:
-        holder[key] = value
+def map_leaves(function: Callable[[Any], Any], tree: Any, in_record: bool = False) -> Any:
+    """A tree of the same containers, with `function` applied to everything else.
 
-
-class StandIn:
-    """Copies the branches of a tree around other leaves, and notices what happens to the copies.
-
-    Transforms hand the copy to the user's function, and then carry its changes, such as a
-    rebound attribute, over to the caller's objects.
+    The ints, strings, functions and other settings in a dataclass stay as they are.
     """
+    if isinstance(tree, Array) or not is_container(tree):
+        return tree if in_record and _is_static(tree) else function(tree)
+    in_record = in_record or is_record(tree)
+    return rebuild(tree, [map_leaves(function, child, in_record) for _, child in children(tree)])
 
-    def __init__(self, replace: Callable[[Any], Any]) -> None:
-        self._replace = replace
-        self._copies: dict[int, Any] = {}
-        self._originals: dict[int, tuple[Any, Any]] = {}  # holds the copy, to keep its id unique
-        self._watched: list[tuple[Any, Any, dict[Any, Any]]] = []
 
-    def copy(self, node: Any) -> Any:
-        """The stand-in for `node`."""
-        if isinstance(node, types.MethodType) and isinstance(node.__self__, Stateful):
-            return types.MethodType(node.__func__, self.copy(node.__self__))
-        if not isinstance(node, (Array, *BRANCHES)):
-            return node
-        if id(node) in self._copies:
-            return self._copies[id(node)]
-        if isinstance(node, Array):
-            twin = self._replace(node)
-        elif isinstance(node, Stateful):
-            twin = self._copies[id(node)] = object.__new__(type(node))
-            vars(twin).update({key: self.copy(child) for key, child in children(node)})
-        else:
-            twin = rebuild(node, [self.copy(child) for _, child in children(node)])
-        if not isinstance(node, (Array, tuple)):
-            self._watched.append((node, twin, dict(children(twin))))
-        self._copies[id(node)] = twin
-        self._originals[id(twin)] = node, twin
-        return twin
+def leaves(tree: Any, in_record: bool = False) -> list[Any]:
+    """What `map_leaves` visits, in order."""
+    if isinstance(tree, Array) or not is_container(tree):
+        return [] if in_record and _is_static(tree) else [tree]
+    in_record = in_record or is_record(tree)
+    return [leaf for _, child in children(tree) for leaf in leaves(child, in_record)]
 
-    def stands_for(self, value: Any) -> Any:
-        """What `value` is the stand-in for, or None."""
-        return self._originals.get(id(value), (None,))[0]
 
-    def original(self, value: Any) -> Any:
-        """`value` with every stand-in in it replaced by what it stands for."""
-        if id(value) in self._originals:
-            return self.stands_for(value)
-        if isinstance(value, (dict, list, tuple)):
-            return rebuild(value, [self.original(child) for _, child in children(value)])
+def keyed_leaves(tree: Any, in_record: bool = False) -> Iterator[tuple[Keys, Any]]:
+    """`leaves`, each with the keys that lead to it. A named tuple's keys are its fields."""
+    if not is_container(tree):
+        if not (in_record and _is_static(tree)):
+            yield (), tree
+        return
+    names = getattr(type(tree), "_fields", None) if isinstance(tree, tuple) else None
+    for key, child in children(tree):
+        for keys, leaf in keyed_leaves(child, in_record or is_record(tree)):
+            yield (names[key] if names else key, *keys), leaf
+
+
+def contents(node: Any, keys: Keys = (), inside: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """What a container holds at any depth, apart from scalars, with the keys that lead there."""
+    if not is_container(node):
+        yield keys, node
+    elif id(node) not in inside:
+        for key, child in children(node):
+            if type(child) not in SCALARS:
+                yield from contents(child, (*keys, key), (*inside, id(node)))
+
+
+def put(node: Any, keys: Keys, value: Any) -> Any:
+    """`node` with `value` where `keys` lead: changed in place, but for the tuples on the way."""
+    if not keys:
         return value
-
-    def changes(self) -> Iterator[tuple[Any, Any, Any]]:
-        """Arguments for `set_child` that give the originals what was done to the copies."""
-        for node, twin, before in self._watched:
-            now = dict(children(twin))
-            keys = [
-                k for k in {**before, **now} if now.get(k, MISSING) is not before.get(k, MISSING)
-            ]
-            if keys and isinstance(node, list):
-                yield node, None, list(twin)
-            elif [k for k in {**before, **now} if k in now] != list(now):  # reordered
-                yield from ((node, key, MISSING) for key in before)
-                yield from ((node, key, value) for key, value in now.items())
-            else:
-                yield from ((node, key, now.get(key, MISSING)) for key in keys)
+    old = dict(children(node))
+    new = put(old[keys[0]], keys[1:], value)
+    if new is old[keys[0]]:
+        return node
+    if isinstance(node, tuple):
+        return rebuild(node, list((old | {keys[0]: new}).values()))
+    set_child(node, keys[0], new)
+    return node

@@ -17,7 +17,7 @@ from xtensor._core.layout import (
     reshaped_strides,
     with_size,
 )
-from xtensor._core.storage import is_tracked
+from xtensor._core.storage import Storage, is_tracked
 
 
 def reshape(x: Array, shape: Shape) -> Array:
@@ -77,6 +77,16 @@ def is_whole(x: Array) -> bool:
         and math.prod(x._shape) == storage.size
         and is_contiguous(x._shape, x._strides)
     )
+
+
+def whole(storage: Storage) -> Array:
+    """All of a storage, in one dimension."""
+    return Array(storage, storage.dtype, (storage.size,), (1,))
+
+
+def holds_its_numbers(x: Array) -> bool:
+    """Whether the elements of `x` are the floating-point numbers that its storage holds."""
+    return x._dtype.kind in "fc" and dtypes.real_of(x._dtype) is dtypes.real_of(x._storage.dtype)
 
 
 def complex_part(x: Array, part: int) -> Array:

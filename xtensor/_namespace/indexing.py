@@ -16,7 +16,7 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
         if x.ndim > 1:
             raise ValueError(f"take: shape {x._shape} needs an axis; or pass x.ravel()")
         x, axis = views.flatten(x), 0
-    return x[(slice(None),) * as_axis("take", axis, x.ndim) + (indices,)]
+    return indexing.take(x, indices, as_axis("take", axis, x.ndim))
 
 
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:

@@ -193,6 +193,6 @@ def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
 
 
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
-    """Views of each slice along `axis`."""
+    """Views of each slice along `axis`; for a vector, its values."""
     x = checks.array("unstack", x)
     return tuple(views.move_axis(x, as_axis("unstack", axis, x.ndim), 0))

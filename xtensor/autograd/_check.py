@@ -1,5 +1,6 @@
 """A test of derivatives against finite differences."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -37,7 +38,7 @@ def check_grad(
         lambda x: x if x is None or isinstance(x, trees.Stateful) else as_floating("check_grad", x),
         args,
     )
-    inputs = trees.arrays(differentiable(args))
+    inputs = trees.owned(differentiable(args))
     is_single = any(dtypes.real_of(x._dtype) is dtypes.float32 for x in inputs.values())
     step = step or (1e-2 if is_single else 1e-5)
     rtol = rtol or (2e-2 if is_single else 1e-5)
@@ -117,12 +118,13 @@ def _with_pullback(f: Function, cotangent: Any) -> Function:
 
 def _moved(args: tuple[Any, ...], x: Array | None, shift: Array | None) -> Any:
     """A copy of `args`, so that their state stays as it is, with `x` moved by `shift`."""
+    memo: dict[int, Any] = {}  # which keeps tied Parameters together
 
     def replace(each: Array) -> Array:
-        values = each + shift if each is x else each.copy()
-        if isinstance(each, trees.Parameter):
-            return trees.Parameter(values, trainable=each.trainable)
-        return values
+        twin = copy.deepcopy(each, memo)
+        if each is x:
+            twin += shift
+        return twin
 
     return Rebinding(replace).copy(args)
 

@@ -2,24 +2,32 @@
 
 import contextlib
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
-from xtensor._core import dispatch, elementwise, host, trees, views
+import numpy as np
+
+from xtensor._core import dispatch, host, trees, views
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
 from xtensor._core.elementwise_ops import CAST
 from xtensor._core.errors import GradientError
 from xtensor._core.primitives import Primitive, Spec
 from xtensor._core.spec import ArraySpec
+from xtensor._core.stand_in import StandIn
 from xtensor._core.storage import Storage
 from xtensor.autograd._cotangents import Cotangents
 from xtensor.autograd._recording import Locks, differentiable
-from xtensor.autograd._saved import restore, save
+from xtensor.autograd._residuals import Residuals
 from xtensor.autograd._tape import Tape
 from xtensor.autograd._transforms import fitting, paired
 
 Function = Callable[..., Any]
+
+
+def _copied(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, (Array, np.ndarray)) else leaf
 
 
 class custom_vjp:
@@ -43,7 +51,11 @@ class custom_vjp:
         """
         self._rules = forward, backward
 
-    def __call__(self, *args: Any, **options: Any) -> Any:
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """As a method, it has `self` as its first argument, and so do its rules."""
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
         """Call the function; under `grad`, by way of the rules."""
         arrays = trees.arrays(args).values()
         tapes = [tape for x in arrays for tape in x._storage.open_tapes()]
@@ -55,8 +67,8 @@ class custom_vjp:
         places = trees.map_leaves(tape.place, differentiable(args))
         output, residuals = self._forward(tape, self._rules[0], args, options)
         # Copies, since the output may be a view of an argument or a residual.
-        output = trees.map_leaves(lambda y: y.copy() if isinstance(y, Array) else y, output)
-        self._record(tape, places, output, trees.map_leaves(save, residuals))
+        output = trees.map_leaves(_copied, output)
+        self._record(tape, places, output, Residuals(residuals))
         return output
 
     def _checked(self, output: Any, tape: Tape | None) -> Any:
@@ -81,15 +93,15 @@ class custom_vjp:
             locks.lock(x)
             alias = aliases.setdefault(x._storage, x._storage.alias())
             alias.slots = {t: slot for t, slot in (x._storage.slots or {}).items() if t is not tape}
-            return x._over(alias)
+            return x._twin(alias)
 
-        result = locks.run(lambda: forward(*trees.StandIn(hidden).copy(args), **options))
+        result = locks.run(lambda: forward(*StandIn(hidden).copy(args), **options))
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise GradientError(f"the forward rule of {self._name} must return (output, residuals)")
         self._checked(result[0], tape)
         return result[0], result[1]
 
-    def _record(self, tape: Tape, places: Any, output: Any, residuals: Any) -> None:
+    def _record(self, tape: Tape, places: Any, output: Any, residuals: Residuals) -> None:
         assert self._rules is not None
         backward, name = self._rules[1], f"the backward rule of {self._name}"
 
@@ -113,8 +125,10 @@ class custom_vjp:
                 cotangents.own(place.slot)
                 return cotangents.pop(place.slot, place.shape)
 
-            kept = trees.map_leaves(restore, residuals)
-            shares = backward(kept, trees.map_leaves(take, results))
+            with residuals.lent() as kept:
+                shares = backward(kept, trees.map_leaves(take, results))
+                # The rule may keep its results, and change them later.
+                shares = trees.map_leaves(_copied, shares)
             if not isinstance(shares, (tuple, list)) or len(shares) != len(places):
                 raise GradientError(
                     f"{name} must return a tuple of {len(places)}, one gradient for each argument"
@@ -127,8 +141,7 @@ class custom_vjp:
                         g = fitting(
                             name, "gradient", g, place.shape, place.dtype, place.slot.device
                         )
-                        # The rule may keep its result, and change it later.
-                        cotangents.add(place, elementwise.copy(g), is_new=True)
+                        cotangents.add(place, g, is_new=True)
 
         tape.add(self._name, step)
 

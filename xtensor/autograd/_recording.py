@@ -1,6 +1,6 @@
 """One differentiated call: its arguments under new identities, its tape, and its results."""
 
-import threading
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,15 +10,16 @@ from xtensor._core import elementwise, trees, views
 from xtensor._core.array import Array
 from xtensor._core.dispatch import LateFloat, current_tracer, differentiating
 from xtensor._core.errors import GradientError
-from xtensor._core.layout import contiguous_strides
+from xtensor._core.locks import new_lock
+from xtensor._core.parameter import Parameter, covers
 from xtensor._core.storage import Storage
 from xtensor._namespace.conversion import asarray
-from xtensor.autograd._cotangents import Cotangents, Place
+from xtensor.autograd._cotangents import Cotangents, Place, Slot
 from xtensor.autograd._rebinding import Rebinding
 from xtensor.autograd._tape import Step, Tape
 
 T = TypeVar("T")
-_locking = threading.Lock()
+_locking = new_lock()
 
 
 def differentiable(tree: Any) -> Any:
@@ -79,7 +80,9 @@ class Recording:
         self._name = name
         self._tape, self._locks = Tape(), Locks()
         self._owners: dict[Storage, Storage] = {}
-        self._stand_ins: list[trees.StandIn] = []
+        self._stand_ins: list[Rebinding] = []
+        self._outside: list[tuple[str, Parameter]] = []  # which only a stored function holds
+        self._strays: dict[Slot, str] = {}  # with the class of the object that each is in
         self.inputs: list[Any] = []  # for each followed argument, a tree of places
         self.steps: list[Step] = []
 
@@ -94,6 +97,7 @@ class Recording:
             for number in argnums:
                 followed[number] = self._follow_argument(args[number])
             self.inputs = [self._places(differentiable(followed[n])) for n in argnums]
+            self._follow_strays()
             result = function(*followed)
             return trees.map_leaves(self._release, result), self._places(result)
 
@@ -106,8 +110,7 @@ class Recording:
             for alias, source in self._owners.items():
                 alias.rejoin(source)
             for stand_in in self._stand_ins:
-                for branch, key, value in list(stand_in.changes()):
-                    trees.set_child(branch, key, stand_in.original(value))
+                stand_in.carry_over()
 
     def _places(self, tree: Any) -> Any:
         return trees.map_leaves(self._tape.place, tree)
@@ -122,37 +125,46 @@ class Recording:
             twin = x._over(storage)
         else:
             twin = elementwise.copy(x)
-            if isinstance(x, trees.Parameter):
-                twin = trees.Parameter(twin, trainable=x.trainable)
             self._locks.lock(twin)
         self._tape.follow(twin._storage)
         return twin
 
     def _follow_argument(self, tree: Any) -> Any:
-        modules = [leaf for leaf in trees.leaves(tree) if isinstance(leaf, trees.Stateful)]
-        learned = trees.parameters(modules).values()
-        twins = {id(x): self._follow(x) for x in learned}
-        by_storage = {x._storage: twins[id(x)]._storage for x in learned}
+        leaves = trees.leaves(tree)
+        given = {id(leaf) for leaf in leaves}
+        holders = [leaf for leaf in leaves if isinstance(leaf, (trees.Stateful, Parameter))]
+        # For each memory, the weights in it, each with the identity that it and its views get.
+        followed: dict[Storage, list[tuple[Parameter, Storage]]] = {}
+        weights = trees.owned(holders).values()
+        owners = {x._storage.root for x in weights}
+        for x in weights:
+            if isinstance(x, Parameter) and (x.trainable or id(x) in given):
+                storage = self._follow(views.whole(x._storage))._storage
+                followed.setdefault(x._storage.root, []).append((x, storage))
 
         def replace(x: Array) -> Array:
-            if id(x) in twins:
-                return twins[id(x)]
-            # A view of a Parameter, such as a tied transpose, has to follow it.
-            return x._over(by_storage[x._storage]) if x._storage in by_storage else x
+            for weight, storage in followed.get(x._storage.root, ()):
+                if weight is x or covers(weight, x):
+                    return x._twin(storage)
+            if isinstance(x, Parameter) and x.trainable and x._storage.root not in owners:
+                self._outside.append(("function", x))
+            return x
 
         stand_in = Rebinding(replace)
         self._stand_ins.append(stand_in)
 
         def follow_leaf(leaf: Any) -> Any:
-            if leaf is None or isinstance(leaf, trees.Stateful):
+            if leaf is None or isinstance(leaf, (trees.Stateful, Parameter)):
                 return stand_in.copy(leaf)
-            if isinstance(leaf, trees.Parameter):
-                if id(leaf) not in twins:
-                    twins[id(leaf)] = self._follow(leaf)
-                return twins[id(leaf)]
             return self._follow(as_floating(self._name, leaf))
 
         return trees.map_leaves(follow_leaf, tree)
+
+    def _follow_strays(self) -> None:
+        """Follow the weights that no copy stands in for, to notice if the result needs them."""
+        for holder, x in itertools.chain(self._outside, *(s.strays() for s in self._stand_ins)):
+            place = self._tape.place(x)
+            self._strays[place.slot if place else self._tape.follow(x._storage)] = holder
 
     def _release(self, leaf: Any) -> Any:
         """A result that is an argument, or a view of one, as the caller knows it."""
@@ -164,10 +176,18 @@ class Recording:
 
     def gradients(self, cotangents: Cotangents) -> tuple[Any, ...]:
         """For each followed argument, its gradient as a tree of new arrays."""
+        for slot, holder in self._strays.items():
+            if slot in cotangents.totals:
+                raise GradientError(
+                    f"{self._name}: the model uses a weight through a {holder} object, where it "
+                    "gets no gradient and is not saved; keep its layer in a Module, dataclass, "
+                    "list or dict, or freeze() it"
+                )
 
         def gradient(place: Place | None) -> Array | None:
             if place is None:
                 return None
-            return cotangents.own(place.slot)._view(place.shape, contiguous_strides(place.shape))
+            g = place.over(cotangents.own(place.slot))
+            return g if views.is_whole(g) else elementwise.copy(g)
 
         return tuple(trees.map_leaves(gradient, tree) for tree in self.inputs)

@@ -4,7 +4,7 @@ from typing import Any
 
 from xtensor._core import elementwise, views
 from xtensor._core.array import Array
-from xtensor._core.dispatch import current_tracer, intercepting, interceptor
+from xtensor._core.dispatch import current_tracer, intercepting, interceptor, is_current
 
 
 class Saved:
@@ -16,7 +16,7 @@ class Saved:
         self.array, self.tracer, self.is_detached = array, current_tracer(), False
 
     def detach(self) -> bool:
-        if current_tracer() is not self.tracer:
+        if not is_current(self.tracer):
             return False  # a write that is only traced changes nothing yet
         x = self.array
         distinct = tuple(
@@ -52,7 +52,7 @@ def save(value: Any) -> Any:
 def restore(value: Any) -> Any:
     """The reverse of `save`."""
     if type(value) is Saved:
-        if interceptor.get() and not value.is_detached and current_tracer() is not value.tracer:
+        if interceptor.get() and not value.is_detached and not is_current(value.tracer):
             # A pullback is being compiled. Its replays would read whatever is written there later.
             with intercepting(None):
                 value.detach()

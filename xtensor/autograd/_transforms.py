@@ -107,18 +107,22 @@ def grad(f: Function, argnums: Argnums = 0, *, has_aux: bool = False) -> Functio
     return gradient
 
 
-def paired(name: str, what: str, tree: Any, other: Any) -> Iterator[tuple[Any, Any]]:
+def paired(
+    name: str, what: str, tree: Any, other: Any, in_record: bool = False
+) -> Iterator[tuple[Any, Any]]:
     """The leaves of `tree`, each with the leaf at the same path in `other`."""
-    if not isinstance(tree, (dict, list, tuple)):
-        yield tree, other
+    if not trees.is_container(tree):
+        yield from ((leaf, other) for leaf in trees.leaves(tree, in_record))
         return
-    children = dict(trees.children(tree))
-    others = dict(trees.children(other)) if isinstance(other, (dict, list, tuple)) else None
+    children, in_record = dict(trees.children(tree)), in_record or trees.is_record(tree)
+    others = dict(trees.children(other)) if trees.is_container(other) else None
     if others is None or others.keys() != children.keys():
+        if in_record and not trees.leaves(tree, True):  # only settings
+            return
         found = type(other).__name__ if others is None else list(others)
         raise ValueError(f"{name}: the {what} must have the entries {list(children)}, not {found}")
     for key, child in children.items():
-        yield from paired(name, what, child, others[key])
+        yield from paired(name, what, child, others[key], in_record)
 
 
 def fitting(name: str, what: str, value: Any, shape: Shape, dtype: DType, device: Device) -> Array:
@@ -138,7 +142,7 @@ def _pullback(name: str, what: str, recording: Recording, output: Any, places: A
     for leaf in trees.leaves(output):
         if leaf is not None and not isinstance(leaf, Array):
             raise GradientError(
-                f"{name}: the function must return arrays, in dicts, lists or tuples, not "
+                f"{name}: the function must return arrays, alone or in a tree, not "
                 f"{type(leaf).__name__}; return other data with has_aux=True"
             )
     outputs = trees.map_leaves(lambda leaf: leaf, output)  # the caller may change the containers

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._core import dispatch, elementwise, state, trees, views
+from xtensor._core import dispatch, elementwise, trees, views
 from xtensor._core.array import Array
 from xtensor._core.errors import TraceError
 from xtensor._namespace import checks
@@ -32,7 +32,7 @@ def average(tree: Any, /, *, weight: float = 1.0) -> Any:
         raise ValueError(
             f"distributed.average: the weight must be finite and not negative: {weight}"
         )
-    leaves = dict(_leaves(tree, ""))
+    leaves = _leaves(tree)
     arrays = {path: _floating(path, x) for path, x in leaves.items() if x is not None}
     is_alone = _world.size() == 1
     packs, weights = ([], [weight]) if is_alone else _meet("average", arrays, weight)
@@ -50,19 +50,20 @@ def average(tree: Any, /, *, weight: float = 1.0) -> Any:
 
 
 def broadcast(tree: Any, /, *, root: int = 0) -> None:
-    """Give the arrays of a tree, a Module or an optimizer the values of rank `root`, in place."""
+    """Give the arrays of a tree, a Module or an optimizer the values of rank `root`, in place.
+
+    Each other rank's Dropout layers then get keys that follow from the root's and the rank.
+    """
     if not 0 <= operator.index(root) < _world.size():
         raise ValueError(f"distributed.broadcast: there is no rank {root} among {_world.size()}")
-    for path, leaf in _leaves(tree, ""):
+    for path, leaf in _leaves(tree).items():
         if leaf is not None and not isinstance(leaf, (Array, np.ndarray, trees.Stateful)):
             raise TypeError(
                 "distributed.broadcast writes into arrays, Modules and optimizers, but "
                 f"{path or 'the tree'} is of type {type(leaf).__name__}; wrap a number with "
                 "xt.asarray"
             )
-    found = trees.arrays(tree)
-    tied = state.views_of_parameters(found)
-    arrays = {path: x for path, x in found.items() if path not in tied}
+    arrays = trees.owned(tree)
     for path, leaf in trees.walk(tree):
         if isinstance(leaf, np.ndarray):
             arrays[path] = asarray(leaf, device="cpu", copy=False)
@@ -74,15 +75,14 @@ def broadcast(tree: Any, /, *, root: int = 0) -> None:
         if _world.rank() != root:
             for path, values in _unpacked(flat, group):
                 elementwise.write(group[path], values)
+    for _, node in trees.walk(tree) if _world.rank() != root else ():
+        if isinstance(node, trees.Stateful):
+            node._diverge(_world.rank())
 
 
-def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
+def _leaves(tree: Any) -> dict[str, Any]:
     """What `trees.map_leaves` visits, under paths such as ['layer'][0]."""
-    if isinstance(tree, (dict, list, tuple)):
-        for key, child in trees.children(tree):
-            yield from _leaves(child, f"{path}[{key!r}]")
-    else:
-        yield path, tree
+    return {"".join(f"[{key!r}]" for key in keys): x for keys, x in trees.keyed_leaves(tree)}
 
 
 def _floating(path: str, leaf: Any) -> Array:

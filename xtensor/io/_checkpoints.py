@@ -121,14 +121,17 @@ def read_metadata(path: PathLike) -> dict[str, str]:
         return _safetensors.read_notes(path, file.name, start)
 
 
-def _joined(name: str, parts: dict[str, HasState]) -> dict[str, Array]:
+def _check_parts(name: str, parts: dict[str, HasState]) -> None:
     for key, part in parts.items():
         if not hasattr(part, "load_state") or "." in key:
             raise TypeError(
                 f"{name}: {key}={type(part).__name__} must have state() and load_state(), as a "
                 "model or optimizer has, and a name without a dot"
             )
-    return {f"{key}.{path}": x for key, part in parts.items() for path, x in part.state().items()}
+
+
+def _joined(states: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    return {f"{key}.{path}": x for key, each in states.items() for path, x in each.items()}
 
 
 def save_checkpoint(
@@ -138,7 +141,8 @@ def save_checkpoint(
 
     An array's name is its part's keyword, a dot, and its name in that part's `state()`.
     """
-    save(path, _joined("save_checkpoint", parts), metadata=metadata)
+    _check_parts("save_checkpoint", parts)
+    save(path, _joined({key: part.state() for key, part in parts.items()}), metadata=metadata)
 
 
 def load_checkpoint(path: PathLike, /, **parts: HasState) -> dict[str, str]:
@@ -146,11 +150,15 @@ def load_checkpoint(path: PathLike, /, **parts: HasState) -> dict[str, str]:
 
     The file may have further parts. If any entry does not fit, no part is changed.
     """
-    targets, (data, notes) = _joined("load_checkpoint", parts), _read(path)
-    values = {name: x for name, x in data.items() if name.partition(".")[0] in parts}
-    state.check(f"load_checkpoint of {path}", targets, values)
+    _check_parts("load_checkpoint", parts)
+    data, notes = _read(path)
+    values = {
+        key: {name[len(key) + 1 :]: x for name, x in data.items() if name.startswith(f"{key}.")}
+        for key in parts
+    }
+    targets = {key: state.targets_of(part, values[key]) for key, part in parts.items()}
+    state.check(f"load_checkpoint of {path}", _joined(targets), _joined(values))
     # A Module's or optimizer's load can't fail after that check, so the others go first.
     for key, part in sorted(parts.items(), key=lambda item: isinstance(item[1], Stateful)):
-        own = (name for name in values if name.startswith(f"{key}."))
-        part.load_state({name.removeprefix(f"{key}."): values[name] for name in own})
+        part.load_state(values[key])
     return notes

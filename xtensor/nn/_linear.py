@@ -3,7 +3,7 @@
 import math
 
 from xtensor._compile.eager_fusion import fused
-from xtensor._core import dispatch, elementwise, views
+from xtensor._core import dispatch, elementwise, indexing, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType, as_dtype, float32
 from xtensor._core.layout import as_axis
@@ -78,7 +78,7 @@ def embedding(indices: Array, table: Array, *, padding_idx: int | None = None) -
     if table.ndim != 2:
         raise ValueError(f"embedding: the table must be (entries, features), not {table.shape}")
     require_below("embedding", "an index", indices, len(table))
-    rows = table[indices]
+    rows = indexing.take(table, indices, 0)
     if padding_idx is None:
         return rows
     is_padding = indices[..., None] == _padding_row(padding_idx, len(table))

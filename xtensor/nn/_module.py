@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from xtensor._core import dtypes, elementwise, state, trees
+from xtensor._core import dtypes, elementwise, state, trees, views
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
-from xtensor._core.trees import Parameter, Stateful
+from xtensor._core.parameter import Parameter, as_weight
+from xtensor._core.trees import Stateful
+from xtensor.autograd._rebinding import DeepCopy
+from xtensor.nn import _places
 
 
 class Module(Stateful):
     """A layer or model. A subclass calls `super().__init__()` and defines `__call__`.
 
     Its children are the Modules, Parameters and other arrays in its attributes, also inside
-    lists, tuples and dicts. Arrays that are not Parameters are saved and moved, but not learned.
+    lists, tuples, dicts and dataclasses. Arrays that are not Parameters are saved and moved, but
+    not learned. A place that holds a Parameter goes on holding one, whatever array is put there.
     """
 
     training = True
@@ -28,42 +34,68 @@ class Module(Stateful):
     if TYPE_CHECKING:
         __call__: Callable[..., Any]
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__init__" in vars(cls) and not cls.__module__.startswith("xtensor."):
+            cls.__init__ = _places.noting(cls.__init__)  # type: ignore[method-assign]
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Array):
-            old = vars(self).get(name)
-            if isinstance(old, Parameter) and not value._storage.is_state:
-                # New values for a weight, which must not silently stop learning. What is state
-                # already is another Parameter or a view of one, and so a tie.
-                value = Parameter(value, trainable=old.trainable)
-            value._storage.is_state = True
-        elif any(map(_hides_a_module, trees.leaves(value))):
+        old = vars(self).get(name)
+        if isinstance(old, Parameter):
+            value = _places.in_place_of(value, old.trainable, old.device)
+        elif isinstance(value, Array):
+            value = as_weight(value, None)
+        if any(_hides_a_module(leaf) for _, leaf in trees.contents(value)):
             raise TypeError(
                 f"{name!r} is a compiled or wrapped Module, whose Parameters would get no "
                 "gradient; store the Module itself, and compile the whole model or step"
             )
+        if trees.is_container(old):
+            self._settle()
         super().__setattr__(name, value)
+        if trees.is_container(value):
+            _places.watch(self, value)
+
+    def _settle(self) -> None:
+        _places.settle(self)
 
     def __getstate__(self) -> tuple[dict[str, Any], list[Any]]:
-        """Pickling and deep copies copy each array alone, which would untie a view."""
-        found = trees.arrays(self)
-        ties = [(found[path], p) for path, p in state.views_of_parameters(found).items()]
-        return vars(self), [(x, p, x._strides, x._offset, x._readonly) for x, p in ties]
+        """Pickling and deep copies copy each array alone, which would part a view from its base."""
+        plain = [x for x in trees.arrays(self).values() if not isinstance(x, Parameter)]
+        return vars(self), [
+            (x, base, x._strides, x._offset, x._readonly)
+            for group in state.sharing_memory(plain)
+            if len(group) > 1
+            for base in [next(filter(views.is_whole, group), views.whole(group[0]._storage))]
+            for x in group
+            if x is not base and not isinstance(x, Parameter)
+        ]
 
     def __setstate__(self, saved: tuple[dict[str, Any], list[Any]]) -> None:
         attributes, ties = saved
-        for view, parameter, *layout in ties:
-            Array.__init__(view, parameter._storage, view.dtype, view.shape, *layout)
+        for view, base, *layout in ties:
+            Array.__init__(view, base._storage, view.dtype, view.shape, *layout)
         for name, value in attributes.items():
             setattr(self, name, value)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A stored lambda gets the copy's layers, where Python would leave it the original's."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        for _, leaf in trees.contents(vars(self)):
+            is_function = inspect.isfunction(leaf) or isinstance(leaf, functools.partial)
+            if is_function and id(leaf) not in memo:
+                memo[id(leaf)] = DeepCopy(memo).copy(leaf)
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
 
     def parameters(self, *, trainable: bool | None = None) -> dict[str, Parameter]:
         """The Parameters by dotted path: all, or only the trainable or the frozen ones.
 
-        A tied one is listed once, under its first path.
+        A weight that several of them share is listed once.
         """
         return {
             path: x
-            for path, x in trees.arrays(self).items()
+            for path, x in trees.owned(self).items()
             if isinstance(x, Parameter) and trainable in (None, x.trainable)
         }
 
@@ -72,17 +104,17 @@ class Module(Stateful):
 
         These are the model's own arrays, which change as it trains.
         """
-        found = trees.arrays(self)
-        tied = state.views_of_parameters(found)
-        return {path: x for path, x in found.items() if path not in tied}
+        return trees.owned(self)
 
     def load_state(self, values: Mapping[str, Any], *, strict: bool = True) -> Self:
         """Copy a `state()` into the model's arrays, which keep their device and dtype.
 
         Missing, extra and misshapen entries are one ValueError, and nothing is changed then.
-        With `strict=False`, missing and extra entries are passed over.
+        With `strict=False`, missing and extra entries are passed over, unless that leaves none.
+        A tied weight may come under any of its paths.
         """
-        state.load(type(self).__name__, self.state(), values, strict=strict)
+        targets = state.targets_of(self, values if isinstance(values, Mapping) else ())
+        state.load(type(self).__name__, targets, values, strict=strict)
         return self
 
     def modules(self) -> dict[str, Module]:
@@ -92,6 +124,7 @@ class Module(Stateful):
     def to_device(self, device: Device | str) -> Self:
         """Move every array to `device`, and return the model."""
         target = Device(device)
+        _places.settle_all()
         state.convert(self, lambda x: x.to_device(target))
         return self
 
@@ -101,6 +134,7 @@ class Module(Stateful):
         if real.kind != "f":
             raise TypeError(f"astype: a model is float32 or float64, not {real}")
         by_kind = {"f": real, "c": dtypes.COMPLEX_OF[real]}
+        _places.settle_all()
         state.convert(self, lambda x: elementwise.cast(x, by_kind.get(x.dtype.kind, x.dtype)))
         return self
 
@@ -116,14 +150,16 @@ class Module(Stateful):
 
     def freeze(self) -> Self:
         """Keep gradients and updates from every Parameter inside, and return the model."""
-        for x in self.parameters().values():
-            x.trainable = False
-        return self
+        return self._set_trainable(False)
 
     def unfreeze(self) -> Self:
         """Let every Parameter inside learn, and return the model."""
-        for x in self.parameters().values():
-            x.trainable = True
+        return self._set_trainable(True)
+
+    def _set_trainable(self, trainable: bool) -> Self:
+        for x in trees.arrays(self).values():
+            if isinstance(x, Parameter):
+                x.trainable = trainable
         return self
 
     def __repr__(self) -> str:

@@ -4,21 +4,19 @@ The functions draw from a default generator, which `seed` restarts. A `Generator
 functions as methods, and a stream of its own.
 """
 
-from xtensor.random._default import DefaultGenerator as _DefaultGenerator
+from xtensor.random._default import stream as _stream
 from xtensor.random._generator import Generator
 
-_generator = _DefaultGenerator()
-
-bernoulli = _generator.bernoulli
-categorical = _generator.categorical
-integers = _generator.integers
-load_state = _generator.load_state
-normal = _generator.normal
-permutation = _generator.permutation
-seed = _generator.seed
-state = _generator.state
-truncated_normal = _generator.truncated_normal
-uniform = _generator.uniform
+bernoulli = _stream.bernoulli
+categorical = _stream.categorical
+integers = _stream.integers
+load_state = _stream.load_state
+normal = _stream.normal
+permutation = _stream.permutation
+seed = _stream.seed
+state = _stream.state
+truncated_normal = _stream.truncated_normal
+uniform = _stream.uniform
 
 __all__ = [
     "Generator",

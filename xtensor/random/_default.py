@@ -1,80 +1,114 @@
-"""The stream behind the functions of `xt.random`, which follows the draws from device to device."""
+"""The stream behind the functions of `xt.random`, which all devices and threads share."""
 
-import copy
-import threading
+import hashlib
+import os
+import secrets
+import struct
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from xtensor._core import dispatch, elementwise, elementwise_ops as ops
+from xtensor._core import dispatch, dtypes, elementwise, state
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
+from xtensor._core.locks import new_lock
 from xtensor.random._distributions import Distributions
-from xtensor.random._generator import Generator, as_key
+from xtensor.random._generator import Generator, as_key, counters
+
+
+class _Share:
+    """The part of the stream that each call of a compiled function takes, in one piece."""
+
+    def __init__(self, stream: "DefaultGenerator", tracer: dispatch.Interceptor) -> None:
+        self.count = 0
+        self.number = tracer.on_each_call(lambda: stream.advance(self.count))
 
 
 class DefaultGenerator(Distributions):
     """One stream, so that a program's numbers don't depend on where each of them is drawn.
 
-    Its state is on the device of the last draw. A device whose state a compiled function has
-    captured keeps a copy for good, since each replay advances that copy without telling us.
+    Its key and counter are on the host, where handing out a part waits for no device.
     """
 
+    _depends_on = ()  # no attribute of it is a reason for a new trace
+
     def __init__(self) -> None:
-        self._copies: dict[Device, Generator] = {}
-        self._captured: set[Device] = set()
-        # A trace keeps to the first copy that it uses: two would give the same numbers twice.
-        self._traces = weakref.WeakKeyDictionary[dispatch.Interceptor, Device]()
-        self._lock = threading.RLock()
+        self._key, self._counter = secrets.randbits(64), 0
+        self._forks = 0  # since the key or the counter last changed, so that `state` is all of it
+        self._lock = new_lock()
+        self._shares = weakref.WeakKeyDictionary[dispatch.Interceptor, _Share]()
+        os.register_at_fork(before=self._count_fork, after_in_child=self._branch_off)
+
+    def __reduce__(self) -> str:
+        """There is only one, so a model that holds `xt.random.normal` goes on sharing it."""
+        return "stream"
 
     def seed(self, seed: int | None = None) -> None:
         """Restart the default stream, which also gives layers their initial weights."""
-        key = as_key(seed)
-        with self._lock:
-            if not self._copies or dispatch.current_tracer():
-                self._on(resolve(None))
-            for generator in self._copies.values():
-                generator.seed(key)
+        self._restart(as_key(seed), 0)
 
     def state(self) -> dict[str, Array]:
         """A copy of the default stream's key and counter; `xt.save` stores them."""
-        with self._lock:
-            return {name: x.copy() for name, x in self._on(resolve(None)).state().items()}
+        device = resolve(None)
+        key, start = self._next(0, device)
+        return {
+            name: elementwise.fill((), number, dtypes.uint64, device)
+            for name, number in (("key", key), ("counter", start))
+        }
 
     def load_state(self, values: Mapping[str, Any]) -> None:
         """Continue the default stream from a saved `state()`."""
+        pairs = state.check("random.load_state", Generator(0, device="cpu").state(), values)
+        key, counter = (x.item() % 2**64 for _, x in pairs)
+        self._restart(key, counter)
+
+    def advance(self, count: int) -> tuple[int, int]:
+        """The key, and the first of `count` counters that nothing else gets."""
         with self._lock:
-            self._on(resolve(None))
-            for generator in self._copies.values():
-                generator.load_state(values)
+            start = self._counter
+            if count:
+                self._counter, self._forks = (start + count) % 2**64, 0
+            return self._key, start
+
+    def _restart(self, key: int, counter: int) -> None:
+        def restart() -> None:
+            with self._lock:
+                self._key, self._counter, self._forks = key, counter, 0
+
+        if tracer := dispatch.current_tracer():
+            tracer.on_each_call(restart)
+            self._shares.pop(tracer, None)
+        else:
+            restart()
+
+    def _count_fork(self) -> None:
+        self._forks += 1  # without the lock, for which a fork must not wait
+
+    def _branch_off(self) -> None:
+        """Give a forked child a stream of its own, which its parent's seed still fixes."""
+        origin = struct.pack("<3Q", self._key, self._counter, self._forks)
+        (self._key,) = struct.unpack("<Q", hashlib.blake2b(origin, digest_size=8).digest())
+        self._counter = self._forks = 0
 
     def _home(self) -> Device:
         return resolve(None)
 
-    def _reserve(self, count: int, device: Device) -> tuple[Array, Array]:
+    def _next(self, count: int, device: Device) -> tuple[Array | int, Array | int]:
+        """`advance`, or in a trace arrays that get its numbers on each call."""
+        tracer = dispatch.current_tracer()
+        if tracer is None:
+            return self.advance(count)
         with self._lock:
-            generator = self._on(device)
-            reserved = generator._reserve(count, device)
-            if not dispatch.current_tracer():
-                for other in self._copies.keys() - {device}:
-                    self._copies[other].counter[...] = generator.counter.to_device(other)
-            return reserved
+            share = self._shares.get(tracer) or self._shares.setdefault(
+                tracer, _Share(self, tracer)
+            )
+        key, start = (share.number(position, dtypes.uint64, device) for position in (0, 1))
+        taken, share.count = share.count, share.count + count
+        return key, start + taken
 
-    def _on(self, device: Device) -> Generator:
-        """The copy on `device`, brought level with the one that is furthest ahead."""
-        if tracer := dispatch.current_tracer():
-            device = self._traces.setdefault(tracer, device)
-            self._captured.add(device)
-        if self._copies.keys() == {device}:
-            return self._copies[device]
-        with dispatch.intercepting(None):
-            if device not in self._copies:
-                source = next(iter(self._copies.values()), None) or Generator(device=device)
-                self._copies[device] = copy.copy(source).to_device(device)
-            counter = self._copies[device].counter
-            for other in self._copies.keys() - {device}:
-                theirs = self._copies[other].counter.to_device(device)
-                counter[...] = elementwise.binary(ops.MAXIMUM, counter, theirs)
-                if other not in self._captured:
-                    del self._copies[other]
-        return self._copies[device]
+    def _reserve(self, count: int, device: Device) -> tuple[Array, Array | int]:
+        key, start = self._next(count, device)
+        return counters(count, device) + start, key
+
+
+stream = DefaultGenerator()

@@ -38,7 +38,7 @@ class Distributions(abc.ABC):
         """Where to draw if nothing else says."""
 
     @abc.abstractmethod
-    def _reserve(self, count: int, device: Device) -> tuple[Array, Array]:
+    def _reserve(self, count: int, device: Device) -> tuple[Array, Array | int]:
         """The stream's next `count` counters, and its key."""
 
     def _bits(self, shape: Shape, device: Device) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import secrets
-import threading
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -12,12 +11,10 @@ from xtensor._core import dispatch, dtypes, elementwise, state
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
 from xtensor._core.errors import TraceError
+from xtensor._core.random_ops import THREEFRY
 from xtensor._core.trees import Stateful
 from xtensor._namespace.creation import iota
 from xtensor.random._distributions import Distributions
-
-# One for all generators, whose own attributes are copied and saved as their state.
-_advancing = threading.RLock()
 
 
 def as_key(seed: int | None) -> int:
@@ -36,6 +33,11 @@ def as_key(seed: int | None) -> int:
     if not -(2**63) <= number < 2**64:
         raise ValueError(f"the seed {number} does not fit 64 bits; take it modulo 2**64")
     return number % 2**64
+
+
+def counters(count: int, device: Device) -> Array:
+    """The numbers below `count`, in a counter's dtype."""
+    return elementwise.cast(iota(count, device), dtypes.uint64)
 
 
 class Generator(Distributions, Stateful):
@@ -79,8 +81,16 @@ class Generator(Distributions, Stateful):
         return self.device
 
     def _reserve(self, count: int, device: Device) -> tuple[Array, Array]:
-        steps = elementwise.cast(iota(count, device), dtypes.uint64)
-        with _advancing:  # or two threads would draw the same numbers
-            counters = steps + self.counter.to_device(device)
+        steps = counters(count, device)
+        with self.counter._storage.lock():  # or two threads would draw the same numbers
+            taken = steps + self.counter.to_device(device)
             self.counter += count
-        return counters, self.key.to_device(device)
+        return taken, self.key.to_device(device)
+
+    def _derive(self, *numbers: Array | int) -> None:
+        """Change to a key that follows from the present one and `numbers`."""
+        key = self.key
+        for number in numbers:
+            # Under the key itself, the new key would be one of the stream's own words.
+            key = elementwise.binary(THREEFRY, number, ~key)
+        self.key[...] = key

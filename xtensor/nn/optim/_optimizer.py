@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import math
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -42,13 +43,14 @@ class Optimizer(Stateful):
         self.maximize = maximize
         self._shapes = tuple((path, x.shape) for path, x in weights.items())
         device = next(iter(weights.values())).device
-        self._step = _new_state((), 0, dtypes.int64, device)
+        self._step = elementwise.fill((), 0, dtypes.int64, device)
         # Each weight's own number of updates, which falls behind while it is frozen.
-        self._updates = _new_state((len(weights),), 0, dtypes.int64, device)
-        self._lr = _new_state((), 0.0, narrowed(dtypes.float64, device), device)
+        self._updates = elementwise.fill((len(weights),), 0, dtypes.int64, device)
+        self._lr = elementwise.fill((), 0.0, narrowed(dtypes.float64, device), device)
         self._slots = {
             path: {
-                name: _new_state(x.shape, value, x.dtype, x.device) for name, value in slots.items()
+                name: elementwise.fill(x.shape, value, x.dtype, x.device)
+                for name, value in slots.items()
             }
             for path, x in zip(weights, map(_as_real, weights.values()), strict=True)
         }
@@ -117,7 +119,7 @@ class Optimizer(Stateful):
             self._updates += 1
         else:
             for position, *_ in work:
-                self._updates[position] += 1
+                self._updates[position, ...] += 1
 
         @functools.cache
         def factors(dtype: DType, device: Device) -> tuple[Array, ...]:
@@ -125,7 +127,7 @@ class Optimizer(Stateful):
             return self._factors(*given)
 
         for position, path, x, g in work:
-            own = (each[position] if each.ndim else each for each in factors(x.dtype, x.device))
+            own = (f[position, ...] if f.ndim else f for f in factors(x.dtype, x.device))
             self._update(x, -g if self.maximize else g, *own, **self._slots[path])
 
     def _factors(self, lr: Array, updates: Array) -> tuple[Array, ...]:
@@ -155,12 +157,12 @@ class Optimizer(Stateful):
                 f"{_listed(path for path, _ in differing)}. Pass the same model, or make a new "
                 "optimizer"
             )
-        given = {path: g for path, g in trees.walk(grads) if not isinstance(g, trees.BRANCHES)}
+        given = {path: g for path, g in trees.walk(grads) if not trees.is_branch(g)}
         wanted = [path for path, x in weights.items() if _is_trainable(x)]
         missing = [path for path in wanted if path not in given]
         extra = [path for path in given if path not in weights and given[path] is not None]
         if extra:  # the other paths of tied weights, and leaves that are not learned
-            extra = [path for path in extra if not _exists(tree, path)]
+            extra = [path for path in extra if trees.find(tree, path) is trees.MISSING]
         if missing or extra:
             raise ValueError(
                 f"{name}: the gradients do not match the weights (missing: {_listed(missing)}; "
@@ -182,24 +184,34 @@ class Optimizer(Stateful):
             slots = self._slots[path]
             for name, slot in slots.items():
                 if slot.dtype is not x.dtype or slot.device is not x.device:
-                    slots[name] = _as_state(astype(slot, x.dtype, device=x.device))
+                    slots[name] = astype(slot, x.dtype, device=x.device)
         if all(x.device is not self._step.device for _, _, x, _ in work):
             device = work[0][2].device
-            self._step = _as_state(self._step.to_device(device))
-            self._updates = _as_state(self._updates.to_device(device))
-            self._lr = _as_state(astype(self._lr, narrowed(dtypes.float64, device), device=device))
+            self._step = self._step.to_device(device)
+            self._updates = self._updates.to_device(device)
+            self._lr = astype(self._lr, narrowed(dtypes.float64, device), device=device)
 
     def state(self) -> dict[str, Array]:
-        """The optimizer's own arrays: "step", "lr", and "<weight's path>.<name>" for the rest."""
-        found = {"step": self._step, "lr": self._lr}
+        """The optimizer's arrays: "step", "lr", and "<weight's path>.<name>" for the rest.
+
+        "lr" is a copy of the next step's rate. The others go on changing.
+        """
+        rate = astype(self._rate(), self._lr.dtype, device=self._lr.device)
+        if self._schedule is None:  # +0 stands for a schedule's rate, see `load_state`
+            rate = elementwise.where(rate == 0, -0.0, rate)
+        found = {"step": self._step, "lr": rate}
         for position, (path, slots) in enumerate(self._slots.items()):
-            own = {"updates": self._updates[position], **slots}
+            own = {"updates": self._updates[position, ...], **slots}
             found.update({f"{path}.{name}" if path else name: x for name, x in own.items()})
         return found
 
     def load_state(self, values: Mapping[str, Any]) -> Self:
         """Continue from a saved `state()`. Options and a schedule are not part of it."""
-        state.load(type(self).__name__, self.state(), values)
+        targets = self.state()
+        state.load(type(self).__name__, targets, values)
+        # A schedule that stood at 0 must not stop an optimizer without one for good.
+        is_void = 1 / targets["lr"] == math.inf
+        self._lr[...] = elementwise.where(is_void, self._lr, abs(targets["lr"]))
         return self
 
     def to_device(self, device: Device | str) -> Self:
@@ -218,7 +230,7 @@ def _weights(tree: Any) -> dict[str, Array]:
     uses = collections.Counter(map(id, trees.leaves(tree)))
     found = {
         path: x
-        for path, x in trees.arrays(tree).items()
+        for path, x in trees.owned(tree).items()
         if isinstance(x, Parameter) or (uses[id(x)] and dtypes.is_floating(x.dtype))
     }
     for path, x in found.items():
@@ -232,17 +244,6 @@ def _weights(tree: Any) -> dict[str, Array]:
 
 def _is_trainable(x: Array) -> bool:
     return not isinstance(x, Parameter) or x.trainable
-
-
-def _exists(node: Any, path: str) -> bool:
-    """Whether a dotted path leads anywhere, also through a Module that the tree holds twice."""
-    if not path:
-        return True
-    return isinstance(node, trees.BRANCHES) and any(
-        _exists(child, path[len(str(key)) + 1 :])
-        for key, child in trees.children(node)
-        if f"{path}.".startswith(f"{key}.")
-    )
 
 
 def _listed(paths: Any) -> str:
@@ -265,12 +266,3 @@ def _as_real(x: Array) -> Array:
         return x
     real = x.real
     return real._view((*real._shape, 2), (*real._strides, 1))
-
-
-def _as_state(x: Array) -> Array:
-    x._storage.is_state = True
-    return x
-
-
-def _new_state(shape: tuple[int, ...], value: float, dtype: DType, device: Device) -> Array:
-    return _as_state(elementwise.fill(shape, value, dtype, device))

@@ -1,7 +1,6 @@
 """Traces the exported function at any batch size, and leaves its model as it was."""
 
 import contextlib
-import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -10,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xtensor._compile.dataflow import Dataflow, Node, Value, View, evaluate
-from xtensor._compile.fingerprints import Environment
-from xtensor._compile.function import Compiled, unbound
+from xtensor._compile.function import Compiled
 from xtensor._compile.passes.dead_code import remove_dead_code
-from xtensor._compile.tracer import TracedStorage, Tracer
+from xtensor._compile.tracer import Tracer
+from xtensor._compile.watching.frames import Watcher
+from xtensor._compile.watching.guards import Guards
+from xtensor._compile.watching.lookups import Lookups
 from xtensor._core import dispatch, host, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
@@ -68,14 +69,7 @@ class Trace(NamedTuple):
 
 
 class _ExportTracer(Tracer):
-    """Freezes in the state that it meets, and keeps nn functions whole."""
-
-    def storage_of(self, x: Array) -> TracedStorage:
-        root = x._storage.root
-        if not isinstance(root, TracedStorage) and root.is_state and root not in self.captured:
-            value = Value((root.size,), root.dtype, root.device)
-            self.captured[root] = value, TracedStorage(self, value)
-        return super().storage_of(x)
+    """Keeps nn functions whole."""
 
     def call(
         self, function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]
@@ -100,7 +94,7 @@ class Subject:
 
     def __init__(self, f: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self._f, self.args = f._original if isinstance(f, Compiled) else f, args
-        self._models = _models([self._f, args])
+        self._models = _models(self._f, args)
         found = [pair for model in self._models for pair in trees.arrays(model).items()]
         self._names = {x._storage.root: path for path, x in reversed(found)}
         self._downloads: dict[Storage, NDArray[Any]] = {}
@@ -130,7 +124,10 @@ class Subject:
         graph = Dataflow([], tracer.nodes, [view.value for view in outputs.values()], {})
         nodes = remove_dead_code(graph).nodes
         changed = [root for root, (old, new) in tracer.captured.items() if new.value is not old]
-        self._refuse_effects(nodes, changed + [root for root in rebound if root in tracer.captured])
+        # The model may note what it likes and never reads. What an argument is given is a result.
+        given = {x._storage.root for x in trees.arrays(self.args).values()}
+        changed += [root for root in rebound if root in tracer.captured or root in given]
+        self._refuse_effects(nodes, changed)
         weights = {old: self._weight(root) for root, (old, _) in tracer.captured.items()}
         return Trace(inputs, weights, nodes, outputs)
 
@@ -197,20 +194,13 @@ def _argument_names(f: Callable[..., Any], count: int) -> list[str]:
 
 def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
     """What `trees.leaves` gives, with dotted paths."""
-    if isinstance(tree, (dict, list, tuple)):
-        for key, child in trees.children(tree):
-            name = tree._fields[key] if hasattr(tree, "_fields") else key
-            yield from _leaves(child, f"{path}.{name}")
-    else:
-        yield path, tree
+    return ((".".join(map(str, (path, *keys))), x) for keys, x in trees.keyed_leaves(tree))
 
 
 def _results(result: Any) -> list[tuple[str, Array]]:
     """The arrays that the function gives, with the names that they get in the file."""
-    if dataclasses.is_dataclass(result):
-        result = vars(result)
     found = [(path, x) for path, x in _leaves(result, "output") if x is not None]
-    if isinstance(result, dict) or hasattr(result, "_fields"):
+    if isinstance(result, dict) or hasattr(result, "_fields") or trees.is_record(result):
         found = [(path.removeprefix("output."), x) for path, x in found]
     if len(dict(found)) < len(found):
         raise ValueError("onnx.export: two results have one name; rename a key that has a dot")
@@ -223,27 +213,23 @@ def _results(result: Any) -> list[tuple[str, Array]]:
     return found
 
 
-def _models(roots: list[Any]) -> list[trees.Stateful]:
-    """The Modules in `roots`, and behind the closures and globals of the functions in them."""
-    found, seen = [], {}
-    pending = [(root, 0) for root in reversed(roots)]
-    while pending:
-        node, calls = pending.pop()
-        if id(node) in seen:
-            continue
-        seen[id(node)] = node
-        if isinstance(node, trees.Stateful):
-            found.append(node)
-        elif isinstance(node, (dict, list, tuple)):
-            children = [child for _, child in trees.children(node)]
-            pending += [(x, calls) for x in children if callable(x) or type(x) in (dict, list)]
-        elif callable(node) and not isinstance(node, type) and calls < 3:
-            function, args, options = unbound(node)
-            reached = [*args, options, *Environment(function).values()]
-            if not inspect.isroutine(function):
-                reached.append(getattr(function, "__dict__", None))
-            pending += [(x, calls + 1) for x in reversed(reached)]
-    return found
+def _models(f: Callable[..., Any], args: tuple[Any, ...]) -> list[trees.Stateful]:
+    """The Modules that a call reaches, as far as it gets while their device is not known."""
+    tracer, ledger = Tracer(), Lookups(Guards())
+
+    def traced(x: Any) -> Any:
+        if not _is_input(x):
+            ledger.constant(x, "an argument")
+            return x
+        device = x.device if isinstance(x, Array) else resolve(None)
+        return tracer.array(Value(tuple(x.shape), as_dtype(x.dtype), device))
+
+    try:
+        with contextlib.suppress(Exception), dispatch.intercepting(tracer):
+            Watcher(ledger).call(f, trees.map_leaves(traced, args), {})
+    finally:
+        ledger.undo()
+    return [each.value for each in ledger.known.values() if isinstance(each.value, trees.Stateful)]
 
 
 def _objects(args: tuple[Any, ...]) -> list[Any]:
