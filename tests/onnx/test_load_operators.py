@@ -137,3 +137,8 @@ def test_integers_stay_whole_elsewhere(run):
 def test_gemm_does_not_transpose_a_vector(run):
     a, b = normal(3), normal(3, 2)
     agree(run("Gemm", a, b, transA=1, opset=29), a @ b)
+
+
+def test_log_softmax_keeps_small_values(run):
+    y = run("LogSoftmax", np.float32([0, -18, -18]))
+    np.testing.assert_allclose(y[0], -2 * np.exp(-18), rtol=1e-3)
