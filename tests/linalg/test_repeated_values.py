@@ -97,7 +97,7 @@ LEADING = {
     "flipped": lambda w, v: xt.flip(v, axis=1).mT[:2],
     "picked": lambda w, v: v[:, xt.argsort(-w)[:2]],
     "sorted, then sliced": lambda w, v: v[:, xt.argsort(-w)][:, :2],
-    "scores, then sliced": lambda w, v: (arr(normal((3, 5))) @ v)[:, 3:],
+    "scores, then sliced": lambda w, v: (arr(normal((40, 5))) @ v)[:, 3:],
     "loadings, then sliced": lambda w, v: (v * w)[:, 3:],
     "beside all values": lambda w, v: v[:, 3:] * (w[3:] / w.sum()),
     "chosen by value": lambda w, v: xt.where(w > 1e-3, v, 0),

@@ -80,15 +80,16 @@ class _Apart:
         marked = marks.pop(self._slot, self._shape)
         if marked is None:
             return
+        if marked._dtype.kind == "c":
+            marked = marked.real + marked.imag
         for factor in restore(self._factors):  # a constant zero hides what it multiplies
             marked = elementwise.where(constant(factor) == 0, 0, marked)
         for number, place in enumerate(self._places):
             if place is not None:
+                is_complex = place.dtype.kind == "c"
                 # A row of a product reads a row of the left operand, a column one of the right.
                 share = total(marked, (marked.ndim - 1 - number,)) if self._is_matmul else marked
-                if "c" in (share._dtype.kind, place.dtype.kind):
-                    share = marks_like(place, share != 0)
-                marks.add(place, share)
+                marks.add(place, marks_like(place, share != 0) if is_complex else share)
 
 
 def was_read(cotangents: Cotangents, place: Place) -> Array:
