@@ -138,6 +138,11 @@ def test_running_statistics_keep_their_digits(mode):
     assert np.isfinite(y[:, :3]).all() and np.isnan(y[:, 3:]).all()
 
 
+def test_batch_norm_with_a_bias_at_an_offset():
+    layer, reference = nn.BatchNorm(3, dtype=xt.float64), torch.nn.BatchNorm1d(3)
+    layers_agree(layer, plainly, reference, plainly, dict, normal(40, 3) + 9)
+
+
 def test_no_examples_or_no_features():
     for shape in [(0, 4), (3, 0), (2, 0, 4)]:
         for f in (nn.layer_norm, nn.rms_norm, lambda x: nn.group_norm(x, 2)):

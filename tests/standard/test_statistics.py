@@ -105,6 +105,13 @@ def test_long_sums_over_leading_axes(shape):
     check(xt.sum(arr(a * 1j), axis=axes), a.sum(axes) * 1j, dtype="complex64")
 
 
+@pytest.mark.parametrize("offset", [3, 150, 3000])
+def test_variance_at_a_moderate_offset(offset):
+    a = np.random.default_rng(0).normal(offset, 1, (300, 200)).astype(np.float32)
+    for axis in (0, 1):
+        check(xt.var(arr(a), axis=axis), a.astype(float).var(axis), rtol=5e-7)
+
+
 def test_variance_at_a_large_offset():
     a = 1e9 + sample(1000)
     check(xt.var(arr(a)), np.var(a - 1e9), rtol=1e-12)

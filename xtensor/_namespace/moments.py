@@ -25,6 +25,7 @@ from xtensor._namespace.elementwise import isfinite
 F = TypeVar("F", bound=Callable[..., Any])
 # Within this many standard deviations of zero, a plain mean is as good as the deviations.
 _NEAR_ZERO = 2
+_NEAR_ZERO_FOR_SQUARES = 200  # the mean's error enters their sum only as its own square
 _SERIAL_TERMS = 32
 
 
@@ -130,12 +131,12 @@ def _finished(center: Array, sums: Array, squares: Array, terms: int) -> tuple[A
     return center + rest, squares, rest
 
 
-def _from_plain_mean(x: Array, axes: Shape, terms: int) -> Moments | None:
+def _from_plain_mean(x: Array, axes: Shape, terms: int, near: float) -> Moments | None:
     """The moments in as few passes as these very values need; None if they need them all."""
     mean = total(x, axes) / terms
     values = x - mean
     squares = total(values**2, axes)
-    if not x.size or _is_within(_NEAR_ZERO, mean, squares, terms):
+    if not x.size or _is_within(near, mean, squares, terms):
         return Moments(mean, squares, values)
     rest, squares = about_mean(total(values, axes), squares, terms)
     if _is_within(0.5, rest, squares, terms):
@@ -151,10 +152,10 @@ def _is_within(deviations: float, mean: Array, squares: Array, terms: int) -> bo
     return dispatch.quiet.copy().run(compare, dispatch.read(mean), dispatch.read(squares))
 
 
-def moments(x: Array, start: Array, axes: Shape) -> Moments:
+def moments(x: Array, start: Array, axes: Shape, *, only_squares: bool = False) -> Moments:
     """Those of a real array along `axes`, where `start` is its `first`."""
-    terms = count(x, axes)
-    if (is_at_hand(x) or not x.size) and (found := _from_plain_mean(x, axes, terms)):
+    terms, near = count(x, axes), _NEAR_ZERO_FOR_SQUARES if only_squares else _NEAR_ZERO
+    if (is_at_hand(x) or not x.size) and (found := _from_plain_mean(x, axes, terms, near)):
         return found
     center = _center(constant(x), start, axes)
     mean, squares, rest = _finished(center, *_sums(x, center, axes), terms)

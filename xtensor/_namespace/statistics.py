@@ -150,7 +150,8 @@ def _variance(name: str, x: Array, axis: Axes, correction: float, keepdims: bool
 
 @moments.one_kernel("var")
 def _real_variance(x: Array, start: Array, axes: Shape, divisor: float) -> Array:
-    return moments.moments(x, start, axes).squares / divisor
+    # The gradient is made of the deviations themselves.
+    return moments.moments(x, start, axes, only_squares=not is_tracked(x)).squares / divisor
 
 
 def root(variance: Array) -> Array:
