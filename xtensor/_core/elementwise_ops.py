@@ -145,7 +145,8 @@ ATAN2 = Elementwise("atan2", np.arctan2, costly=True, f="atan2(a, b)")
 HYPOT = Elementwise("hypot", np.hypot, costly=True, f="hypot_$T(a, b)")
 LOGADDEXP = Elementwise("logaddexp", np.logaddexp, costly=True, f="logaddexp_$T(a, b)")
 COPYSIGN = Elementwise("copysign", np.copysign, f="copysign(a, b)")
-NEXTAFTER = Elementwise("nextafter", np.nextafter, f="nextafter(a, b)")
+# Between two zeros, Mesa's gives the first.
+NEXTAFTER = Elementwise("nextafter", np.nextafter, f="a == b ? b : nextafter(a, b)")
 SIGMOID = Elementwise("sigmoid", numpy_repairs.sigmoid, costly=True, f="sigmoid_$T(a)")
 
 CEIL = _rounding("ceil", np.ceil)
