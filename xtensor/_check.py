@@ -89,6 +89,8 @@ def _indexing() -> Results:
 def _products() -> Results:
     (x, a), (y, b) = _sample(70, 1500), _sample(1500, 45)
     yield x @ y, a @ b
+    z, c = _sample(20, 20, dtype="complex64")
+    yield z @ z, c @ c
 
 
 @_family

@@ -13,7 +13,10 @@ os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 if cache.redirect_if_unwritable(Path(platformdirs.user_cache_dir()), "POCL_CACHE_DIR"):
     os.environ.setdefault("PYOPENCL_NO_CACHE", "1")  # which PyOpenCL reads as it is imported
 
+import pyopencl as cl
+
 from xtensor._backends.opencl.backend import OpenCLBackend
+from xtensor._backends.opencl.intel import IntelCpuRuntime
 from xtensor._backends.opencl.llvmpipe import LlvmpipeRuntime
 from xtensor._backends.opencl.runtime import OpenCLRuntime, list_devices
 
@@ -25,5 +28,9 @@ def count_devices() -> int:
 
 def open(device: Device) -> OpenCLBackend:
     """The back end for `device`."""
-    runtime = LlvmpipeRuntime if "llvmpipe" in list_devices()[device.index].name else OpenCLRuntime
+    hardware, runtime = list_devices()[device.index], OpenCLRuntime
+    if "llvmpipe" in hardware.name:
+        runtime = LlvmpipeRuntime
+    elif hardware.platform.name == "Intel(R) OpenCL" and not hardware.type & cl.device_type.GPU:
+        runtime = IntelCpuRuntime
     return OpenCLBackend(device, runtime(device.index))

@@ -35,6 +35,7 @@ _KERNEL_LIMITS = cl.kernel_work_group_info.WORK_GROUP_SIZE, cl.kernel_work_group
 _REMEDY = "update the driver, or choose another device from `python -m xtensor --check`. It says:"
 # PyOpenCL generates Python code for a kernel object, and warns if two threads do so at once.
 _making_kernel = threading.Lock()
+_NO_REMARKS = "ignore", None, cl.CompilerWarning, None, 0
 _WORDS = np.dtype("V8")  # to PyOpenCL, any void dtype means that an argument's bytes are its value
 
 
@@ -210,10 +211,15 @@ class OpenCLRuntime(Runtime):
         return built[0] if built else self._built(text)
 
     def _built(self, *code: Any) -> Any:
-        # Drivers log even success. `catch_warnings` is not safe while other threads build.
-        warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
-        with self._building:
-            return cl.Program(self.context, *code).build(self._options, cache_dir=False)
+        """Drivers log even success, and PyOpenCL warns of it. `catch_warnings` races in threads."""
+        filters: Any = warnings.filters
+        filters.insert(0, _NO_REMARKS)
+        try:
+            with self._building:
+                return cl.Program(self.context, *code).build(self._options, cache_dir=False)
+        finally:
+            with contextlib.suppress(ValueError):  # another thread has reset them
+                filters.remove(_NO_REMARKS)
 
     def _kernel(self, program: Any) -> Any:
         try:

@@ -26,9 +26,10 @@ $OPERANDS
             else held[turn].x = from[at]; \
         } \
     }}
+// Without the `&`, rusticl 22 takes a row of complex numbers for its first one, whatever `i` is.
 #define STAGE(tile, held, TILE, WIDTH, ALONG_K) \
     FOR_EACH_READ(TILE, WIDTH, ALONG_K) { \
-        LOCAL $T *cell_in_tile = (LOCAL $T *)tile[side][k] + i; \
+        LOCAL $T *cell_in_tile = (LOCAL $T *)&tile[side][k] + i; \
         if (WIDTH == 4 && !ALONG_K) tile[side][k][i / 4] = held[turn]; \
         else cell_in_tile[0] = held[turn].x; \
         if (WIDTH == 4 && ALONG_K) { \

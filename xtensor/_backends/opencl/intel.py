@@ -1,0 +1,32 @@
+"""Intel's compiler for CPUs, two of whose optimizations change results."""
+
+import re
+from typing import Any
+
+from xtensor._backends.opencl.runtime import OpenCLRuntime
+
+_CALLS_SINE = re.compile(r"\b(sin|cos)\(")
+# It merges a sine and a cosine into `sincos`, whose last bit differs. A value must be the same in
+# every kernel, or `y == max(y)` could be false everywhere; so all of them call `sincos`.
+_ONE_SINE = """
+#define BY_SINCOS(T) \\
+    static inline __attribute__((overloadable)) T sine_of(T x) { T c; return sincos(x, &c); } \\
+    static inline __attribute__((overloadable)) T cosine_of(T x) { T c; sincos(x, &c); return c; }
+BY_SINCOS(float)
+BY_SINCOS(double)
+#define sin(x) sine_of(x)
+#define cos(x) cosine_of(x)
+"""
+# Beyond a barrier it takes a negated float for the same in all threads, unless that is in memory.
+_FLOAT_STEP = re.compile(r"^ +(?=f(32|64) v\d)", re.M)
+
+
+class IntelCpuRuntime(OpenCLRuntime):
+    """Rewrites the kernels that those optimizations would reach."""
+
+    def _program(self, text: str) -> Any:
+        if _CALLS_SINE.search(text):
+            text = _ONE_SINE + text
+        if "LOCAL_BARRIER;" in text:
+            text = _FLOAT_STEP.sub(r"\g<0>volatile ", text)
+        return super()._program(text)
