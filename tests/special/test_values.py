@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.special
@@ -133,6 +134,41 @@ def test_the_single_precision_forms_for_devices_without_doubles():
         got = elementwise.call(getattr(special_ops, name.upper()), *map(arr, single))
         want = getattr(scipy.special, name)(*(each.astype(float) for each in single))
         check(got, want, rtol=5e-4, atol=1e-35, dtype=np.float32)
+
+
+@pytest.mark.devices("cuda", "opencl")
+@pytest.mark.parametrize(
+    ("name", "cases"),
+    [
+        ("betaln", [(1e37, 9e37), (2e38, 3e38), (1, 3e38), (1e-30, 1e20), (-1e-20, 1e-22)]),
+        ("betaln", [(-352738.25, -0.625), (339449.5, -1072520.625), (-20.25, 1e6), (-7, 3)]),
+        ("polygamma", [(68, 27), (96, 2637), (40, 9), (9, 2e4), (1, 1e37), (35, -20.3), (3, 0)]),
+        ("stdtr", [(1e-36, 6e36), (0.03, -7e37), (0.2, -3e38), (3e38, -5), (2, -1e18)]),
+        ("stdtrit", [(0.7029471, 2.830923e-28), (1e30, 1e-30), (2, 1e-37), (0.01, 0.4)]),
+        ("gamma", [(143,), (105.5,), (-110.5,), (35,), (-30.5,)]),
+        ("gammaln", [(-1.6e-20,), (1e-37,), (3e36,)]),
+    ],
+)
+def test_the_single_precision_forms_at_extreme_arguments(name, cases):
+    """Here terms overflow, cancel or are too small to hold, although the results are ordinary."""
+    operands = np.array(cases, "f").T
+    got = elementwise.call(getattr(special_ops, name.upper()), *map(arr, operands))
+    mpmath.mp.dps = 100
+
+    def betaln(a, b):
+        if (a, b) == (-7, 3):  # two poles cancel
+            return -math.log(7 * 6 * 5 / 2)
+        return mpmath.re(
+            mpmath.loggamma(a) + mpmath.loggamma(b) - mpmath.loggamma(mpmath.fadd(a, b))
+        )
+
+    def polygamma(n, x):
+        return mpmath.psi(int(n), x) if x else math.inf
+
+    exact = {"betaln": betaln, "polygamma": polygamma}.get(name, getattr(scipy.special, name))
+    with np.errstate(all="ignore"):
+        want = np.float32([float(exact(*case)) for case in operands.T.tolist()])
+    check(got, want, rtol=3e-5, atol=2e-38, dtype=np.float32)
 
 
 def test_gamma_functions_to_the_last_digits():

@@ -69,9 +69,11 @@ FUNCTION $T gammaln_$T($T x) {
     return IS_FINITE(x) ? lgamma(x) : x;
 }
 
-FUNCTION $T positive_betaln_$T($T low, $T high) {
-    if (high < 10) return gammaln_$T(low) + (lgamma(high) - gammaln_$T(low + high));
-    if (low < 10) return gammaln_$T(low) - log_rising_$T(high, low);
+FUNCTION $T positive_betaln_$T($T a, $T b) {
+    const $T low = fmin(a, b), high = fmax(a, b);
+    if (low < 10) {
+        return lgamma(low) + (high < 10 ? lgamma(high) - lgamma(a + b) : -log_rising_$T(high, low));
+    }
     // Stirling's formula for all three, so that nothing overflows unless the result does.
     const $T ratio = high / low, rest = stirling_rest_$T(low) + stirling_rest_$T(high);
     const $T small = 0.91893853320467274178$F - 0.5$F * log(low) + (rest - stirling_rest_$T(low + high));
@@ -86,7 +88,7 @@ FUNCTION $T betaln_$T($T a, $T b) {
     const int low_pole = low == floor(low), high_pole = high <= 0 && high == floor(high);
     if (low_pole || high_pole) {  // finite only if a pole of gamma(a + b) cancels it
         if (high_pole || high != floor(high) || sum > 0) return INFINITY;
-        return positive_betaln_$T(fmin(high, 1 - sum), fmax(high, 1 - sum));
+        return positive_betaln_$T(high, 1 - sum);
     }
     if (IS_INF(high)) return high;
     if (low > -10 && high < 10) return gammaln_$T(low) + (gammaln_$T(high) - gammaln_$T(sum));
@@ -95,7 +97,7 @@ FUNCTION $T betaln_$T($T a, $T b) {
     const $T of_low = fabs(sin_pi_$T(low));
     const $T of_sum = fabs(sin_pi_$T((low - rint(low)) + (high - rint(high))));
     const $T p = high < 0 ? -high : sum > 0 ? sum : high, q = high > 0 && sum <= 0 ? 1 - sum : -low;
-    const $T positive = positive_betaln_$T(fmin(p, q), fmax(p, q));
+    const $T positive = positive_betaln_$T(p, q);
     if (high > 0 && sum <= 0) return positive + (log(of_sum) - log(of_low));
     const $T reflected = 1.14472988584940017414$F - log(of_low) - log(q) - positive;
     if (high > 0) return reflected;

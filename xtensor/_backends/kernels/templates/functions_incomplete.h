@@ -111,7 +111,7 @@ FUNCTION $T beta_tail_$T($T a, $T b, $T x, $T y, int upper) {
     }
     $T tail;  // at first x^a y^b / beta(a, b)
     if (a < 10 || b < 10) {
-        tail = exp(a * log_x + b * log_y - betaln_$T(a, b));
+        tail = exp(a * log_x + b * log_y - positive_betaln_$T(a, b));
     } else {
         const $T sum = a + b, power = deviance_$T(a, x * sum, -gap) + deviance_$T(b, y * sum, gap);
         const $T rest = stirling_rest_$T(sum) - stirling_rest_$T(a) - stirling_rest_$T(b);
@@ -125,7 +125,7 @@ FUNCTION $T beta_tail_$T($T a, $T b, $T x, $T y, int upper) {
 
 FUNCTION $T log_t_scale_$T($T df) {
     // log(df beta(df / 2, 1 / 2)), whose two logarithms would cancel for a small df.
-    if (df > 1) return log(df) + betaln_$T(df / 2, 0.5$F);
+    if (df > 1) return log(df) + positive_betaln_$T(df / 2, 0.5$F);
     return 0.693147180559945309$F + (log_rising_$T(1, df / 2) - log_rising_$T(0.5$F, df / 2));
 }
 
@@ -144,7 +144,7 @@ FUNCTION $T stdtr_$T($T df, $T t) {
 
 FUNCTION $T stdtrit_$T($T df, $T p) {
     if (!(df > 0 && p >= 0 && p <= 1)) return NAN;
-    const $T tail = fmin(p, 1 - p), root = sqrt(df), log_beta = betaln_$T(df / 2, 0.5$F);
+    const $T tail = fmin(p, 1 - p), root = sqrt(df), log_beta = positive_betaln_$T(df / 2, 0.5$F);
     if (df > 1e25$F || tail == 0 || tail == 0.5$F) return ndtri_$T(p);
     // The normal quantile is too small, and the one from the tail's leading term too large.
     $T low = -ndtri_$T(tail), t = low;
