@@ -14,6 +14,7 @@ import xtensor as xt
 
 _BUGS = Path(__file__).with_name("suite_bugs.toml")
 _OUTCOMES = {"failure": "failed", "error": "failed", "skipped": "skipped"}
+_NO_DOUBLES = "without doubles"  # stands beside the kinds of device in the list of bugs
 _TESTS_RAN = (0, 1)  # pytest's exit statuses for "all passed" and "some failed"
 
 
@@ -33,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(options: argparse.Namespace, extra: list[str]) -> dict[str, str] | None:
+def _run(options: argparse.Namespace, extra: list[str], traits: set[str]) -> dict[str, str] | None:
     """Each test's outcome, or None if pytest could not run them. The checkout stays unchanged."""
     roots = [str(Path(xt.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
     environment = os.environ | {
@@ -44,10 +45,8 @@ def _run(options: argparse.Namespace, extra: list[str]) -> dict[str, str] | None
         "PYTHONPATH": os.pathsep.join(filter(None, roots)),
         "PYTHONDONTWRITEBYTECODE": "1",
     }
-    if options.module == "xtensor":
-        present = xt.__array_namespace_info__().dtypes(device=xt.Device(options.device))
-        if absent := [name for name in ("float64", "complex128") if name not in present]:
-            environment["ARRAY_API_TESTS_SKIP_DTYPES"] = ",".join(absent)
+    if _NO_DOUBLES in traits:
+        environment["ARRAY_API_TESTS_SKIP_DTYPES"] = "float64,complex128"
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.xml")
         command = [
@@ -72,13 +71,13 @@ def _outcomes(report: Path) -> dict[str, str]:
     return outcomes
 
 
-def _summarize(outcomes: dict[str, str], title: str, kind: str | None) -> int:
+def _summarize(outcomes: dict[str, str], title: str, traits: set[str]) -> int:
     """Print the failures and the counts, and give the number of failures that are not excused."""
     bugs = tomllib.loads(_BUGS.read_text(encoding="utf-8"))
     unexplained = 0
     for name in (name for name, outcome in outcomes.items() if outcome == "failed"):
         bug = bugs.get(name.rpartition("::")[2])
-        if bug and kind in bug["devices"]:
+        if bug and traits.intersection(bug["devices"]):
             print(f"failed {name}: the suite's own bug. {bug['suite']} {bug['standard']}")
         else:
             print(f"failed {name}")
@@ -101,17 +100,19 @@ def main(argv: list[str]) -> int:
         )
     if min(options.examples, options.workers) < 1:
         parser.error("--examples and --workers must be at least 1")
-    title, kind = options.module, None
+    title, traits = options.module, set()
     if options.module == "xtensor":
         try:
             device = xt.Device(options.device)
         except ValueError as error:
             parser.error(str(error))
-        title, kind = f"xtensor on {device}, {device.name}", device.kind
+        title, traits = f"xtensor on {device}, {device.name}", {device.kind}
+        if "float64" not in xt.__array_namespace_info__().dtypes(device=device):
+            traits.add(_NO_DOUBLES)
     elif options.device != "cpu":
         parser.error("--device is for xtensor; a peer runs on its own default device")
-    outcomes = _run(options, extra)
+    outcomes = _run(options, extra, traits)
     if outcomes is None:
         print("The suite did not run to its end; pytest's message is above.", file=sys.stderr)
         return 2
-    return int(_summarize(outcomes, f"{title}, {options.examples} examples", kind) > 0)
+    return int(_summarize(outcomes, f"{title}, {options.examples} examples", traits) > 0)

@@ -67,8 +67,9 @@ def device(request):
         if request.config.getoption("--shared-kernels") and not counts_builds:
             request.getfixturevalue("shared_kernels")
         with pytest.MonkeyPatch.context() as patch:
-            # A test of what happens without doubles has to see just that.
-            if not (request.param._backend.has_doubles or "no_doubles" in request.fixturenames):
+            if not (
+                request.param._backend.has_doubles or lesser_devices.runs_as_it_is(request.node)
+            ):
                 lesser_devices.in_single_precision(patch, request.param)
             yield request.param
     xt.synchronize(request.param)  # a fault that nothing read belongs to this test, not the next

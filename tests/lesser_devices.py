@@ -43,6 +43,21 @@ def smallest(dtype):
     return info.smallest_subnormal
 
 
+def runs_as_it_is(item):
+    """Whether a test has to see the device as its user does."""
+    return bool(re.search(r"without_doubles|test_examples\.py|::.*example", item.nodeid))
+
+
+def _is_beyond(value):
+    return isinstance(value, float) and (0 < abs(value) < 1e-45 or 1e39 < abs(value) < np.inf)
+
+
+def _is_among(name, patterns):
+    """A pattern is a test's name, and after a space perhaps a part of its case's."""
+    test, _, case = name.partition("[")
+    return any(test == p.partition(" ")[0] and p.partition(" ")[2] in case for p in patterns)
+
+
 def skip_what_needs_doubles(items):
     """Those in needs_doubles.toml, and the cases of a test that would repeat its float32 ones."""
     names = {item.nodeid for item in items}
@@ -51,9 +66,13 @@ def skip_what_needs_doubles(items):
             continue
         name = f"{item.path.parent.name}/{item.path.stem}::{item.name}"
         twin = re.sub("|".join(SINGLE_OF), lambda found: SINGLE_OF[found[0]], item.nodeid)
-        reasons = [why for why, tests in _NEEDS.items() if {name, name.split("[")[0]} & {*tests}]
+        reasons = [why for why, tests in _NEEDS.items() if _is_among(name, tests)]
         if twin != item.nodeid and twin in names:
             reasons.append("it has a case in single precision")
+        if twin == item.nodeid and any(
+            _is_beyond(value) for value in item.callspec.params.values()
+        ):
+            reasons.append("its numbers are beyond the range of singles")
         if reasons:
             item.add_marker(pytest.mark.skip(f"needs doubles: {reasons[0]}"))
         for key, value in item.callspec.params.items():
@@ -82,7 +101,7 @@ def in_single_precision(monkeypatch, device):
         nonlocal was_narrowed
         if xt.Device(options.get("device") or device) is device and not options.get("dtype"):
             was_narrowed |= _single(obj) is not obj
-            obj = obj if options.get("copy") is False else _single(obj)
+            obj = _single(obj)
         return asarray(obj, **options)
 
     def assert_allclose(actual, desired, rtol=1e-7, atol=0, *rest, **options):
@@ -91,6 +110,8 @@ def in_single_precision(monkeypatch, device):
             if _is_single(actual):
                 desired = _single(desired)
             largest = np.abs(desired[np.isfinite(desired)]).max(initial=0)
+            if np.max(atol) >= 1e-15:  # the test expects terms of about 1 to cancel
+                largest = max(largest, 1)
             rtol, atol = max(rtol, RTOL), np.maximum(atol, SHARE * float(largest))
         close(actual, desired, rtol, atol, *rest, **options)
 
@@ -104,6 +125,10 @@ def in_single_precision(monkeypatch, device):
         else:
             assert_allclose(got, _single(want), **options)
 
+    def approx(expected, rel=None, *rest, real=pytest.approx, **options):
+        return real(expected, rel and max(rel, RTOL), *rest, **options)
+
+    monkeypatch.setattr(pytest, "approx", approx)
     monkeypatch.setattr(xt, "asarray", narrowing_asarray)
     monkeypatch.setattr(np.testing, "assert_allclose", assert_allclose)
     monkeypatch.setattr(np.testing, "assert_array_equal", assert_array_equal)

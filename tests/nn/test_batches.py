@@ -16,7 +16,7 @@ def epoch(batches):
 
 @pytest.mark.parametrize("convert", [np.asarray, arr])
 def test_an_epoch_has_every_row_once_with_its_label(convert, device):
-    batches = nn.Batches(convert(ROWS[:, None] * [1.0, 2.0]), convert(ROWS), batch_size=5)
+    batches = nn.Batches(convert(np.float32(ROWS[:, None] * [1, 2])), convert(ROWS), batch_size=5)
     seen = []
     for x, labels in batches:
         assert x.device is labels.device is device

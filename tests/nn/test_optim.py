@@ -4,6 +4,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from lesser_devices import widest
 from support import arr, check
 from torch_support import TIGHT, normal
 
@@ -138,7 +139,7 @@ def test_a_loaded_state_continues_bit_for_bit(name, options):
     for each, weight in ((opt, x), (other, y)):
         each.step(weight, gradient(weight, 3))
     check(y, xt.to_numpy(x))
-    assert other.lr == 0.03
+    assert other.lr == np.array(0.03, widest()).item()
 
 
 @pytest.mark.parametrize(

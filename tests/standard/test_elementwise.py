@@ -4,6 +4,7 @@ import operator
 
 import numpy as np
 import pytest
+from lesser_devices import smallest, widest
 from standard.samples import (
     DTYPES,
     FLOATS,
@@ -70,7 +71,9 @@ def test_functions_whose_zeros_may_have_either_sign(dtype):
     a, b = spread(dtype, 30)[:, None], spread(dtype, 30, seed=1)
     equal(xt.sign(arr(a)), np.sign(a))
     for name in ("maximum", "minimum", "nextafter"):
-        equal(getattr(xt, name)(arr(a), arr(b)), getattr(np, name)(a, b))
+        want = getattr(np, name)(a, b)
+        exists = ~((want != 0) & (abs(want) < smallest(dtype)))
+        equal(getattr(xt, name)(arr(a), arr(b))[arr(exists)], want[exists])
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -98,9 +101,9 @@ def test_floor_divide(dtype):
 
 @pytest.mark.parametrize("exponent", [0, 1, 2, 3, -1, 0.5, -0.5, 2.0, 7])
 def test_scalar_exponents(exponent):
-    a = spread("float64", 100)
+    a = spread(widest(), 100)
     want = np.pow(a.astype(np.longdouble), np.full(a.shape, exponent, np.longdouble))
-    within_ulps(arr(a) ** exponent, want, "float64", 4, [a])
+    within_ulps(arr(a) ** exponent, want, widest(), 4, [a])
     same(arr([-0.0, -np.inf]) ** 0.5, [0.0, np.inf])
 
 

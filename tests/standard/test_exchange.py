@@ -9,6 +9,7 @@ import array_api_compat
 import array_api_strict
 import numpy as np
 import pytest
+from lesser_devices import widest
 from standard.samples import DTYPES, LAYOUTS, both, equal, same, sample
 from support import arr
 
@@ -40,7 +41,7 @@ def test_array_api_compat_finds_the_namespace(device):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_numpy_both_ways(layout, device):
-    x, a = both(sample((4, 5)), layout)
+    x, a = both(sample((4, 5), widest()), layout)
     for back in (np.asarray(x), np.array(x), np.from_dlpack(x, device="cpu"), xt.to_numpy(x)):
         np.testing.assert_array_equal(back, a, strict=True)
     for y in (xt.asarray(a), xt.from_dlpack(a, device=device), xt.asarray(Capsuled(a))):
