@@ -15,6 +15,7 @@ from xtensor._core.elementwise_ops import INDEX_STEP
 from xtensor._core.errors import fault_code
 from xtensor._core.layout import Shape, broadcast_shapes, extent, reshaped_strides
 from xtensor._core.primitives import IOTA, NONZERO, PUT, TAKE
+from xtensor._core.storage import Storage
 
 _OUT_OF_RANGE = "index {value} is out of bounds for an axis with size {limit}"
 _FEW = 32  # picks are few if the axis is this many times as long
@@ -42,8 +43,13 @@ class Selection(NamedTuple):
 
 def getitem(x: Array, key: Any) -> Array:
     """`x[key]`: a view for integers and slices, a copy of one element or where an array picks."""
+    storage = x._storage
+    is_unwatched = storage.slots is None and dispatch.interceptor.get() is None
+    if storage.device.kind == "cpu" and is_unwatched and _names_an_element(key, x._shape):
+        value = np.array(host.view(x)[key])  # a loop over elements would wait for the dispatch
+        return Array(Storage(value, 1, x._dtype, storage.device), x._dtype, (), (), 0, None, value)
     if (view := _basic_view(x, key)) is not None:
-        return view if view._shape else _value(view)
+        return view if view._shape else elementwise.copy(view)
     items = key if isinstance(key, tuple) else (key,)
     if not dispatch.current_tracer() and x._storage.device.kind == "cpu":
         items = _with_integers(x, items)
@@ -52,7 +58,7 @@ def getitem(x: Array, key: Any) -> Array:
         selection.view.ndim > len(selection.indices) or any(item is Ellipsis for item in items)
     )
     if not selection.indices:
-        return selection.view if is_view else _value(selection.view)
+        return selection.view if is_view else elementwise.copy(selection.view)
     if is_view and x._storage.root.is_shared and not dispatch.current_tracer():
         return getitem(x, _with_integers(x, items))  # no mirror would see another library's writes
     flat = _flat_index(selection)
@@ -71,12 +77,10 @@ def _with_integers(x: Array, items: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(i.item() if _is_integer(i) and i.device is x.device else i for i in items)
 
 
-def _value(element: Array) -> Array:
-    """A copy of a 0-d view, on cpu without the dispatch that would take most of the time."""
-    storage = element._storage
-    if storage.device.kind == "cpu" and storage.slots is None and not dispatch.interceptor.get():
-        return host.adopt(host.view(element).copy(), storage.device)
-    return elementwise.copy(element)
+def _names_an_element(key: Any, shape: Shape) -> bool:
+    if type(key) is int:
+        return len(shape) == 1
+    return type(key) is tuple and len(key) == len(shape) and {int}.issuperset(map(type, key))
 
 
 def take(x: Array, index: Array, axis: int) -> Array:

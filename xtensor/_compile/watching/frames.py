@@ -56,6 +56,10 @@ class Watcher:
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
         code, lookups = frame.f_code, self.lookups
         writer = author(code.co_filename)
+        if code.co_filename == "<string>":  # a generated method, as of a dataclass or named tuple
+            scope = frame.f_globals
+            is_tuple = str(scope.get("__name__")).startswith("namedtuple_")
+            writer = OURS if is_tuple else author(scope.get("__file__") or "<string>")
         if writer == OURS or self.is_deaf:
             return None
         is_library = writer == LIBRARY

@@ -25,7 +25,7 @@ from xtensor._core.dtypes import DType
 from xtensor._core.trees import MISSING
 
 
-class Nature(enum.Enum):
+class Nature(enum.IntEnum):
     """How an object is compared with the one that a trace saw."""
 
     SCALAR = enum.auto()  # by value
@@ -44,7 +44,7 @@ class Nature(enum.Enum):
     OPAQUE = enum.auto()  # it has state that cannot be seen, so using it rules out a replay
 
 
-BY_IDENTITY = frozenset(list(Nature)[list(Nature).index(Nature.BUFFER) :])
+BY_IDENTITY = frozenset(each for each in Nature if each >= Nature.BUFFER)
 RANDOM = (random.Random, np.random.RandomState, np.random.Generator, np.random.BitGenerator)
 # What reads attributes by names that are data.
 REFLECTIVE = (getattr, hasattr, setattr, delattr, vars, operator.attrgetter, operator.methodcaller)
