@@ -99,7 +99,9 @@ FUNCTION $T beta_tail_$T($T a, $T b, $T x, $T y, int upper) {
     if (a == 0 || IS_INF(b)) return (x > 0) != upper;
     if (b == 0 || IS_INF(a)) return (y == 0) != upper;
     if (x == 0 || y == 0) return (y == 0) != upper;
-    $T gap = x < y ? fma(-x, a + b, a) : fma(y, a + b, -b);  // (a + b) (mean - x)
+    const $T lost = (fmax(a, b) - (a + b)) + fmin(a, b);  // in rounding the sum
+    // (a + b) (mean - x)
+    $T gap = x < y ? fma(-x, a + b, a) - x * lost : fma(y, a + b, -b) + y * lost;
     if (gap < x - y) {
         const $T old_a = a, old_x = x;
         a = b, b = old_a, x = y, y = old_x, gap = -gap, upper = !upper;
