@@ -69,6 +69,16 @@ def test_complex_functions_leave_their_arguments_alone():
         check(got, wanted, rtol=1e-6)
 
 
+def test_arithmetic_with_a_constant_zero_is_done():
+    a = np.float32([-0.0, -1, np.inf, np.nan])
+    results = xt.compile(lambda x: (1 / (x + 0.0), x * 0.0, x**-0.5))(arr(a))
+    with np.errstate(all="ignore"):
+        for got, wanted in zip(
+            results, (1 / (a + 0), a * 0, np.pow(a, a.dtype.type(-0.5))), strict=True
+        ):
+            equal(got, wanted)
+
+
 def test_fused_reductions_are_planned_for_32_kib_of_local_memory(runtime, monkeypatch):
     def f(xp, x):
         totals = [xp.max(xp.astype(x, dtype), axis=0) for dtype in dtypes]
