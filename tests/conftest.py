@@ -50,6 +50,16 @@ def pytest_collection_modifyitems(items):
     lesser_devices.skip_what_needs_doubles(items)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except TypeError as error:
+        if not item.callspec.params["device"]._backend.has_doubles:
+            lesser_devices.skip_if_its_data_are_doubles(item, error)
+        raise
+
+
 def pytest_collection_finish():
     # Each worker's BLAS would spin a thread on every core, and make all of them many times slower.
     # This reaches only libraries that are loaded, so it waits for the tests' imports.

@@ -6,6 +6,7 @@ the names that tests call are replaced, so a double that xtensor itself asks for
 
 import re
 import tomllib
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,7 @@ def smallest(dtype):
 
 def runs_as_it_is(item):
     """Whether a test has to see the device as its user does."""
-    return bool(re.search(r"without_doubles|test_examples\.py|::.*example", item.nodeid))
+    return bool(re.search(r"without_doubles|test_examples\.py|::test_the_example", item.nodeid))
 
 
 def _is_beyond(value):
@@ -58,26 +59,42 @@ def _is_among(name, patterns):
     return any(test == p.partition(" ")[0] and p.partition(" ")[2] in case for p in patterns)
 
 
+def _in_single(value):
+    """A parameter of a test, with a single's dtype for a double's."""
+    for double, single in SINGLE_OF.items():
+        if isinstance(value, str) and value == double:
+            return single
+        for library in (xt, np):
+            if value is getattr(library, double):
+                return getattr(library, single)
+    return value
+
+
 def skip_what_needs_doubles(items):
     """Those in needs_doubles.toml, and the cases of a test that would repeat its float32 ones."""
-    names = {item.nodeid for item in items}
+    items = [item for item in items if not item.callspec.params["device"]._backend.has_doubles]
+    cases = {(item.function, repr(item.callspec.params)) for item in items}
     for item in items:
-        if item.callspec.params["device"]._backend.has_doubles:
-            continue
-        name = f"{item.path.parent.name}/{item.path.stem}::{item.name}"
-        twin = re.sub("|".join(SINGLE_OF), lambda found: SINGLE_OF[found[0]], item.nodeid)
+        name, params = (
+            f"{item.path.parent.name}/{item.path.stem}::{item.name}",
+            item.callspec.params,
+        )
         reasons = [why for why, tests in _NEEDS.items() if _is_among(name, tests)]
-        if twin != item.nodeid and twin in names:
-            reasons.append("it has a case in single precision")
-        if twin == item.nodeid and any(
-            _is_beyond(value) for value in item.callspec.params.values()
-        ):
+        if any(map(_is_beyond, params.values())):
             reasons.append("its numbers are beyond the range of singles")
+        changed = {key: _in_single(x) for key, x in params.items() if _in_single(x) is not x}
+        params.update(changed)
+        if changed and (item.function, repr(params)) in cases:
+            reasons.append("it has a case in single precision")
         if reasons:
             item.add_marker(pytest.mark.skip(f"needs doubles: {reasons[0]}"))
-        for key, value in item.callspec.params.items():
-            if isinstance(value, str):
-                item.callspec.params[key] = SINGLE_OF.get(value, value)
+
+
+def skip_if_its_data_are_doubles(item, error):
+    """Those of a file, say. Computing in doubles is xtensor's own fault, and stays a failure."""
+    *_, caller, _ = traceback.extract_tb(error.__traceback__)
+    if "no double precision" in str(error) and caller.name == "upload" and not runs_as_it_is(item):
+        pytest.skip("needs doubles: it hands some to the device")
 
 
 def _single(a):
@@ -95,7 +112,7 @@ def _is_single(a):
 def in_single_precision(monkeypatch, device):
     """Make the replacements, until `monkeypatch` is undone."""
     asarray, close, equal = xt.asarray, np.testing.assert_allclose, np.testing.assert_array_equal
-    was_narrowed = False
+    was_narrowed, least = False, smallest("float32")
 
     def narrowing_asarray(obj, /, **options):
         nonlocal was_narrowed
@@ -113,6 +130,8 @@ def in_single_precision(monkeypatch, device):
             if np.max(atol) >= 1e-15:  # the test expects terms of about 1 to cancel
                 largest = max(largest, 1)
             rtol, atol = max(rtol, RTOL), np.maximum(atol, SHARE * float(largest))
+        if _is_single(actual):
+            atol = np.maximum(atol, least)
         close(actual, desired, rtol, atol, *rest, **options)
 
     def assert_array_equal(actual, desired, *rest, **options):

@@ -20,7 +20,9 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize("name", ["PCA", "Ridge", "StandardScaler"])
 def test_estimators_off_the_default_device(name, other_device):
-    sklearn_checks.check(name, other_device)
+    sklearn_checks.check(
+        name, other_device, "float64" if other_device._backend.has_doubles else "float32"
+    )
 
 
 @pytest.mark.devices("cpu")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from lesser_devices import widest
 from support import check
 
 import xtensor as xt
@@ -82,7 +83,7 @@ def test_a_compiled_update_follows_the_rate_without_tracing_again(name):
     compiled, rates = xt.compile(update), [0.1, 0.05, 0.2, 0.01]
     for rate in rates:
         compiled(ours, opt, rate)
-    assert (len(traces), opt.lr) == (1, 0.01)
+    assert (len(traces), opt.lr) == (1, np.array(0.01, widest()).item())
     for rate in rates:
         update(theirs, reference, rate)
     check(ours, xt.to_numpy(theirs), rtol=1e-12)

@@ -7,6 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.special
+from lesser_devices import has_doubles, widest
 from support import arr, check
 
 import xtensor as xt
@@ -28,15 +29,19 @@ def magnitudes(low, high, seed=0):
 
 def compare(name, *operands, rtol, atol=1e-280):
     """SciPy flushes results to zero a little early, hence the default `atol`."""
-    dtype = operands[0].dtype
+    dtype = widest(operands[0].dtype)
+    if not has_doubles():  # the terms are singles too, and some cancel near the roots
+        rtol, atol = 3e-4, 3e-6 if name in ("gammaln", "digamma", "psi", "betaln") else 1e-35
     with np.errstate(all="ignore"):
+        operands = [x.astype(dtype) for x in operands]
         want = getattr(scipy.special, name)(*(x.astype(float) for x in operands)).astype(dtype)
     check(getattr(xt.special, name)(*map(arr, operands)), want, rtol, atol, dtype)
 
 
 @pytest.mark.parametrize("name", UNARY)
-@pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 3e-6), (np.float64, 5e-13)])
-def test_one_argument_over_the_whole_range(name, dtype, rtol):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_one_argument_over_the_whole_range(name, dtype):
+    rtol = 3e-6 if dtype is np.float32 else 5e-13
     reach = np.finfo(dtype).maxexp * 3 // 10 - 1
     wide, rng = magnitudes(-reach, reach), np.random.default_rng(1)
     near_one = 1 - magnitudes(-16, 0)
@@ -91,7 +96,8 @@ def test_t_and_f_distributions():
 
 def test_t_quantile():
     df = magnitudes(0, 14)
-    for p in (np.random.default_rng(7).random(SIZE), magnitudes(-60, -1), 1 - magnitudes(-15, -1)):
+    small = magnitudes(-60 if has_doubles() else -37, -1)
+    for p in (np.random.default_rng(7).random(SIZE), small, 1 - magnitudes(-15, -1)):
         compare("stdtrit", df, p, rtol=1e-11)
     p = magnitudes(-300, -60)  # SciPy's quantile is wrong out here, so go back through stdtr
     check(xt.special.stdtr(arr(df + 1), xt.special.stdtrit(arr(df + 1), arr(p))), p, rtol=1e-9)
@@ -106,7 +112,7 @@ def test_betaln():
     compare("betaln", a, b, rtol=1e-13, atol=1e-13)
     poles = np.array(list(itertools.product(EDGES[:9], repeat=2))).T
     compare("betaln", *poles, rtol=1e-14, atol=1e-15)
-    huge = magnitudes(7, 300)
+    huge = magnitudes(7, 300 if has_doubles() else 38)
     check(xt.special.betaln(arr(huge), 2), -np.log(huge) - np.log1p(huge), rtol=1e-14)
 
 
