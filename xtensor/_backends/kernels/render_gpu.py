@@ -337,8 +337,9 @@ class _GpuRenderer(Renderer):
             unroll = '_Pragma("unroll 4") ' if self.limits.is_gpu and self.turns > 4 else ""
             outer = "{"
             if in_stretches:
-                outer = f"for (INDEX from = {start}; from < {stop}; from += {_STRETCH}) {{"
-                start, stop = "from", f"LESSER(from + {_STRETCH}, {stop})"
+                step = f"{_STRETCH} * lanes"
+                outer = f"for (INDEX from = {start}; from < {stop}; from += {step}) {{"
+                start, stop = "from", f"LESSER(from + {step}, {stop})"
             self.emit(
                 outer,
                 f"{unroll}for (INDEX column = {start} + lane; column < {stop}; column += lanes) {{",
@@ -363,9 +364,10 @@ class _GpuRenderer(Renderer):
             if step.op.gives_position:
                 self.emit(f"i64 at{number}[{self.width}];")
                 self._each(self.width, f"at{number}[k] = {NO_POSITION};")
-        # A CPU's thread adds many terms in a row. After each stretch it sets their sum aside, and
-        # goes on with only the rounding error of that. Costly steps would lose their vectors by it.
-        is_long = not self.limits.is_gpu and self.turns > _STRETCH * self.schedule.parts
+        # A thread that adds many terms sets their sum aside after each stretch, and goes on with
+        # only the rounding error of that. Costly steps would lose their vectors by it on a CPU.
+        longest = max(_STRETCH, _HELD_VALUES * self.limits.is_gpu)
+        is_long = self.turns > longest * self.schedule.parts
         is_long &= not any(map(self.is_costly, self.column_steps(roots)))
         sums = [n for n in numbers if is_long and steps[n].op is SUM and steps[n].dtype.kind == "f"]
         self.emit(*(f"{steps[n].dtype._code} aside{n}[{self.width}] = {{0}};" for n in sums))
