@@ -164,8 +164,9 @@ def test_a_pullback_is_refused_only_for_the_vectors_that_it_is_given():
     refuses(lambda g: pullback(g)[0], np.ones((5, 5)))
 
 
-@pytest.mark.parametrize(("dtype", "small"), [("float32", 1e-5), ("float64", 1e-13)])
-def test_small_values_that_are_apart_keep_their_gradient(dtype, small):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_small_values_that_are_apart_keep_their_gradient(dtype):
+    small = 100 * float(np.finfo(dtype).eps)
     x = arr(np.diag([small, 2 * small, 1]), dtype)
     for by in (by_eigh, by_svd, by_eig):
         got = xt.grad(lambda x, by=by: by(x, xt.sqrt)[1, 0].real)(x)
@@ -212,19 +213,28 @@ def test_repeated_eigenvalues_with_all_their_vectors_keep_their_gradient():
 
 
 @pytest.mark.parametrize(
-    "values",
+    ("values", "is_hermitian"),
     [
-        linalg.eigvalsh,
-        lambda x: linalg.eigh(x).eigenvalues,
-        lambda x: xt.flip(linalg.svdvals(x)),
-        lambda x: xt.flip(linalg.svd(x).S),
+        (linalg.eigvalsh, True),
+        (lambda x: linalg.eigh(x).eigenvalues, True),
+        (lambda x: xt.flip(linalg.svdvals(x)), False),
+        (lambda x: xt.flip(linalg.svd(x).S), False),
     ],
 )
-def test_second_derivatives_of_values(values):
+def test_second_derivatives_of_values(values, is_hermitian):
     a, direction = covariance(), normal((5, 5), seed=3)
+    direction = direction + direction.T
+
+    def reference(x):
+        if is_hermitian:
+            vector = np.linalg.eigh(x).eigenvectors[:, -1]
+            return vector @ direction @ vector
+        u, _, vh = np.linalg.svd(x)
+        return u[:, 0] @ direction @ vh[0]
+
+    want = numeric_grad(reference, a)
     for largest in (lambda x: values(x)[-1], lambda x: values(x).max()):
         slope = xt.grad(largest)
-        want = numeric_grad(lambda x, f=slope: (xt.to_numpy(f(arr(x))) * direction).sum(), a)
         second = xt.grad(lambda x, f=slope: xt.sum(f(x) * arr(direction)))
         check(second(arr(a)), want, atol=1e-6)
         check(xt.compile(second)(arr(a)), want, atol=1e-6)
@@ -238,7 +248,9 @@ def test_second_derivatives_of_vectors_read_all_of_them():
 
 
 def test_a_recorded_program_is_judged_alike():
+    def leading(x):
+        return linalg.eigh(x).eigenvectors[:, 3:] ** 2
+
     x = arr(covariance())
-    leading = xt.trace(lambda x: linalg.eigh(x).eigenvectors[:, 3:] ** 2, x)
-    check_grad(leading, x)
+    check(gradient(xt.trace(leading, x))(x), xt.to_numpy(gradient(leading)(x)), atol=1e-14)
     refuses(gradient(xt.trace(lambda x: by_eigh(x, xt.exp), x)), covariance())
