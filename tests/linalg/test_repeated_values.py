@@ -115,10 +115,8 @@ def test_leading_vectors_keep_their_gradient(name, dtype):
         return abs(LEADING[name](*linalg.eigh(x))) ** 2
 
     x = arr(covariance(dtype=dtype))
-    check_grad(f, x)
+    check_grad(f, x)  # which checks jvp too
     check(xt.compile(gradient(f))(x), xt.to_numpy(gradient(f)(x)), atol=1e-12)
-    tangent = xt.jvp(f, (x,), (xt.ones_like(x),))[1]
-    check(tangent, xt.to_numpy(f(x + 1e-7) - f(x - 1e-7)) / 2e-7, atol=1e-6)
 
 
 @real_and_complex

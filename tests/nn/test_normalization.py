@@ -131,8 +131,9 @@ def test_running_statistics_keep_their_digits(mode):
     layer.bias[...] = 0.7
     y = xt.to_numpy(mode(plainly)(layer, arr(x)))
     with np.errstate(invalid="ignore"):
-        check(layer.running_mean, x.mean(0, float), rtol=1e-6)
-        check(layer.running_mean[:2], x[:, :2].mean(0, float), rtol=1e-7)
+        mean, spread = x.mean(0, float), x[:, 2].std(dtype=float)
+        check(layer.running_mean[:2], mean[:2], rtol=1e-7)
+        check(layer.running_mean[2:], mean[2:], atol=1e-7 * spread)  # far larger than that mean
         check(layer.running_var, x.astype(float).var(0, ddof=1), rtol=1e-6)
     assert (y[:, 1] == np.float32(0.7)).all()
     assert np.isfinite(y[:, :3]).all() and np.isnan(y[:, 3:]).all()
