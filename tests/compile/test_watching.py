@@ -711,3 +711,16 @@ def test_a_function_with_many_names():
     scope = dict.fromkeys(names, 0)
     f = eval(f"lambda x: x * ({' + '.join(names)})", scope)
     follows(f, lambda value: scope.update(gain299=value))
+
+
+def test_an_op_that_fails_in_a_call_without_a_replay_leaves_no_stand_in():
+    state = Thing(x=arr([1.0]))
+
+    @xt.compile
+    def f(index):
+        state.x = state.x[index] + time.time()
+
+    with pytest.raises(IndexError), warnings.catch_warnings(action="ignore"):
+        f(arr([3]))
+        xt.synchronize()
+    assert len(state.x.tolist()) == 1

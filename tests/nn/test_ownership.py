@@ -101,6 +101,23 @@ def test_state_that_moves_into_a_weights_place_stays_state():
     assert list(model.parameters()) == ["weights.0"]
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, xt.compile])
+@pytest.mark.parametrize("start", [lambda h: h[None], lambda h: xt.broadcast_to(h, (2, 3))])
+def test_state_that_starts_as_a_view_of_a_weight_stays_state(wrap, start):
+    model = nn.Module()
+    model.initial, model.h = nn.Parameter(TABLE[1]), None
+
+    def loss(model):
+        model.h = start(model.initial)
+        model.h = model.h * 2
+        return xt.sum(model.h[0])
+
+    gradient = wrap(xt.grad(loss))
+    for _ in range(3):
+        check(gradient(model)["initial"], [2, 2, 2])
+        assert list(model.parameters()) == ["initial"]
+
+
 def test_parts_of_one_weight_learn_apart_and_together():
     fused, model = nn.Parameter(TABLE), nn.Module()
     model.left, model.right = fused[:, :1], fused[:, 1:]

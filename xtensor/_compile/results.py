@@ -169,9 +169,9 @@ class Builders:
         )
         memory = self._memory(x)
         if isinstance(x, parameter.Parameter):
-            trainable = x.trainable
+            flags = x.trainable, x._is_guest
             return lambda call: parameter.over(
-                Array(memory(call)[0], dtype, shape, strides, offset, readonly), trainable
+                Array(memory(call)[0], dtype, shape, strides, offset, readonly), *flags
             )
 
         def array(call: Call) -> Array:

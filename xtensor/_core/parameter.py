@@ -39,13 +39,15 @@ class Parameter(Array):
     Set `trainable` to False to freeze it: it then gets no gradient and no updates.
     """
 
-    __slots__ = ("_switch",)
+    __slots__ = ("_is_guest", "_switch")
     _switch: list[bool]
+    _is_guest: bool  # it is a weight's view, in a place of a Module that is no weight's
 
     def __init__(self, values: Any, /, *, trainable: bool = True) -> None:
         x = elementwise.copy(self.__array_namespace__().asarray(values))
         if x._dtype.kind not in "fc":
             raise TypeError(f"a Parameter must be floating, not {x._dtype}; convert with xt.astype")
+        self._is_guest = False
         self._become(x, [trainable])
 
     @property
@@ -71,7 +73,7 @@ class Parameter(Array):
         Array.__init__(
             twin, storage, self._dtype, self._shape, self._strides, self._offset, self._readonly
         )
-        twin._switch = self._switch
+        twin._switch, twin._is_guest = self._switch, self._is_guest
         return twin
 
     def _is_lone_part(self) -> bool:
@@ -85,7 +87,7 @@ class Parameter(Array):
         if ties is None or self._is_lone_part():
             return Parameter, (self._over(self._storage),), (None, {"trainable": self.trainable})
         layout = self._dtype, self._shape, self._strides, self._offset, self._readonly
-        return _unpickle, (ties, layout, self.trainable)
+        return _unpickle, (ties, layout, self.trainable, self._is_guest)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         if self._is_lone_part():
@@ -93,19 +95,20 @@ class Parameter(Array):
         storage = self._storage if is_tracked(self) else self._storage.root
         if id(storage) not in memo:
             memo[id(storage)] = elementwise.copy(views.whole(storage))._storage
-        return over(self._over(memo[id(storage)]), self.trainable)
+        return over(self._over(memo[id(storage)]), self.trainable, self._is_guest)
 
 
 def _unpickle(
-    memory: list[Array], layout: tuple[DType, Shape, Shape, int, str | None], trainable: bool
+    memory: list[Array], layout: tuple[DType, Shape, Shape, int, str | None], *flags: bool
 ) -> Parameter:
     """Pickles name this function, so it has to stay where it is."""
-    return over(Array(memory[0]._storage, *layout), trainable)
+    return over(Array(memory[0]._storage, *layout), *flags)
 
 
-def over(x: Array, trainable: bool) -> Parameter:
+def over(x: Array, trainable: bool, is_guest: bool = False) -> Parameter:
     """A Parameter over the memory of `x`, which is tied to any others there."""
     parameter = object.__new__(Parameter)
+    parameter._is_guest = is_guest
     parameter._become(x, [trainable])
     return parameter
 

@@ -12,7 +12,7 @@ from xtensor._core import dtypes, elementwise, state, trees, views
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
-from xtensor._core.parameter import Parameter, as_weight
+from xtensor._core.parameter import Parameter
 from xtensor._core.trees import Stateful
 from xtensor.autograd._rebinding import DeepCopy
 from xtensor.nn import _places
@@ -40,11 +40,8 @@ class Module(Stateful):
             cls.__init__ = _places.noting(cls.__init__)  # type: ignore[method-assign]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        old = vars(self).get(name)
-        if isinstance(old, Parameter):
-            value = _places.in_place_of(value, old.trainable, old.device)
-        elif isinstance(value, Array):
-            value = as_weight(value, None)
+        old = vars(self).get(name, trees.MISSING)
+        value = _places.in_place_of(_places.note(old), value)
         if any(_hides_a_module(leaf) for _, leaf in trees.contents(value)):
             raise TypeError(
                 f"{name!r} is a compiled or wrapped Module, whose Parameters would get no "

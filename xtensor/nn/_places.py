@@ -18,23 +18,40 @@ from xtensor._core.trees import Keys
 from xtensor._namespace.conversion import asarray
 
 
-class _Held(NamedTuple):
-    """An array that was in a container."""
+class Held(NamedTuple):
+    """What a place has held."""
 
-    memory: weakref.ref[Storage]
-    trainable: bool | None  # None if it was no Parameter
-    device: Device
+    memory: weakref.ref[Storage] | None
+    trainable: bool | None  # None unless the place is a weight's
+    device: Device | None
 
 
 # By the id of each Module that has containers: the Module, and what they held.
-_notes: dict[int, tuple[weakref.ref[trees.Stateful], dict[Keys, _Held]]] = {}
+_notes: dict[int, tuple[weakref.ref[trees.Stateful], dict[Keys, Held]]] = {}
 
 
-def in_place_of(value: Any, trainable: bool, device: Device) -> Any:
-    """What a place that had a Parameter keeps for `value`."""
-    if not isinstance(value, Array) and hasattr(value, "__dlpack__"):  # another library's array
-        value = asarray(value, device=device)
-    return as_weight(value, trainable) if isinstance(value, Array) else value
+def note(x: Any) -> Held | None:
+    """What to remember of the contents of a place. None if it has nothing."""
+    if not isinstance(x, Array):
+        return None if x is trees.MISSING else Held(None, None, None)
+    is_learned = isinstance(x, Parameter) and not x._is_guest
+    trainable = x.trainable if is_learned else None  # type: ignore[attr-defined]
+    return Held(weakref.ref(x._storage.root), trainable, x.device)
+
+
+def in_place_of(old: Held | None, value: Any) -> Any:
+    """What a place keeps for `value`."""
+    trainable = old and old.trainable
+    if old and trainable is not None and not isinstance(value, Array):
+        is_foreign = hasattr(type(value), "__dlpack__")  # another library's array
+        value = asarray(value, device=old.device) if is_foreign else value
+    if type(value) is not Array:
+        return value
+    weight = as_weight(value, trainable)
+    if isinstance(weight, Parameter) and trainable is None:
+        # State such as `self.h` may start as a view of a weight, and is state again afterwards.
+        weight._is_guest = old is not None or bool(value._readonly)
+    return weight
 
 
 def watch(module: trees.Stateful, container: Any) -> None:
@@ -73,23 +90,15 @@ def settle(module: trees.Stateful) -> None:
     for keys, x in now.items():
         if not isinstance(x, Parameter):
             old = before.get(keys)
-            if old and old.trainable is not None and not _has_shifted(keys, before, now):
-                now[keys] = in_place_of(x, old.trainable, old.device)
-            elif isinstance(x, Array):
-                now[keys] = as_weight(x, None)
+            now[keys] = in_place_of(None if old and _has_shifted(keys, before, now) else old, x)
             if now[keys] is not x:
                 trees.put(module, keys, now[keys])
-    held = {
-        keys: _Held(weakref.ref(x._storage.root), getattr(x, "trainable", None), x.device)
-        for keys, x in now.items()
-        if isinstance(x, Array)
-    }
-    _notes[id(module)] = reference, held
+    _notes[id(module)] = reference, {keys: held for keys, x in now.items() if (held := note(x))}
 
 
-def _has_shifted(keys: Keys, before: dict[Keys, _Held], now: dict[Keys, Any]) -> bool:
+def _has_shifted(keys: Keys, before: dict[Keys, Held], now: dict[Keys, Any]) -> bool:
     """Whether a Parameter left its place only since the items of a list have moved."""
-    were = {k: held.memory() for k, held in before.items() if k[:-1] == keys[:-1]}
+    were = {k: held.memory and held.memory() for k, held in before.items() if k[:-1] == keys[:-1]}
     are = {
         k: x._storage.root for k, x in now.items() if k[:-1] == keys[:-1] and isinstance(x, Array)
     }
