@@ -348,7 +348,7 @@ def test_libraries_cause_no_trace_by_their_caches():
 def test_other_arrays_and_models_of_the_same_form_share_a_trace():
     @counted
     def f(model, batch):
-        return model(batch.x) + shift
+        return model(batch.x) + shift + 0 * xt.random.uniform()
 
     for n in range(3):
         model, shift, x = nn.Dense(2, 2, dtype=xt.float64), xt.full(2, float(n)), arr([1.0, n])

@@ -1,6 +1,5 @@
 """Records primitives in place of running them."""
 
-import functools
 import weakref
 import zlib
 from collections.abc import Callable
@@ -107,12 +106,11 @@ class Tracer(Interceptor):
     def tracer(self) -> "Tracer | None":
         return None if self.has_computed else self
 
-    def on_each_call(self, action: Callable[[], Any]) -> Callable[[int, DType, Device], Array]:
+    def on_each_call(self, action: Callable[[], Any]) -> int:
         self.actions.append(action)
-        return functools.partial(self.number, len(self.actions))
+        return len(self.actions)
 
     def number(self, source: int, position: int, dtype: DType, device: Device) -> Array:
-        """A 0-d array that gets a number from the host on each call."""
         key = source, position, dtype, device
         value = self.numbers.setdefault(key, Value((), dtype, device))
         known = self.storages[value]() if value in self.storages else None

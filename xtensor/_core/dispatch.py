@@ -64,11 +64,12 @@ class Interceptor:
         """Give the values of `x`."""
         return self.outer.read(x) if self.outer else x._storage.device._backend.download(x)
 
-    def on_each_call(self, action: Callable[[], Any]) -> Callable[[int, DType, Device], Array]:
-        """Have a tracer's program call `action` before it runs, which may give several numbers.
+    def on_each_call(self, action: Callable[[], Any]) -> int:
+        """Have a tracer's program call `action` before it runs. The result is for `number`."""
+        raise TypeError("only a tracer has calls")
 
-        The function that this gives makes a 0-d array of one of them, by its position.
-        """
+    def number(self, source: int, position: int, dtype: DType, device: Device) -> Array:
+        """A 0-d array with one of the numbers that an action gives on each call."""
         raise TypeError("only a tracer has calls")
 
 

@@ -70,7 +70,9 @@ class StandIn:
         if id(value) in self._originals:
             return self.stands_for(value)
         if isinstance(value, (dict, list, tuple)):
-            return trees.rebuild(value, [self.original(x) for _, x in trees.children(value)])
+            pairs = [(x, self.original(x)) for _, x in trees.children(value)]
+            if any(old is not new for old, new in pairs):
+                return trees.rebuild(value, [new for _, new in pairs])
         return value
 
     def changes(self) -> Iterator[tuple[Any, Any, Any]]:

@@ -55,7 +55,8 @@ def check(
         if path in values
     }
     pairs = [(path, targets[path], source) for path, source in sources.items()]
-    strict = strict or not pairs
+    has_weights = any(isinstance(x, Parameter) for x in targets.values())
+    strict = strict or (not pairs and (bool(values) or has_weights))
     problems = {
         "missing": [path for path in targets if strict and path not in values],
         "extra": [str(path) for path in values if strict and path not in targets],

@@ -185,8 +185,3 @@ def _axis_to_split(place: Place) -> int:
         return not helps, place.shape[axis]
 
     return min((axis for axis, size in enumerate(place.shape) if size > 1), key=rank)
-
-
-def can_carry_gradient(x: Array) -> bool:
-    """Whether the elements of `x` are the floating-point numbers that its storage holds."""
-    return x._dtype.kind in "fc" and dtypes.real_of(x._dtype) is dtypes.real_of(x._storage.dtype)

@@ -4,14 +4,14 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from xtensor._core import dispatch
+from xtensor._core import dispatch, views
 from xtensor._core.array import Array
 from xtensor._core.errors import GradientError
 from xtensor._core.origin import user_line
 from xtensor._core.primitives import Primitive
 from xtensor._core.storage import Storage
 from xtensor.autograd._anomalies import Detector
-from xtensor.autograd._cotangents import Cotangents, Place, Slot, can_carry_gradient
+from xtensor.autograd._cotangents import Cotangents, Place, Slot
 from xtensor.autograd._reads import REACH, with_marks
 
 # Takes the gradients of one operation's results, and adds those of its operands.
@@ -54,7 +54,7 @@ class Tape:
         slots = storage.slots
         if slots is None or self not in slots:
             return None
-        if x._dtype is not storage.dtype and not can_carry_gradient(x):
+        if x._dtype is not storage.dtype and not views.holds_its_numbers(x):
             raise GradientError(
                 f"the bits of a differentiated {storage.dtype} array have no gradient as "
                 f"{x._dtype}; take the view of xt.stop_gradient(x) instead"

@@ -21,7 +21,7 @@ class _Share:
 
     def __init__(self, stream: "DefaultGenerator", tracer: dispatch.Interceptor) -> None:
         self.count = 0
-        self.number = tracer.on_each_call(lambda: stream.advance(self.count))
+        self.source = tracer.on_each_call(lambda: stream.advance(self.count))
 
 
 class DefaultGenerator(Distributions):
@@ -102,7 +102,7 @@ class DefaultGenerator(Distributions):
             share = self._shares.get(tracer) or self._shares.setdefault(
                 tracer, _Share(self, tracer)
             )
-        key, start = (share.number(position, dtypes.uint64, device) for position in (0, 1))
+        key, start = (tracer.number(share.source, n, dtypes.uint64, device) for n in (0, 1))
         taken, share.count = share.count, share.count + count
         return key, start + taken
 

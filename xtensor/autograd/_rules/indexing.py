@@ -12,7 +12,7 @@ from xtensor._core.array import Array
 from xtensor._core.errors import GradientError
 from xtensor._core.layout import Shape, overlaps_itself
 from xtensor._core.primitives import INDEX_ADD, PUT, TAKE
-from xtensor.autograd._cotangents import Cotangents, Place, can_carry_gradient
+from xtensor.autograd._cotangents import Cotangents, Place
 from xtensor.autograd._rules.define import (
     derivative,
     follow_results,
@@ -70,7 +70,7 @@ def _written(tape: Tape, target: Array, source: Any) -> tuple[Place | None, Plac
     """The places of a write, and whether the target's old contents need a gradient."""
     origin, was_followed = tape.place(source), tape.place(target) is not None
     if origin is not None and not was_followed:
-        if not can_carry_gradient(target):
+        if not views.holds_its_numbers(target):
             raise GradientError(
                 f"a {target._dtype} view of {target._storage.dtype} memory cannot carry a "
                 "gradient; write to an array that was made with that dtype"
