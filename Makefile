@@ -34,7 +34,8 @@ clean:
 	$(PYTHON) -m venv .venv
 	$(PIP) --editable ".[opencl,examples$(EXTRAS:%=,%)]"
 	$(HAS_OPENCL) || $(PIP) --editable ".[pocl]"
-	$(HAS_OPENCL) || { $(PIP) intel-opencl-rt intel-cmplr-lib-rt && \
+	$(HAS_OPENCL) || { $(BIN)/python -m pip uninstall --quiet --yes pocl-binary-distribution && \
+		$(PIP) intel-opencl-rt intel-cmplr-lib-rt && \
 		echo "$(CURDIR)/.venv/lib/libintelocl.so" >"$(DRIVERS)/intel.icd"; }
 	$(HAS_OPENCL) || { $(BIN)/python -m xtensor --check; false; }
 	touch $@

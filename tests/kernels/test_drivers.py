@@ -139,14 +139,16 @@ def test_kernels_that_allow_fewer_threads_are_planned_again(
 
 
 def test_only_the_kernel_that_overfills_local_memory_gets_smaller(gpu_shapes, runtime, monkeypatch):
+    fits = runtime.limits.group_size // 2
+
     def local_bytes(text):
-        return ("shared_f32" in text) * source.group_size(text) * runtime.limits.local_bytes // 64
+        return ("shared_f32" in text) * source.group_size(text) * runtime.limits.local_bytes // fits
 
     sizes = lower_limit(monkeypatch, INFO.LOCAL_MEM_SIZE, local_bytes)
     x, a = both(sample((5, 700), "float32"))
     equal(xt.sum(x, axis=1), a.sum(axis=1))
     check(xt.nn.softmax(x * 0), np.full(a.shape, 1 / 700), rtol=1e-6)
-    assert sizes == {64, runtime.limits.group_size}
+    assert sizes == {fits, 2 * fits}
 
 
 @pytest.mark.parametrize("transform", [xt.compile, lambda f: f], ids=["compiled", "eager"])

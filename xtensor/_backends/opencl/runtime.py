@@ -36,6 +36,8 @@ _REMEDY = "update the driver, or choose another device from `python -m xtensor -
 # PyOpenCL generates Python code for a kernel object, and warns if two threads do so at once.
 _making_kernel = threading.Lock()
 _NO_REMARKS = "ignore", None, cl.CompilerWarning, None, 0
+_EMPTY = "__kernel void run() {}"
+_SPIRV = struct.pack("I", 0x07230203)
 _WORDS = np.dtype("V8")  # to PyOpenCL, any void dtype means that an argument's bytes are its value
 
 
@@ -127,6 +129,14 @@ class OpenCLRuntime(Runtime):
         self._launches = 0
         self._marker: Any = None
         self._programs = functools.lru_cache(maxsize=cache.LOADED_KERNELS)(self._build)
+        self._mark = b""  # which every binary of this driver has
+        if platform.name == "rusticl":
+            self._mark = _SPIRV  # it ends the process over a binary of another kind
+            # Version 22 allows any kernel fewer threads than its device: spare each a first plan.
+            most = self._kernel(self._program(_EMPTY)).get_work_group_info(
+                _KERNEL_LIMITS[0], device
+            )
+            self.limits = self.limits.with_group_size(most)
 
     def take(self, nbytes: int) -> Any:
         self.refuse_if_forked()
@@ -205,7 +215,7 @@ class OpenCLRuntime(Runtime):
             return bytes(built[0].get_info(cl.program_info.BINARIES)[0])
 
         binary = cache.cached(f"{self.identity}\n{text}", from_source)
-        if binary and not built:
+        if binary and self._mark in binary and not built:
             with contextlib.suppress(cl.Error):  # a driver can change and keep its version
                 built.append(self._built([self.cl_device], [binary]))
         return built[0] if built else self._built(text)
