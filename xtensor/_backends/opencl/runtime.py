@@ -70,6 +70,11 @@ def _group_size(device: Any) -> int:
     return 1 << (largest.bit_length() - 1)
 
 
+@functools.cache
+def _packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}q").pack
+
+
 def read_bytes(queue: Any, memory: Any, offset: int, data: NDArray[np.generic]) -> None:
     """Fill `data` from a buffer, or from the shared virtual memory of an imported array."""
     if isinstance(memory, cl.SVMPointer):  # a copy from which takes no offset
@@ -246,10 +251,14 @@ class OpenCLRuntime(Runtime):
     def launch(self, program: Any, groups: int, size: int, words: bytes, *arrays: Array) -> None:
         if self.was_forked:
             self.refuse_if_forked()
-        block = struct.pack(f"{len(arrays)}q", *[x._offset for x in arrays]) + words
+        arguments, offsets = [], []
+        for x in arrays:
+            arguments.append(x._storage.buffer)
+            offsets.append(x._offset)
+        arguments.append(_packer(len(arrays))(*offsets) + words)
         try:
             with self._turn:
-                program.set_args(*[x._storage.buffer for x in arrays], block)
+                program.set_args(*arguments)
                 queue, is_timed = self.queue, self._timed and threading.get_ident() in self._timed
                 if is_timed:
                     queue.finish()
