@@ -43,7 +43,8 @@ class LlvmpipeRuntime(OpenCLRuntime):
         if found := _KERNEL.fullmatch(text):
             body = found[3].replace("return;", "goto finished;")
             # Told that a constant is zero, it would drop `x + 0`, which turns -0 into 0.
-            body = body.replace("= (0x0.0p+0f);", "= as_float((u32)words.zero);")
+            for sign, bits in (("", ""), ("-", " | 0x80000000u")):
+                body = body.replace(f"= ({sign}0x0.0p+0f);", f"= as_float((u32)words.zero{bits});")
             text = f"{found[1]} i64 zero;{found[2]}GLOBAL i32 *was_cut_short, {body}{_CHECK}"
         return super()._program(text)
 
