@@ -207,6 +207,7 @@ def test_views_of_shared_virtual_memory(is_ours, device):
     for part in (slice(None), slice(2, None), slice(1, 3), slice(6, 0, -2)):
         equal(xt.asarray(svm[part]), a[part])
         equal(xt.asarray(svm[part]) + 1, a[part] + 1)
-    xt.Array.__iadd__(xt.asarray(svm[4:]), xt.asarray(array.to_device(queue, a[:4])))
+    other = xt.asarray(array.to_device(queue, a[:4]))
+    xt.compile(lambda x, y: x.__iadd__(y))(xt.asarray(svm[4:]), other)
     xt.synchronize()
     assert svm.get().tolist() == ([0, 1, 2, 3, 4, 6, 8, 10] if is_ours else a.tolist())

@@ -176,6 +176,6 @@ def _overlap(a: Storage, b: Storage) -> bool:
     if a.device.kind == "cpu":
         return np.may_share_memory(a.buffer, b.buffer)
     if a.device.kind == "opencl":
-        return bool(a.buffer.int_ptr == b.buffer.int_ptr)
+        return type(a.buffer) is type(b.buffer) and bool(a.buffer == b.buffer)
     ends = [each.buffer.ptr + each.size * each.dtype.itemsize for each in (a, b)]
     return bool(max(a.buffer.ptr, b.buffer.ptr) < min(ends))
