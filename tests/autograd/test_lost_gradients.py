@@ -1,5 +1,6 @@
 """A gradient is right or refused: no conversion drops a path, and no write spoils a residual."""
 
+import collections
 import dataclasses
 import functools
 import logging
@@ -70,6 +71,8 @@ def in_a_module(x):
 HOLDERS = [
     (lambda x: x, lambda kept: kept),
     (lambda x: types.SimpleNamespace(x=[x]), lambda kept: kept.x[0]),
+    (lambda x: collections.deque([x]), lambda kept: kept[0]),
+    (lambda x: collections.UserDict(x=x), lambda kept: kept["x"]),
     (Context, Context.get),
     (Record, lambda kept: kept.x),
     (in_a_module, lambda kept: kept.x),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xtensor._compile.watching.natures import fingerprint, is_plain
-from xtensor._core import host, trees
+from xtensor._core import dtypes, host, trees
 from xtensor._core.array import Array
 from xtensor._core.layout import extent
 from xtensor._core.parameter import Parameter
@@ -87,7 +87,7 @@ class Arguments:
         elif isinstance(node, (list, tuple)):
             key += (kind, len(node))
             self._visit(node if kind is list else [x for _, x in trees.children(node)], True)
-        elif trees.is_container(node):
+        elif is_taken_apart(node):
             entries = node if kind is dict else dict(trees.children(node))
             key += (kind, len(entries), *map(_name, entries))
             if isinstance(node, collections.defaultdict):
@@ -150,9 +150,22 @@ class Arguments:
         return sorted(regions, key=lambda region: region.members)
 
 
+def is_taken_apart(node: Any) -> bool:
+    """Whether `node` is a container whose arrays and floats are arguments.
+
+    A dataclass stays itself if it holds a model, as a trainer does, or is hashable settings.
+    """
+    if not trees.is_container(node) or isinstance(node, (dict, list, tuple)):
+        return isinstance(node, (dict, list, tuple))
+    if any(isinstance(child, trees.Stateful) for _, child in trees.children(node)):
+        return False
+    leaves = (leaf for _, leaf in trees.contents(node))
+    return type(node).__hash__ is None or any(type(x) is Array or is_numeric(x) for x in leaves)
+
+
 def is_numeric(node: Any) -> bool:
     """Whether `node` is a NumPy array that the function gets as an xtensor array."""
-    return isinstance(node, np.ndarray) and node.dtype.kind in "biufc"
+    return isinstance(node, np.ndarray) and node.dtype.newbyteorder("=") in dtypes.FROM_NUMPY
 
 
 def _name(key: Hashable) -> Hashable:

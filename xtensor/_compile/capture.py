@@ -4,15 +4,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from xtensor._compile.arguments import Arguments, is_numeric
+from xtensor._compile.arguments import Arguments, is_numeric, is_taken_apart
 from xtensor._compile.dataflow import Dataflow, Value
 from xtensor._compile.floats import Floats, TracedFloat
 from xtensor._compile.results import Builder, Builders, Call
 from xtensor._compile.tracer import TracedStorage, Tracer
 from xtensor._compile.watching import places
+from xtensor._compile.watching.changes import Change, changes, undo
 from xtensor._compile.watching.frames import Watcher
 from xtensor._compile.watching.guards import Guards
-from xtensor._compile.watching.ledger import Change
 from xtensor._compile.watching.lookups import Lookups
 from xtensor._compile.watching.natures import is_plain
 from xtensor._core import dispatch, trees
@@ -41,14 +41,14 @@ class ArgumentCopy(StandIn):
             return self._note(node, self._twins[id(node)])
         if isinstance(node, Array):
             return node if id(node) not in self._twins else super().copy(node)
-        if not trees.is_container(node) or not self._needs_copy(node):
+        if not is_taken_apart(node) or not self._needs_copy(node):
             return node
         if isinstance(node, tuple):  # one tuple that appears twice has its floats counted twice
             self._copies.pop(id(node), None)
         return super().copy(node)
 
     def _needs_copy(self, node: Any, inside: tuple[int, ...] = ()) -> bool:
-        if not trees.is_container(node):
+        if not is_taken_apart(node):
             return id(node) in self._twins or (bool(self._floats) and isinstance(node, float))
         children = trees.children(node) if id(node) not in inside else ()
         return any(self._needs_copy(child, (*inside, id(node))) for _, child in children)
@@ -98,7 +98,7 @@ class Run:
         ledger, objects = self.ledger, self.arguments.objects
         branches = []
         for position, node in enumerate(objects):
-            if trees.is_container(node):
+            if is_taken_apart(node):
                 name = ledger.guards.variable(
                     f"objects[{position}]", is_distinct=not isinstance(node, tuple)
                 )
@@ -109,8 +109,11 @@ class Run:
                 )
         for position, node in enumerate(objects):
             is_traced = type(node) is Array or is_numeric(node)
-            if not (is_traced or trees.is_container(node) or is_plain(node)):
+            if not (is_traced or is_taken_apart(node) or is_plain(node)):
                 ledger.expect(f"objects[{position}]", node, paths.get(id(node), "an argument"))
+        for position, node in enumerate(objects):
+            if (twin := self.copies.twin_of(node)) is not node:
+                ledger.stand_ins[id(twin)] = position, node
         for known in branches:
             if (original := self.copies.stands_for(known.value)) is not None:
                 pair = [(each, dict(trees.children(each))) for each in (known.value, original)]
@@ -124,18 +127,24 @@ class Run:
                     self._function, *self._call
                 )
                 self.tracer.finish()
+                if self.tracer.obstacle is not None:
+                    self.ledger.give_up(*self.tracer.obstacle)
         finally:
             self.floats.tracer = None
+
+    def undo(self) -> None:
+        """Put back what the function has assigned."""
+        undo(changes(self.ledger))
 
     def _keep_level(self) -> None:
         """The function has an argument's copy, and the argument itself too: change both alike."""
         for original in self.ledger.met:
             pair = self._shared[id(original)]
             for (source, before), (target, _) in (pair, pair[::-1]):
-                changes = [] if isinstance(source, tuple) else differences(source, before)
-                for key, value in changes:
+                found = [] if isinstance(source, tuple) else differences(source, before)
+                for key, value in found:
                     trees.set_child(target, key, self.copies.original(value))
-                if changes:
+                if found:
                     path = self.ledger.originals[id(original)].path
                     self.ledger.give_up(
                         f"it changes its argument `{path}`, and also reaches it by another name,"
@@ -167,7 +176,7 @@ class Run:
                         node = trees.put(node, (key,), new)
             return node
 
-        for change in self.ledger.changes():
+        for change in changes(self.ledger):
             holder, key, value = change.holder.value, change.key, plain(change.value)
             if key is places.APPENDED:
                 holder[change.holder.length :] = value
@@ -180,7 +189,7 @@ class Run:
 class Capture:
     """A traced call. Its inputs are the arguments' regions, then other storages, then numbers."""
 
-    def __init__(self, run: Run, changes: list[Change]) -> None:
+    def __init__(self, run: Run, made: list[Change]) -> None:
         tracer, ledger, arguments = run.tracer, run.ledger, run.arguments
         self.floats, self.actions = run.floats, tracer.actions
         self.numbers = [key[:2] for key in tracer.numbers]
@@ -193,7 +202,7 @@ class Capture:
         self._result = builders.of(run.result)
         self._changes: list[tuple[Builder, ...]] = [
             (builders.known(change.holder), builders.of(change.key), builders.of(change.value))
-            for change in changes
+            for change in made
         ]
         self._links = builders.links()
         # A storage that the guard finds, by its position there; or the same one for every call.

@@ -20,7 +20,7 @@ def catch_up(run: Run) -> Any:
     try:
         _Computation(run).finish()
     except BaseException:
-        run.ledger.undo()
+        run.undo()
         raise
     return run.settle()
 

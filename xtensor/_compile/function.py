@@ -17,9 +17,8 @@ from xtensor._compile.catching_up import catch_up
 from xtensor._compile.floats import Floats
 from xtensor._compile.profiler import Profiler, wants_each_op
 from xtensor._compile.replay import Replay, write_back
-from xtensor._compile.watching import places
+from xtensor._compile.watching import changes
 from xtensor._compile.watching.guards import Difference, Guard, Guards
-from xtensor._compile.watching.ledger import Change
 from xtensor._compile.watching.natures import is_plain
 from xtensor._core import dispatch
 from xtensor._core.array import Array
@@ -130,40 +129,39 @@ class Compiled:
         try:
             # In a context of its own, so that no Ctrl-C can leave the tracer switched on.
             copy_context().run(run.call)
-            changes = ledger.changes()
-            capture = Capture(run, changes)
+            made = changes.changes(ledger)
+            capture = Capture(run, made)
         except BaseException as error:
             if isinstance(error, Exception) and not isinstance(error, TraceError):
                 catch_up(run)  # the caller finds what the function did before it failed
             else:
-                ledger.undo()
+                run.undo()
             raise
-        if ledger.obstacle or ledger.has_filled_a_cache():
+        if ledger.obstacle or ledger.is_unsure:
             result = catch_up(run)
             if ledger.obstacle:
                 self._keep(key, _Trace(guards.build(), run.floats, None, next(_clock)))
                 self._warn(f"runs eagerly, since {ledger.obstacle}")
-            self._note_spoiled(key, key, changes, None)
+            self._note_spoiled(key, key, made, None)
             return result
-        ledger.undo()  # the replay assigns it all again, with real arrays
+        changes.undo(made)  # the replay assigns it all again, with real arrays
         replay = Replay(capture, capture.dataflow, self._writing)
         trace = _Trace(guards.build(), run.floats, replay, next(_clock))
         found = trace.guard(arguments.objects)
         if type(found) is not list or (memory := replay.bind(arguments, found)) is None:
-            for change in changes:
-                places.poke(change.holder.value, change.key, change.value)
+            changes.redo(made)
             result = catch_up(run)
-            self._note_spoiled(key, key, changes, found)
+            self._note_spoiled(key, key, made, found)
             return result
         self._keep(key, trace)
         observer = _observer(interceptor.get())
         result = replay.run(arguments, found, run.floats.numbers, memory, observer)
-        after = Arguments(tree) if changes else arguments
-        difference = trace.guard(after.objects) if _key(after) == key and changes else None
+        after = Arguments(tree) if made else arguments
+        difference = trace.guard(after.objects) if _key(after) == key and made else None
         if _key(after) == key and not isinstance(difference, Difference):
             self._spoiled = []
         else:
-            self._note_spoiled(key, _key(after), changes, difference)
+            self._note_spoiled(key, _key(after), made, difference)
         return result
 
     def _keep(self, key: Hashable, trace: _Trace) -> None:
@@ -175,17 +173,17 @@ class Compiled:
                 self._traces[key] = others
 
     def _note_spoiled(
-        self, key: Hashable, next_key: Hashable, changes: list[Change], difference: Any
+        self, key: Hashable, next_key: Hashable, made: list[changes.Change], difference: Any
     ) -> None:
         """Stop tracing a function whose traces are of no use to its very next call."""
         self._spoiled = [*(self._spoiled if self._spoiled[-1:] == [key] else ()), next_key]
         if len(self._spoiled) < _MOST_SPOILED:
             return
         self._patience = 0
-        cause = "it writes to an array that it has under two names, or keeps filling a cache"
-        if changes:
-            named = [each for each in changes if each.path == getattr(difference, "path", None)]
-            change = (named or changes)[0]
+        cause = "it writes to an array that it has under two names, or what it reads keeps changing"
+        if made:
+            named = [each for each in made if each.path == getattr(difference, "path", None)]
+            change = (named or made)[0]
             cause = (
                 f"it keeps changing `{change.path}`, which it also reads, at "
                 f"{(change.origin or user_line()).quoted()}. Keep a counter in a 0-d array, and "

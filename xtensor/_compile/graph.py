@@ -15,6 +15,7 @@ from xtensor._compile.dataflow import Dataflow, Node, Scalar, Value, View
 from xtensor._compile.function import unbound
 from xtensor._compile.passes.dead_code import remove_dead_code
 from xtensor._compile.replay import Replay
+from xtensor._compile.watching.changes import changes
 from xtensor._compile.watching.guards import Guards
 from xtensor._core import dispatch, trees, views
 from xtensor._core.array import Array
@@ -57,9 +58,9 @@ class Graph:
         run = Run(self._function, tree, arguments, guards)
         try:
             copy_context().run(run.call)
-            self._capture = capture = Capture(run, run.ledger.changes())
+            self._capture = capture = Capture(run, changes(run.ledger))
         finally:
-            run.ledger.undo()
+            run.undo()
         self._guard, self._is_repeatable = guards.build(), run.ledger.obstacle is None
         self._key, self._replays = _portable(arguments), dict[Device | None, Replay]()
         self.name = getattr(f, "__name__", type(f).__name__)

@@ -99,8 +99,6 @@ class Builders:
         if trees.is_branch(node) or trees.is_plain_object(node):
             return self._branch(node)
         if self._is_of_this_call(node):
-            if nature_of(node) is Nature.OBJECT:
-                return self._branch(node)
             return self._refused(node, "that a replay cannot make again")
         return lambda call: node
 

@@ -91,6 +91,7 @@ class Tracer(Interceptor):
         self.numbers: dict[tuple[int, int, DType, Device], Value] = {}
         self.first_values: dict[Value, Value] = {}  # for the result of a write, its storage's first
         self.storages: dict[Value, weakref.ref[TracedStorage]] = {}  # by their first values
+        self.obstacle: tuple[str, Origin] | None = None
         self.has_computed = False  # its nodes have been run one by one, and its arrays are real
         self._constant_nodes: dict[Value, Node] = {}
         self._constants: dict[Value, Array] = {}
@@ -105,6 +106,9 @@ class Tracer(Interceptor):
     @property
     def tracer(self) -> "Tracer | None":
         return None if self.has_computed else self
+
+    def rule_out_replay(self, cause: str) -> None:
+        self.obstacle = self.obstacle or (cause, user_line())
 
     def on_each_call(self, action: Callable[[], Any]) -> int:
         self.actions.append(action)

@@ -64,6 +64,9 @@ class Interceptor:
         """Give the values of `x`."""
         return self.outer.read(x) if self.outer else x._storage.device._backend.download(x)
 
+    def rule_out_replay(self, cause: str) -> None:
+        """Tell a tracer that later calls would not do what this one does."""
+
     def on_each_call(self, action: Callable[[], Any]) -> int:
         """Have a tracer's program call `action` before it runs. The result is for `number`."""
         raise TypeError("only a tracer has calls")

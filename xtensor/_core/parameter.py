@@ -144,12 +144,17 @@ def tied(arrays: dict[str, Array]) -> dict[str, str]:
     for paths in groups.values():
         owners: list[str] = []
         for path in sorted(paths, key=rank) if len(paths) > 1 else ():
-            owner = next((each for each in owners if covers(arrays[each], arrays[path])), None)
+            owner = next((each for each in owners if _stands_for(arrays[each], arrays[path])), None)
             if owner is None:
                 owners.append(path)
             else:
                 found[path] = owner
     return found
+
+
+def _stands_for(outer: Any, inner: Any) -> bool:
+    """A trainable part of a frozen weight has to learn by itself."""
+    return (outer.trainable or not inner.trainable) and covers(outer, inner)
 
 
 def covers(outer: Array, inner: Array) -> bool:

@@ -32,6 +32,7 @@ class StandIn:
         self._copies: dict[int, Any] = {}
         self._originals: dict[int, tuple[Any, Any]] = {}  # holds the copy, to keep its id unique
         self._watched: list[tuple[Any, Any, dict[Any, Any]]] = []
+        self._subclassed: list[tuple[Any, Any, dict[str, Any]]] = []  # with their attributes
 
     def copy(self, node: Any) -> Any:
         """The stand-in for `node`."""
@@ -55,7 +56,10 @@ class StandIn:
             self._copies[id(node)] = node  # mere settings keep their identity
             return node
         self._watched.append((node, twin, new))
-        return trees.fill(twin, node, list(new.values()))
+        trees.fill(twin, node, list(new.values()))
+        if isinstance(node, (dict, list)) and type(node) not in (dict, list):
+            self._subclassed.append((node, twin, trees.attributes(twin)))
+        return twin
 
     def _note(self, node: Any, twin: Any) -> Any:
         self._copies[id(node)], self._originals[id(twin)] = twin, (node, twin)
@@ -84,3 +88,6 @@ class StandIn:
         """Do to the originals what was done to the copies."""
         for branch, key, value in list(self.changes()):
             trees.set_child(branch, key, self.original(value))
+        for node, twin, before in self._subclassed:
+            for name, value in differences(trees.attributes(twin), before):
+                trees.set_attribute(node, name, self.original(value))

@@ -14,7 +14,7 @@ from typing import Any
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
-from xtensor._core.origin import USER, author_of
+from xtensor._core.origin import OURS, author_of
 from xtensor._core.parameter import Parameter as Parameter, tied
 
 Keys = tuple[Any, ...]
@@ -66,11 +66,12 @@ def _is_written_in_python(kind: type) -> bool:
 
 
 def is_plain_object(node: Any) -> bool:
-    """Whether `node` is the user's, and nothing but its attributes, which a copy can have."""
+    """Whether `node` is nothing but its attributes, which a copy can have, and none of ours."""
     kind: Any = type(node)
     return kind is types.SimpleNamespace or (
         built_in_base(kind) in (object, types.SimpleNamespace)
-        and author_of(kind) == USER
+        and kind is not object
+        and author_of(kind) != OURS
         and not (isinstance(node, enum.Enum) or hasattr(kind, "__del__"))
     )
 
@@ -126,7 +127,12 @@ def children(node: Any) -> Iterable[tuple[Any, Any]]:
         return _dict_class(node).items(node)  # type: ignore[no-any-return]
     if isinstance(node, (list, tuple)):
         return enumerate(list.__iter__(node) if isinstance(node, list) else tuple.__iter__(node))
-    return attributes(node).items()
+    kind = type(node)  # what a cached property has worked out from the fields is no child
+    return [
+        (name, value)
+        for name, value in attributes(node).items()
+        if type(getattr(kind, name, None)) is not functools.cached_property
+    ]
 
 
 def set_child(branch: Any, key: Any, value: Any) -> None:
@@ -267,38 +273,42 @@ def rebuild(branch: Any, values: list[Any]) -> Any:
 
 
 def _is_static(leaf: Any) -> bool:
-    return isinstance(leaf, _STATIC) or (callable(leaf) and not isinstance(leaf, Stateful))
+    return isinstance(leaf, _STATIC) or (callable(leaf) and not is_branch(leaf))
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any, in_record: bool = False) -> Any:
+def _inner(tree: Any, records: Keys) -> Keys:
+    """The ids of the dataclasses that the children of `tree` are in."""
+    return (*records, id(tree)) if is_record(tree) else records
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any, records: Keys = ()) -> Any:
     """A tree of the same containers, with `function` applied to everything else.
 
-    The ints, strings, functions and other settings in a dataclass stay as they are.
+    In a dataclass the ints, strings, functions and references back to it stay as they are.
     """
+    if records and (_is_static(tree) or id(tree) in records):
+        return tree
     if isinstance(tree, Array) or not is_container(tree):
-        return tree if in_record and _is_static(tree) else function(tree)
-    in_record = in_record or is_record(tree)
-    return rebuild(tree, [map_leaves(function, child, in_record) for _, child in children(tree)])
+        return function(tree)
+    records = _inner(tree, records)
+    return rebuild(tree, [map_leaves(function, child, records) for _, child in children(tree)])
 
 
-def leaves(tree: Any, in_record: bool = False) -> list[Any]:
+def leaves(tree: Any) -> list[Any]:
     """What `map_leaves` visits, in order."""
-    if isinstance(tree, Array) or not is_container(tree):
-        return [] if in_record and _is_static(tree) else [tree]
-    in_record = in_record or is_record(tree)
-    return [leaf for _, child in children(tree) for leaf in leaves(child, in_record)]
+    return [leaf for _, leaf in keyed_leaves(tree)]
 
 
-def keyed_leaves(tree: Any, in_record: bool = False) -> Iterator[tuple[Keys, Any]]:
+def keyed_leaves(tree: Any, keys: Keys = (), records: Keys = ()) -> Iterator[tuple[Keys, Any]]:
     """`leaves`, each with the keys that lead to it. A named tuple's keys are its fields."""
-    if not is_container(tree):
-        if not (in_record and _is_static(tree)):
-            yield (), tree
+    if records and (_is_static(tree) or id(tree) in records):
+        return
+    if isinstance(tree, Array) or not is_container(tree):
+        yield keys, tree
         return
     names = getattr(type(tree), "_fields", None) if isinstance(tree, tuple) else None
     for key, child in children(tree):
-        for keys, leaf in keyed_leaves(child, in_record or is_record(tree)):
-            yield (names[key] if names else key, *keys), leaf
+        yield from keyed_leaves(child, (*keys, names[key] if names else key), _inner(tree, records))
 
 
 def contents(node: Any, keys: Keys = (), inside: Keys = ()) -> Iterator[tuple[Keys, Any]]:

@@ -95,7 +95,11 @@ class custom_vjp:
             alias.slots = {t: slot for t, slot in (x._storage.slots or {}).items() if t is not tape}
             return x._twin(alias)
 
-        result = locks.run(lambda: forward(*StandIn(hidden).copy(args), **options))
+        stand_in = StandIn(hidden)
+        try:
+            result = locks.run(lambda: forward(*stand_in.copy(args), **options))
+        finally:
+            stand_in.carry_over()
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise GradientError(f"the forward rule of {self._name} must return (output, residuals)")
         self._checked(result[0], tape)

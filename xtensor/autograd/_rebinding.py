@@ -5,6 +5,7 @@ import copy
 import functools
 import itertools
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,8 +15,12 @@ from xtensor._core.parameter import Parameter, as_weight
 from xtensor._core.stand_in import StandIn
 
 # A model may hold a tokenizer or a data set, which is not to be searched through at each step.
-_MOST_SEARCHED = 200
+_MOST_SEARCHED, _MOST_ITEMS = 500, 32
 _PLAIN = (dict, list, tuple)
+
+
+class ClassAttribute(list[Any]):
+    """Holds what a class has, and gives the error its name."""
 
 
 class Rebinding(StandIn):
@@ -34,11 +39,16 @@ class Rebinding(StandIn):
             return node
         if not isinstance(node, (types.FunctionType, functools.partial)):
             twin = super().copy(node)
-            if not isinstance(node, (Array, trees.Stateful)) and type(node) not in _PLAIN:
+            if isinstance(node, trees.Stateful):
+                self._others += _shared_by_class(type(node))  # type: ignore[arg-type]
+            elif not isinstance(node, Array) and type(node) not in _PLAIN:
                 self._others.append(twin)
             return twin
-        if id(node) in self._copies or not self._holds(node, set()):
-            return self._copies.get(id(node), node)
+        if id(node) in self._copies:
+            return self._copies[id(node)]
+        self._others += (part for part in _parts(node) if not self._holds(part, set()))
+        if not self._holds(node, set()):
+            return node
         if isinstance(node, functools.partial):
             function, args, options = map(self._held, (node.func, node.args, node.keywords))
             twin = functools.partial(function, *args, **options)
@@ -68,28 +78,35 @@ class Rebinding(StandIn):
             return isinstance(value, trees.Stateful) or value._storage.root.ties is not None
         if id(value) in seen:
             return False
+        if self._copies.get(id(value), value) is not value and trees.is_record(value):
+            return True
         seen.add(id(value))
         return any(self._holds(part, seen) for part in _parts(value))
 
+    def rebind_records(self, tree: Any, twin: Any) -> None:
+        """Give the functions in the dataclasses of `twin`, another's copy of `tree`, that copy."""
+        nodes = zip(trees.walk(tree), trees.walk(twin), strict=False)
+        pairs = [(a, b) for (_, a), (_, b) in nodes if a is not b and trees.is_record(a)]
+        records = [self._note(a, b) for a, b in pairs if id(a) not in self._copies]
+        for record in records:
+            for keys, leaf in list(trees.contents(record)):
+                if not isinstance(leaf, (Array, trees.Stateful)):
+                    trees.put(record, keys, self.copy(leaf))
+
     def strays(self) -> Iterator[tuple[str, Parameter]]:
         """The trainable Parameters in objects that are no trees, each with that object's class."""
-        model = next(iter(self._originals.values()), (None,))[0]
         for holder in self._others:
-            pending = collections.deque([holder])
-            for _ in range(_MOST_SEARCHED):
-                if not pending:
-                    break
+            pending, seen = collections.deque([holder]), {id(holder)}
+            while pending:
                 node = pending.popleft()
-                if isinstance(node, (trees.Stateful, Parameter)):
-                    if self.stands_for(node) is None:
-                        name = type(getattr(holder, "__self__", holder)).__name__
-                        yield from ((name, x) for x in trees.parameters(node).values())
-                elif len(pending) < _MOST_SEARCHED:
-                    inside = list(itertools.islice(_inside(node), _MOST_SEARCHED))
-                    if not any(
-                        each is model for each in inside
-                    ):  # else its owner, such as a trainer
-                        pending += (each for each in inside if type(each) not in trees.SCALARS)
+                if not isinstance(node, (trees.Stateful, Parameter)):
+                    for each in _inside(node) if len(seen) < _MOST_SEARCHED else ():
+                        if type(each) not in trees.SCALARS and id(each) not in seen:
+                            seen.add(id(each))
+                            pending.append(each)
+                elif self.stands_for(node) is None:
+                    name = type(getattr(holder, "__self__", holder)).__name__
+                    yield from ((name, x) for x in trees.parameters(node).values())
 
 
 class DeepCopy(Rebinding):
@@ -122,9 +139,22 @@ def _parts(value: Any) -> Iterable[Any]:
     return (child for _, child in trees.children(value)) if trees.is_container(value) else ()
 
 
-def _inside(value: Any) -> Iterator[Any]:
-    """What any object holds, unless it is code."""
-    if isinstance(value, (type, types.ModuleType, types.FunctionType, Array)):
-        return
-    yield from value if isinstance(value, (set, frozenset, collections.deque)) else _parts(value)
-    yield from trees.attributes(value).values()
+def _inside(value: Any) -> list[Any]:
+    """What any object holds; of a long container, its first items."""
+    if isinstance(value, (type, types.ModuleType, Array)):
+        return []
+    if isinstance(value, weakref.ref):
+        return [value()]
+    items = value if isinstance(value, (set, frozenset, collections.deque)) else _parts(value)
+    fields = trees.attributes(value)
+    if hasattr(type(value), "_depends_on"):  # a compiled function, whose traces are no matter
+        fields = {name: fields[name] for name in value._depends_on}
+    return [*fields.values(), *itertools.islice(items, _MOST_ITEMS)]
+
+
+@functools.lru_cache(1024)
+def _shared_by_class(kind: Any) -> list[Any]:
+    """The layers and weights that a class has for all its objects."""
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    found = [each for each in members if isinstance(each, (trees.Stateful, Parameter))]
+    return [ClassAttribute(found)] if found else []

@@ -81,7 +81,7 @@ class Recording:
         self._tape, self._locks = Tape(), Locks()
         self._owners: dict[Storage, Storage] = {}
         self._stand_ins: list[Rebinding] = []
-        self._outside: list[tuple[str, Parameter]] = []  # which only a stored function holds
+        self._outside: list[tuple[str, Array]] = []  # which only a stored function holds
         self._strays: dict[Slot, str] = {}  # with the class of the object that each is in
         self.inputs: list[Any] = []  # for each followed argument, a tree of places
         self.steps: list[Step] = []
@@ -146,7 +146,12 @@ class Recording:
             for weight, storage in followed.get(x._storage.root, ()):
                 if weight is x or covers(weight, x):
                     return x._twin(storage)
-            if isinstance(x, Parameter) and x.trainable and x._storage.root not in owners:
+            root = x._storage.root
+            if (
+                root.ties
+                and root not in owners
+                and all(p.trainable for p in root.ties.members.values())
+            ):
                 self._outside.append(("function", x))
             return x
 
@@ -158,7 +163,10 @@ class Recording:
                 return stand_in.copy(leaf)
             return self._follow(as_floating(self._name, leaf))
 
-        return trees.map_leaves(follow_leaf, tree)
+        twin = trees.map_leaves(follow_leaf, tree)
+        if not isinstance(tree, (Array, trees.Stateful)):
+            stand_in.rebind_records(tree, twin)
+        return twin
 
     def _follow_strays(self) -> None:
         """Follow the weights that no copy stands in for, to notice if the result needs them."""

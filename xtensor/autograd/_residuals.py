@@ -1,5 +1,6 @@
 """What a custom rule keeps for its backward pass, safe from later writes."""
 
+import collections
 import contextlib
 import types
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from xtensor.autograd._saved import restore, save
 
 
 class _Snapshot(Rebinding):
-    """Also copies NumPy arrays, and the user's objects and closures, whichever arrays they hold."""
+    """Also copies NumPy arrays, and the objects and closures that hold any array."""
 
     def copy(self, node: Any) -> Any:
         if id(node) not in self._copies:
@@ -22,14 +23,18 @@ class _Snapshot(Rebinding):
                 return self._note(node, node.copy())
             if isinstance(node, types.MethodType):
                 return types.MethodType(node.__func__, self.copy(node.__self__))
-            if trees.is_plain_object(node) and not trees.is_branch(node):
+            if type(node) is collections.deque:
+                return self._note(node, collections.deque(map(self.copy, node), node.maxlen))
+            is_object = trees.is_plain_object(node) and not trees.is_branch(node)
+            # An object without arrays may be a key or a marker, whose identity counts.
+            if is_object and (type(node) is types.SimpleNamespace or self._holds(node, set())):
                 twin = self._note(node, trees.hollow(node))
                 for name, value in trees.attributes(node).items():
                     trees.set_attribute(twin, name, self.copy(value))
         return super().copy(node)
 
     def _holds(self, value: Any, seen: set[int]) -> bool:
-        is_data = isinstance(value, (Array, np.ndarray))
+        is_data = isinstance(value, (Array, np.ndarray, collections.deque))
         if not is_data and trees.is_plain_object(value) and id(value) not in seen:
             seen.add(id(value))
             return any(self._holds(each, seen) for each in trees.attributes(value).values())

@@ -107,22 +107,25 @@ def grad(f: Function, argnums: Argnums = 0, *, has_aux: bool = False) -> Functio
     return gradient
 
 
-def paired(
-    name: str, what: str, tree: Any, other: Any, in_record: bool = False
-) -> Iterator[tuple[Any, Any]]:
+def paired(name: str, what: str, tree: Any, other: Any) -> Iterator[tuple[Any, Any]]:
     """The leaves of `tree`, each with the leaf at the same path in `other`."""
     if not trees.is_container(tree):
-        yield from ((leaf, other) for leaf in trees.leaves(tree, in_record))
+        yield tree, other
         return
-    children, in_record = dict(trees.children(tree)), in_record or trees.is_record(tree)
+    children = dict(trees.children(tree))
     others = dict(trees.children(other)) if trees.is_container(other) else None
     if others is None or others.keys() != children.keys():
-        if in_record and not trees.leaves(tree, True):  # only settings
-            return
         found = type(other).__name__ if others is None else list(others)
         raise ValueError(f"{name}: the {what} must have the entries {list(children)}, not {found}")
-    for key, child in children.items():
-        yield from paired(name, what, child, others[key], in_record)
+    if not trees.is_record(tree):
+        for key, child in children.items():
+            yield from paired(name, what, child, others[key])
+        return
+    given = dict(trees.keyed_leaves(other))
+    for keys, leaf in trees.keyed_leaves(tree):
+        if keys not in given:
+            raise ValueError(f"{name}: the {what} lacks the entry {'.'.join(map(str, keys))}")
+        yield leaf, given[keys]
 
 
 def fitting(name: str, what: str, value: Any, shape: Shape, dtype: DType, device: Device) -> Array:

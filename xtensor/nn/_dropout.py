@@ -6,7 +6,7 @@ import weakref
 from typing import Any, Self
 
 from xtensor import random
-from xtensor._core import dtypes, elementwise
+from xtensor._core import dispatch, dtypes, elementwise
 from xtensor._core.array import Array
 from xtensor.nn import _checks
 from xtensor.nn._module import Module
@@ -93,12 +93,14 @@ class Dropout(Module):
             self.generator._derive(_FORK, vars(self).pop("_inherited"))
         return dropout(x, self.p, training=self.training, generator=self.generator)
 
-    def __setstate__(self, saved: tuple[dict[str, Any], list[Any]]) -> None:
+    def __setstate__(self, saved: Any) -> None:
         super().__setstate__(saved)
         _offspring(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin, offspring = super().__deepcopy__(memo), _offspring(self)
+        if tracer := dispatch.current_tracer():
+            tracer.rule_out_replay("it copies a Dropout layer, which gets a new key each time,")
         offspring.copies += 1
         offspring.watch(self)
         twin.generator._derive(_COPY, twin.generator.counter, offspring.copies)

@@ -36,8 +36,9 @@ class Module(Stateful):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "__init__" in vars(cls) and not cls.__module__.startswith("xtensor."):
-            cls.__init__ = _places.noting(cls.__init__)  # type: ignore[method-assign]
+        for name in ("__init__", "__post_init__"):
+            if name in vars(cls) and not cls.__module__.startswith("xtensor."):
+                setattr(cls, name, _places.noting(vars(cls)[name]))
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name, trees.MISSING)
@@ -47,6 +48,8 @@ class Module(Stateful):
                 f"{name!r} is a compiled or wrapped Module, whose Parameters would get no "
                 "gradient; store the Module itself, and compile the whole model or step"
             )
+        if name in trees.slots_of(self) and trees.arrays(value):
+            raise TypeError(f"{name!r} is in `__slots__`, where a Module finds no children")
         if trees.is_container(old):
             self._settle()
         super().__setattr__(name, value)
@@ -68,8 +71,8 @@ class Module(Stateful):
             if x is not base and not isinstance(x, Parameter)
         ]
 
-    def __setstate__(self, saved: tuple[dict[str, Any], list[Any]]) -> None:
-        attributes, ties = saved
+    def __setstate__(self, saved: tuple[dict[str, Any], list[Any]] | dict[str, Any]) -> None:
+        attributes, ties = (saved, []) if isinstance(saved, dict) else saved  # a subclass's own
         for view, base, *layout in ties:
             Array.__init__(view, base._storage, view.dtype, view.shape, *layout)
         for name, value in attributes.items():

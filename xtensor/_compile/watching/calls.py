@@ -14,7 +14,9 @@ def item(lookups: Lookups, container: Any, key: Any) -> Any:
     """The value of `container[key]`, or MISSING."""
     kind = type(container)
     is_index = kind in (list, tuple) and type(key) is int
-    if not (is_index or (kind is dict and _is_simple_key(key))):
+    if not (is_index or _is_plain_lookup(container, key)):
+        if issubclass(kind, dict) and hasattr(kind, "__missing__"):
+            lookups.touch(container)
         lookups.release(container)
         lookups.release(key)
         return UNSEEN
@@ -29,11 +31,24 @@ def item(lookups: Lookups, container: Any, key: Any) -> Any:
 def set_item(lookups: Lookups, container: Any, key: Any) -> None:
     """Note that `container[key]` is about to be assigned."""
     known = lookups.known.get(id(container))
-    if known is not None and type(container) is dict and _is_simple_key(key):
+    is_plain_dict = isinstance(container, dict) and type(container).__setitem__ is dict.__setitem__
+    if known is not None and is_plain_dict and _is_simple_key(key):
         lookups.store(known, key)
     else:
+        if container is UNSEEN or nature_of(container) in natures.CONTAINERS:
+            lookups.touch(container)
         lookups.release(container)
         lookups.release(key)
+
+
+def _is_plain_lookup(container: Any, key: Any) -> bool:
+    """Whether it is that of a dict, which no subclass's code takes part in."""
+    kind: Any = type(container)
+    if not (
+        issubclass(kind, dict) and kind.__getitem__ is dict.__getitem__ and _is_simple_key(key)
+    ):
+        return False
+    return dict.__contains__(container, key) or not hasattr(kind, "__missing__")
 
 
 def _is_simple_key(key: Any) -> bool:
@@ -53,6 +68,9 @@ def result_of(lookups: Lookups, function: Any, args: list[Any]) -> Any:
         value = _built_in_result(lookups, function, args)
         if value is not NotImplemented:
             return UNSEEN if value is MISSING else value
+    module = getattr(function, "__module__", None) if kind is types.BuiltinFunctionType else None
+    if module in ("_heapq", "_bisect", "_operator") or kind is types.MethodDescriptorType:
+        lookups.changes_unknown = True
     for each in (function, *args):
         lookups.release(each)
         if function is id or function is hash or nature_of(function) is Nature.CACHE:
@@ -71,6 +89,7 @@ def show(lookups: Lookups, value: Any) -> None:
 
 def _built_in_result(lookups: Lookups, function: Any, args: list[Any]) -> Any:
     """For the common functions that read only part of their arguments; else NotImplemented."""
+    owner: Any
     owner, name = getattr(function, "__self__", None), function.__name__
     if function in (isinstance, issubclass, callable):
         for each in args[1:]:
@@ -89,9 +108,12 @@ def _built_in_result(lookups: Lookups, function: Any, args: list[Any]) -> Any:
         if value is UNSEEN:
             lookups.release(default)
         return default if value is MISSING else value
-    if type(owner) is list and name == "append" and len(args) == 1:
+    if name == "setdefault" and args and _is_plain_lookup(owner, args[0]) and args[0] in owner:
+        return item(lookups, owner, args[0])
+    is_sized = name == "extend" and args and type(args[0]) in (list, tuple)
+    if type(owner) is list and len(args) == 1 and (name == "append" or is_sized):
         if (known := lookups.known.get(id(owner))) is not None:
-            lookups.append(known)
+            lookups.append(known, len(args[0]) if is_sized else 1)
         lookups.release(args[0], is_direct=False)
         return None
     if len(args) >= 2 and (function in natures.REFLECTIVE or name in BY_ANY_NAME):
@@ -103,6 +125,7 @@ def _reflected(lookups: Lookups, verb: str, target: Any, name: Any, *others: Any
     """For `getattr` and its kin."""
     for each in others:
         lookups.release(each, is_direct=False)
+    lookups.changes_unknown |= type(name) is not str and ("set" in verb or "del" in verb)
     if type(name) is not str and target is UNSEEN:
         lookups.expose_all()
     elif type(name) is not str:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from numpy.random import RandomState
+
 from xtensor._compile.watching import calls
 from xtensor._compile.watching.instructions import steps_of
 from xtensor._compile.watching.lookups import UNSEEN, Awaited, Lookups
@@ -49,6 +51,8 @@ class Watcher:
             if sys.gettrace() in (listener, None):
                 sys.settrace(self._debugger)
             self.frames.clear()
+        if self.lookups.refusal is not None:
+            raise self.lookups.refusal
         if self.refusal is not None and not self.lookups.names_trace_error:
             raise self.refusal  # a handler for other errors took it, on a path that is not eager's
         return result
@@ -107,6 +111,8 @@ class Frame:
                 self._lookups.release(each, is_direct=False)
         if code.co_qualname == "Random.seed" and frame.f_locals.get("a") is None:
             self._lookups.give_up("it seeds a generator from the system")
+        if is_library and code.co_qualname == "current_thread":
+            self._lookups.give_up("it asks for the current thread")
 
     def on_event(self, frame: FrameType, event: str, arg: Any) -> Any:
         """Python calls this before each instruction, and when the function ends or raises."""
@@ -175,6 +181,16 @@ class Frame:
     def flush(self, _: None = None) -> None:
         for each in self._pop(len(self._stack)):
             self._lookups.release(each)
+
+    def compare(self, _: None) -> None:
+        self._lookups.compare(*self._pop(2))
+        self.push(UNSEEN)
+
+    def touch(self, _: None) -> None:
+        target, operand = self._pop(2)
+        if target is UNSEEN or isinstance(target, (dict, list)):
+            self._lookups.touch(target)
+        self._stack += (target, operand)
 
     def copy(self, depth: int) -> None:
         taken = self._pop(depth)
@@ -275,6 +291,8 @@ class Frame:
         function, *args = [each for each in self._pop(count + 2) if each is not _NULL]
         if function is print:
             self._watcher.is_deaf, result = True, None
+        elif function is RandomState and args and all(type(each) is int for each in args):
+            self._watcher.is_deaf, result = True, UNSEEN  # it asks for entropy, and then drops it
         elif function is globals:
             result = self._lookups.scope(self._frame.f_globals).value
         elif function is locals or function is eval or (function is vars and not args):

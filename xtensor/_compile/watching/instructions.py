@@ -99,7 +99,11 @@ def _steps(each: dis.Instruction) -> Iterator[Step]:
     elif name == "BINARY_OP" and each.argrepr == "[]":
         yield "load_item", None
     elif name == "IS_OP":
-        yield from (("drop", 2), ("operate", 0))
+        yield "compare", None
+    elif name == "DELETE_SUBSCR" or (name == "BINARY_OP" and each.argrepr in ("+=", "*=", "|=")):
+        yield from (("touch", None), ("operate", 2), ("drop", int(name != "BINARY_OP")))
+    elif name == "STORE_SLICE":
+        yield from (("drop", 1), ("touch", None), ("flush", None))
     elif name in ("POP_TOP", "RETURN_VALUE") or (name.startswith("POP_JUMP") and "NONE" in name):
         yield "drop", 1
     elif name.startswith("POP_JUMP"):

@@ -8,20 +8,19 @@ whenever that name is read from something that might be the object.
 
 import collections
 import dataclasses
-import operator
 import types
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from xtensor._compile.tracer import TracedStorage
 from xtensor._compile.watching import natures, places
 from xtensor._compile.watching.guards import Guards
 from xtensor._compile.watching.natures import BY_IDENTITY, Nature, is_plain, nature_of
-from xtensor._compile.watching.places import APPENDED, peek
+from xtensor._compile.watching.places import peek
 from xtensor._core import dispatch, trees
+from xtensor._core.errors import TraceError
 from xtensor._core.origin import Origin, user_line
 from xtensor._core.parameter import Parameter
-from xtensor._core.stand_in import differences
 from xtensor._core.storage import Storage
 from xtensor._core.trees import MISSING
 
@@ -46,23 +45,9 @@ class Known:
     summary: Any = None  # the same for what is neither
     names: set[str] | None = None  # in the `__dict__` of a Module, to which xtensor may add
     length: int | None = None  # of a list before it was appended to
+    appended: int = 0
+    is_changed: bool = False  # by the function, in a way that is not in `stores`
     fields: "Known | None" = None  # its `__dict__`
-
-
-class Change(NamedTuple):
-    """What the function left at a place."""
-
-    holder: Known
-    key: Any
-    value: Any
-    origin: Origin | None
-
-    @property
-    def path(self) -> str:
-        """The place, as the user knows it."""
-        holder = self.holder
-        is_named = holder.nature is not Nature.LIST and is_plain(self.key)
-        return holder.style.format(holder.path, self.key) if is_named else holder.path
 
 
 class Ledger:
@@ -73,10 +58,15 @@ class Ledger:
         self.known: dict[Any, Known] = {}  # by id
         self.arrays: dict[Storage, Known] = {}  # for each memory, the first array in it
         self.obstacle: str | None = None  # why the call cannot be replayed
-        self.originals: dict[
-            int, Known
-        ] = {}  # by id, the arguments that the function has copies of
-        self.met: list[Any] = []  # those that it has also reached by another way
+        self.refusal: TraceError | None = None  # why it cannot even be finished
+        self.is_unsure = False  # something changed that the function may not have changed
+        self.changes_unknown = False  # it has changed a container that may be any loose one
+        # By id, the arguments that the function has copies of.
+        self.originals: dict[int, Known] = {}
+        # By the id of what the function gets for an argument: its position, and the argument.
+        self.stand_ins: dict[int, tuple[int, Any]] = {}
+        self.in_library = False  # the step at hand is a library's
+        self.met: list[Any] = []  # the originals that it has also reached by another way
         self._roots: dict[Storage, str] = {}
 
     def give_up(self, cause: str, origin: Origin | None = None) -> None:
@@ -231,11 +221,22 @@ class Ledger:
             holder.before[key] = peek(holder.value, key) if holder.children is None else old
         holder.stores[key] = user_line()
 
-    def append(self, holder: Known) -> None:
+    def append(self, holder: Known, count: int) -> None:
         """Note that the function is about to append to a list, which is not to read it."""
         if holder.children is None and holder.length is None:
             holder.length = len(holder.value)
-        holder.origin = user_line()
+        holder.origin, holder.appended, holder.is_changed = (
+            user_line(),
+            holder.appended + count,
+            True,
+        )
+
+    def touch(self, container: Any) -> None:
+        """Note that the function may be about to change a container."""
+        if (known := self.known.get(id(container))) is not None:
+            known.origin, known.is_changed = user_line(), True
+        else:
+            self.changes_unknown = True
 
     def measure(self, holder: Known) -> None:
         """Note that the length of a dict or list is read."""
@@ -243,6 +244,34 @@ class Ledger:
             self.loosen(holder)
         else:
             self.guards.require_equal(f"len({holder.name})", len(holder.value), holder.path)
+
+    def pin(self, value: Any) -> None:
+        """Note that the very identity of `value` matters."""
+        known = self.known.get(id(value))
+        if id(value) in self.stand_ins and not self.in_library:
+            self._refuse_identity()
+        elif known is not None and known.nature not in natures.BY_IDENTITY:
+            self.guards.require(known.name, f"x is {self.guards.constant(value)}", known.path)
+
+    def compare(self, first: Any, second: Any) -> None:
+        """Note that the function asks whether two objects are one."""
+        for twin, other in ((first, second), (second, first)):
+            if (
+                id(twin) in self.stand_ins
+                and id(other) in self.known
+                and id(other) not in self.stand_ins
+            ):
+                position, original = self.stand_ins[id(twin)]
+                known = self.known[id(other)]
+                self.guards.require(f"objects[{position}]", f"x is not {known.name}", known.path)
+                if other is original:
+                    self._refuse_identity()
+
+    def _refuse_identity(self) -> None:
+        self.refusal = TraceError(
+            f"the identity of an argument is needed at {user_line().quoted()}, but a trace has a "
+            "stand-in for it; pass a name or a flag, or keep the array in an attribute"
+        )
 
     def loosen(self, known: Known) -> None:
         """Take it that unseen code reads `known`, and may change it."""
@@ -338,58 +367,6 @@ class Ledger:
             if (inner := self.known.get(id(self.read(fields, name)))) is not None:
                 self.loosen(inner)
         self.loosen(known)
-
-    def changes(self) -> list[Change]:
-        """What a replay has to assign. Any other change is an obstacle."""
-        return [change for known in list(self.known.values()) for change in self._changes(known)]
-
-    def _changes(self, known: Known) -> Iterator[Change]:
-        value, found = known.value, set()
-        if known.children is not None:
-            for key, new in differences(value, known.children):
-                found.add(key)
-                yield Change(known, key, new, known.stores.get(key, known.origin))
-        elif known.length is not None:
-            yield Change(known, APPENDED, value[known.length :], known.origin)
-        elif self._has_changed(known):
-            self.give_up(
-                f"it changes `{known.path}` in a way that cannot be repeated", known.origin
-            )
-        elif known.names is not None:
-            for name in value.keys() - known.names:
-                known.before.setdefault(name, MISSING)
-        for key, old in known.before.items() if known.nature is not Nature.LIST else ():
-            new = peek(value, key)
-            # Assigning what was there counts too, unless a check makes sure that it always is.
-            is_blind = key in known.stores and key not in known.checks
-            if key not in found and (new is not old or is_blind):
-                yield Change(known, key, new, known.stores.get(key, known.origin))
-
-    def _has_changed(self, known: Known) -> bool:
-        if known.summary is None or known.nature not in (Nature.BUFFER, Nature.BAG):
-            return False
-        if known.nature is Nature.BUFFER:
-            return bool(natures.checksum(known.value) != known.summary)
-        now = natures.entries(known.value)
-        return len(now) != len(known.summary) or not all(map(operator.is_, now, known.summary))
-
-    def has_filled_a_cache(self) -> bool:
-        """Whether an `lru_cache` has a new result, which the next trace will find there."""
-        caches = (each for each in self.known.values() if each.nature is Nature.CACHE)
-        return any(c.is_loose and c.value.cache_info().misses != c.summary for c in caches)
-
-    def undo(self) -> None:
-        """Put back what the function has assigned."""
-        for known in dict.fromkeys(change.holder for change in self.changes()):
-            value, before = known.value, known.children
-            if known.nature is Nature.LIST:
-                old = [(None, value[: known.length] if before is None else [*before.values()])]
-            elif before is None:
-                old = [(key, x) for key, x in known.before.items() if peek(value, key) is not x]
-            else:
-                old = differences(before, dict(trees.children(value)))
-            for key, x in old:
-                places.poke(value, key, x)
 
 
 def _through_tuples(values: Iterable[Any]) -> Iterator[Any]:

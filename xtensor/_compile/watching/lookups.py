@@ -6,6 +6,7 @@ import inspect
 import sys
 import types
 from collections.abc import Iterator
+from threading import get_ident
 from typing import Any
 
 from xtensor._compile.watching import natures, places
@@ -27,15 +28,13 @@ _BUILT_IN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
 
 class Lookups(Ledger):
-    """`in_library` says that the step at hand is a library's, whose private state is left out."""
+    """A ledger that knows Python's rules for names, attributes and functions."""
 
     def __init__(self, guards: Guards) -> None:
         super().__init__(guards)
-        self.in_library = False
         self.names_trace_error = False
-        self.codes: set[types.CodeType] = (
-            set()
-        )  # of the known functions, and nested in any that ran
+        # Of the known functions, and nested in any that ran.
+        self.codes: set[types.CodeType] = set()
         self._entered: set[types.CodeType] = set()
         self._functions: dict[types.CodeType, list[Known]] = {}
         self._methods: dict[types.CodeType, list[tuple[type, str, Any]]] = {}
@@ -124,7 +123,7 @@ class Lookups(Ledger):
             self.expose_all()
         elif not callable(function) or isinstance(function, types.FunctionType):
             return
-        elif natures.asks_the_system(function):
+        elif natures.asks_the_system(function) or (function is get_ident and not self.in_library):
             self.give_up(f"it calls `{function.__name__}`, whose result cannot be watched,")
         elif not isinstance(function, type) and not isinstance(
             owner := getattr(function, "__self__", None), (types.ModuleType, type)
@@ -187,11 +186,6 @@ class Lookups(Ledger):
             for known in list(self._loose):
                 self.expose(known.value)
 
-    def pin(self, value: Any) -> None:
-        """Note that the very identity of `value` matters."""
-        if (known := self.known.get(id(value))) and known.nature is Nature.OBJECT:
-            self.guards.require(known.name, f"x is {self.guards.constant(value)}", known.path)
-
     def enter(self, code: types.CodeType) -> None:
         """Note that a function is called."""
         if code in self._entered:
@@ -225,7 +219,7 @@ class Lookups(Ledger):
             is_code = nature_of(value) in (*CODE, Nature.CACHE) or hasattr(type(value), "__get__")
             if is_code or value is MISSING:
                 return value
-            if name.startswith("_") and not isinstance(value, trees.Stateful):
+            if name.startswith("_") and natures.is_private_cache(holder.value, name):
                 return UNSEEN
         return self.read(holder, name)
 
@@ -276,6 +270,8 @@ class Lookups(Ledger):
         """The value of `target.name`."""
         kind = type(target)
         nature = nature_of(target)
+        if name in natures.CHANGING_METHODS and (target is UNSEEN or nature in natures.CONTAINERS):
+            self.touch(target)
         if target is UNSEEN:
             if name == "__dict__" or name in _WHOLE_OBJECT:
                 self.expose_all()
@@ -307,6 +303,7 @@ class Lookups(Ledger):
         """Note what `super().name` may read, in a method of `instance`."""
         if name in BY_ANY_NAME:
             self.expose(instance)
+        self.changes_unknown |= name in BY_ANY_NAME or name in natures.CHANGING_METHODS
         for base in (instance if isinstance(instance, type) else type(instance)).__mro__[1:]:
             value = self._class_attribute(base, name)
             if type(value) in _BUILT_IN_METHODS and base is not object:
@@ -376,6 +373,7 @@ class Lookups(Ledger):
             self.assign(self.scope(vars(target), f"{target.__name__}."), name)
         elif known is None:
             self.read_everywhere(name, None if target is UNSEEN else kind, may_be_absent=True)
+            self.changes_unknown |= nature_of(target) is not Nature.OBJECT
             for each in self._loose:
                 if each.fields is not None and name in each.fields.before:
                     self.store(each.fields, name)

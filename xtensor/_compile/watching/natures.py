@@ -9,6 +9,8 @@ import gc
 import operator
 import pickle
 import random
+import re
+import sys
 import threading
 import types
 import weakref
@@ -46,6 +48,11 @@ class Nature(enum.IntEnum):
 
 BY_IDENTITY = frozenset(each for each in Nature if each >= Nature.BUFFER)
 RANDOM = (random.Random, np.random.RandomState, np.random.Generator, np.random.BitGenerator)
+CONTAINERS = (Nature.DICT, Nature.LIST)
+CHANGING_METHODS = {
+    *("append", "extend", "insert", "remove", "pop", "popitem", "clear", "sort", "reverse"),
+    *("update", "setdefault", "move_to_end", "__setitem__", "__delitem__"),
+}
 # What reads attributes by names that are data.
 REFLECTIVE = (getattr, hasattr, setattr, delattr, vars, operator.attrgetter, operator.methodcaller)
 SERIALIZERS = (pickle.dumps, pickle.dump)
@@ -83,8 +90,11 @@ _NATURES: dict[Any, Nature] = {
     (types.CellType, types.CodeType, types.GenericAlias, super): Nature.CONSTANT,
 }
 _SYSTEM = {"time", "posix", "io", "_io", "_socket", "select", "_posixsubprocess", "_uuid"}
+# Their C code gives the same for the same, but for what is listed here, and they keep no settings
+# in private containers that would change a trace.
+_UNDERSTOOD = {*sys.stdlib_module_names, "numpy", "scipy"}
 _HARMLESS = {"fspath", "StringIO", "BytesIO", "text_encoding"}
-_UNREPEATABLE = {"input", "breakpoint", "start_new_thread", "start_joinable_thread"}
+_UNREPEATABLE = {"fromfile", "input", "breakpoint", "start_new_thread", "start_joinable_thread"}
 
 
 def _flat(pairs: Any) -> list[Any]:
@@ -108,7 +118,7 @@ def _nature_of_class(kind: Any) -> Nature:
     base: Any = trees.built_in_base(kind)
     if base in (object, types.SimpleNamespace, threading.local):
         return Nature.CONSTANT if kind is object else Nature.OBJECT
-    if base.__module__ == "array":
+    if base.__module__ in ("array", "_ctypes", "mmap"):
         return Nature.BUFFER
     if hasattr(base, "__next__"):
         return Nature.OPAQUE
@@ -176,6 +186,13 @@ def asks_the_system(function: Any) -> bool:
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     if isinstance(owner, type) and issubclass(owner, datetime.date):
         return name in ("now", "utcnow", "today")
-    module = getattr(function, "__module__", None)
-    is_listed = module in ("builtins", "_thread") and name in _UNREPEATABLE
-    return is_listed or (module in _SYSTEM and name not in _HARMLESS)
+    module = getattr(function, "__module__", None) or "builtins"
+    if module.partition(".")[0] not in _UNDERSTOOD:  # nothing is known of another library's C code
+        return isinstance(function, types.BuiltinFunctionType)
+    return name in _UNREPEATABLE or (module in _SYSTEM and name not in _HARMLESS)
+
+
+def is_private_cache(holder: Any, name: str) -> bool:
+    """Whether a library's private variable is none of its settings."""
+    module = holder.get("__name__") if type(holder) is dict else getattr(holder, "__module__", "")
+    return str(module).partition(".")[0] in _UNDERSTOOD or bool(re.search("(?i)cache|memo", name))

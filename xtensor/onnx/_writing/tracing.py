@@ -12,6 +12,7 @@ from xtensor._compile.dataflow import Dataflow, Node, Value, View, evaluate
 from xtensor._compile.function import Compiled
 from xtensor._compile.passes.dead_code import remove_dead_code
 from xtensor._compile.tracer import Tracer
+from xtensor._compile.watching.changes import changes, undo
 from xtensor._compile.watching.frames import Watcher
 from xtensor._compile.watching.guards import Guards
 from xtensor._compile.watching.lookups import Lookups
@@ -228,7 +229,7 @@ def _models(f: Callable[..., Any], args: tuple[Any, ...]) -> list[trees.Stateful
         with contextlib.suppress(Exception), dispatch.intercepting(tracer):
             Watcher(ledger).call(f, trees.map_leaves(traced, args), {})
     finally:
-        ledger.undo()
+        undo(changes(ledger))
     return [each.value for each in ledger.known.values() if isinstance(each.value, trees.Stateful)]
 
 
