@@ -252,3 +252,13 @@ def test_the_identity_of_an_array_argument_is_right_or_refused():
         with pytest.raises(xt.TraceError, match="identity of an argument"):
             refused(memory)
     assert not moments
+
+
+def test_switching_a_mode_inside_is_repeated():
+    class Bare(nn.Module):
+        def __init__(self):
+            self.dropout = nn.Dropout()
+
+    f = xt.compile(lambda model: model.eval())
+    for model in (Bare(), Bare(), Bare().train()):
+        assert not (f(model).training or model.dropout.training)

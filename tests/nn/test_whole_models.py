@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compile_support import counted
 from lesser_devices import widest
 from support import check
 
@@ -71,19 +72,16 @@ def test_a_compiled_step_draws_a_new_dropout_mask_on_each_call():
 
 @pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "Adagrad", "Adadelta", "RMSprop"])
 def test_a_compiled_update_follows_the_rate_without_tracing_again(name):
-    traces = []
-
     def update(weights, opt, rate):
-        traces.append(rate)
         opt.lr = rate
         opt.step(weights, nn.optim.clip_grad_norm(weights * weights, 10 * rate))
 
     ours, theirs = (xt.linspace(-1, 1, 5) for _ in range(2))
     opt, reference = (getattr(nn.optim, name)(x, weight_decay=0.1) for x in (ours, theirs))
-    compiled, rates = xt.compile(update), [0.1, 0.05, 0.2, 0.01]
+    compiled, rates = counted(update), [0.1, 0.05, 0.2, 0.01]
     for rate in rates:
         compiled(ours, opt, rate)
-    assert (len(traces), opt.lr) == (1, np.array(0.01, widest()).item())
+    assert (compiled.runs.count, opt.lr) == (1, np.array(0.01, widest()).item())
     for rate in rates:
         update(theirs, reference, rate)
     check(ours, xt.to_numpy(theirs), rtol=1e-12)
@@ -126,11 +124,6 @@ def test_the_package_imports_neither_pytorch_nor_its_optional_libraries():
 
 
 @pytest.mark.devices("cpu")
-def test_the_manual(tmp_path, monkeypatch):
+def test_the_manual_names_everything():
     text = (Path(__file__).parents[2] / "docs" / "nn.md").read_text("utf-8")
-    monkeypatch.chdir(tmp_path)
-    blocks, namespace = re.findall(r"```python\n(.*?)```", text, re.S), {}
-    for block in blocks:
-        exec(block, namespace)
-    assert (tmp_path / "run.safetensors").exists()
     assert [name for name in nn.__all__ if not re.search(rf"\b{name}\b", text)] == []

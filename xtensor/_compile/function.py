@@ -90,8 +90,10 @@ class Compiled:
         match = self._match(key, arguments)
         if match is None and self._count < self._patience:
             with self._tracing:
-                if (match := self._match(key, arguments)) is None:  # or another thread was quicker
-                    return self._first_call(key, tree, arguments)
+                match = self._match(key, arguments)  # another thread may have been quicker
+                finish = None if match else self._trace(key, tree, arguments)
+            if finish is not None:
+                return finish()
         replay, found, floats = match or (None, [], [])
         if replay is None or (memory := replay.bind(arguments, found)) is None:
             return self._eagerly(tree, arguments)
@@ -120,16 +122,15 @@ class Compiled:
             copies.carry_over()
             write_back(arguments, [flag.storage for flag in flags if flag.is_set])
 
-    def _first_call(self, key: Hashable, tree: Tree, arguments: Arguments) -> Any:
-        """Trace the function, and finish this call without running its Python again."""
+    def _trace(self, key: Hashable, tree: Tree, arguments: Arguments) -> Callable[[], Any]:
+        """Trace the function. The result finishes this call, without running its Python again."""
         self._warn_if_frequent(key, tree, arguments)
         guards = Guards()
         run = Run(self._function, tree, arguments, guards)
-        ledger = run.ledger
         try:
             # In a context of its own, so that no Ctrl-C can leave the tracer switched on.
             copy_context().run(run.call)
-            made = changes.changes(ledger)
+            made = changes.changes(run.ledger)
             capture = Capture(run, made)
         except BaseException as error:
             if isinstance(error, Exception) and not isinstance(error, TraceError):
@@ -137,31 +138,36 @@ class Compiled:
             else:
                 run.undo()
             raise
-        if ledger.obstacle or ledger.is_unsure:
-            result = catch_up(run)
-            if ledger.obstacle:
-                self._keep(key, _Trace(guards.build(), run.floats, None, next(_clock)))
-                self._warn(f"runs eagerly, since {ledger.obstacle}")
-            self._note_spoiled(key, key, made, None)
-            return result
+        if run.ledger.obstacle:
+            self._keep(key, _Trace(guards.build(), run.floats, None, next(_clock)))
+        if run.ledger.obstacle or run.ledger.is_unsure:
+            return functools.partial(self._finish_op_by_op, key, run, made)
         changes.undo(made)  # the replay assigns it all again, with real arrays
-        replay = Replay(capture, capture.dataflow, self._writing)
-        trace = _Trace(guards.build(), run.floats, replay, next(_clock))
-        found = trace.guard(arguments.objects)
+        guard, replay = guards.build(), Replay(capture, capture.dataflow, self._writing)
+        found = guard(arguments.objects)
         if type(found) is not list or (memory := replay.bind(arguments, found)) is None:
             changes.redo(made)
-            result = catch_up(run)
-            self._note_spoiled(key, key, made, found)
+            return functools.partial(self._finish_op_by_op, key, run, made)
+        self._keep(key, _Trace(guard, run.floats, replay, next(_clock)))
+
+        def finish() -> Any:
+            observer = _observer(interceptor.get())
+            result = replay.run(arguments, found, run.floats.numbers, memory, observer)
+            after = Arguments(tree) if made else arguments
+            difference = guard(after.objects) if made and _key(after) == key else None
+            if _key(after) == key and not isinstance(difference, Difference):
+                self._spoiled = []
+            else:
+                self._note_spoiled(key, _key(after), made, difference)
             return result
-        self._keep(key, trace)
-        observer = _observer(interceptor.get())
-        result = replay.run(arguments, found, run.floats.numbers, memory, observer)
-        after = Arguments(tree) if made else arguments
-        difference = trace.guard(after.objects) if _key(after) == key and made else None
-        if _key(after) == key and not isinstance(difference, Difference):
-            self._spoiled = []
-        else:
-            self._note_spoiled(key, _key(after), made, difference)
+
+        return finish
+
+    def _finish_op_by_op(self, key: Hashable, run: Run, made: list[changes.Change]) -> Any:
+        result = catch_up(run)
+        if run.ledger.obstacle:
+            self._warn(f"runs eagerly, since {run.ledger.obstacle}")
+        self._note_spoiled(key, key, made, None)
         return result
 
     def _keep(self, key: Hashable, trace: _Trace) -> None:

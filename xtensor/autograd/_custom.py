@@ -55,7 +55,7 @@ class custom_vjp:
         """As a method, it has `self` as its first argument, and so do its rules."""
         return self if instance is None else types.MethodType(self, instance)
 
-    def __call__(self, /, *args: Any, **options: Any) -> Any:
+    def __call__(self, *args: Any, **options: Any) -> Any:
         """Call the function; under `grad`, by way of the rules."""
         arrays = trees.arrays(args).values()
         tapes = [tape for x in arrays for tape in x._storage.open_tapes()]

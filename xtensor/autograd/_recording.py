@@ -142,6 +142,8 @@ class Recording:
                 storage = self._follow(views.whole(x._storage))._storage
                 followed.setdefault(x._storage.root, []).append((x, storage))
 
+        outside = self._outside  # not through `self`, or only the collector would free the tape
+
         def replace(x: Array) -> Array:
             for weight, storage in followed.get(x._storage.root, ()):
                 if weight is x or covers(weight, x):
@@ -152,7 +154,7 @@ class Recording:
                 and root not in owners
                 and all(p.trainable for p in root.ties.members.values())
             ):
-                self._outside.append(("function", x))
+                outside.append(("function", x))
             return x
 
         stand_in = Rebinding(replace)

@@ -63,7 +63,7 @@ def _differences(known: Known) -> Iterator[Change]:
         yield Change(known, APPENDED, value[known.length :], known.origin)
     elif known.names is not None:
         for name in value.keys() - known.names:
-            if not is_plain(value[name]):
+            if name in known.settings or not is_plain(value[name]):
                 known.before.setdefault(name, MISSING)
     for key, old in known.before.items() if known.nature is not Nature.LIST else ():
         new = peek(value, key)

@@ -44,6 +44,7 @@ class Known:
     children: dict[Any, Any] | None = None  # of a dict or list that may change unseen, all of them
     summary: Any = None  # the same for what is neither
     names: set[str] | None = None  # in the `__dict__` of a Module, to which xtensor may add
+    settings: frozenset[str] = frozenset()  # the names there that xtensor's code uses
     length: int | None = None  # of a list before it was appended to
     appended: int = 0
     is_changed: bool = False  # by the function, in a way that is not in `stores`
@@ -362,7 +363,7 @@ class Ledger:
             f"{guards.constant(places.state_names)}({fields.name}, {guards.constant(ours)})"
         )
         guards.require(expression, f"x == {guards.constant(names)}", known.path)
-        fields.names = set(fields.value)
+        fields.names, fields.settings = set(fields.value), ours
         for name in names:
             if (inner := self.known.get(id(self.read(fields, name)))) is not None:
                 self.loosen(inner)

@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import itertools
 import types
 from collections.abc import Iterator
 from typing import Any
 
 from xtensor._compile.watching import natures
-from xtensor._compile.watching.instructions import nested_codes
+from xtensor._compile.watching.instructions import nested_codes, steps_of
 from xtensor._core import trees
 from xtensor._core.array import Array
 from xtensor._core.origin import OURS, author_of
@@ -72,8 +73,16 @@ def _names_in_our_bases(kind: type) -> frozenset[str]:
         for function in ((member.fget, member.fset) if type(member) is property else (member,))
         if isinstance(function, types.FunctionType)
         for code in nested_codes(function.__code__)
-        for name in (*code.co_names, *(c for c in code.co_consts if type(c) is str))
+        for name in _names_on_self(code)
     )
+
+
+def _names_on_self(code: types.CodeType) -> Iterator[str]:
+    steps = (step for _, each in steps_of(code).values() for step in each)
+    for (_, variable), (verb, name) in itertools.pairwise(steps):
+        if variable == "self" and verb.endswith("_attribute"):
+            yield name
+    yield from (each for each in code.co_consts if type(each) is str)  # for `vars(self)`
 
 
 def state_names(fields: dict[str, Any], ours: frozenset[str]) -> list[str]:
