@@ -1,5 +1,6 @@
 """Random array programs with aliased views and writes, which run on NumPy or on xtensor."""
 
+import copy
 import math
 import random
 
@@ -14,6 +15,10 @@ class Program:
         self.mixed, self.writes_arguments = mixed, writes_arguments
 
     def __call__(self, xp, *arguments):
+        # On a copy, or a compiled call would have to store every intermediate array here.
+        return copy.copy(self).run(xp, arguments)
+
+    def run(self, xp, arguments):
         self.xp, self.random = xp, random.Random(self.seed)
         self.pool = [(x, self.writes_arguments) for x in arguments]
         self.pool += [(x * 1.5, True) for x in arguments]

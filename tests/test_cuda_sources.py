@@ -25,7 +25,7 @@ class BuildOnly(Runtime):
     limits = Limits("cuda", True, 256, 132, 48 << 10)
 
     def __init__(self):
-        self.cubins, self.too_large = {}, {}
+        self.cubins = {}
 
     def program(self, source):
         if source not in self.cubins:

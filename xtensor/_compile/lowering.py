@@ -1,6 +1,5 @@
 """Turns tasks into launches, by running them on back ends that only take notes."""
 
-import contextlib
 import copy
 import functools
 import math
@@ -259,13 +258,15 @@ class Lowering:
         """
 
         def attempt(job: tuple[Callable[[str], Any], str]) -> Any:
-            with contextlib.suppress(GroupTooLargeError):
+            try:
                 return job[0](job[1])
+            except GroupTooLargeError as error:
+                return error
 
         waiting = [launch.run for op in self.operations for launch in op.launches]
         jobs = list(dict.fromkeys(run[:2] for run in waiting if isinstance(run, _Unbuilt)))
         built = dict(zip(jobs, each(attempt, jobs), strict=True))
-        if any(program is None for program in built.values()):
+        if any(isinstance(each, GroupTooLargeError) for each in built.values()):
             return False
         for operation in self.operations:
             operation.launches[:] = [

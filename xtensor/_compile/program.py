@@ -27,6 +27,7 @@ from xtensor._compile.passes.separation import separate_results
 from xtensor._compile.passes.simplification import simplify
 from xtensor._core.device import Device
 from xtensor._core.dtypes import uint8
+from xtensor._core.locks import new_lock
 from xtensor._core.storage import Storage
 
 # Below this many launches, a CUDA graph saves nothing.
@@ -103,7 +104,7 @@ class Program:
         self.workspaces = self._plan_memory()
         self._launches = [launch for each in self.operations for launch in each.launches]
         self._bound = [*self._inputs, *self._outputs, *self.workspaces]
-        self._lock = threading.Lock()
+        self._lock = new_lock(threading.Lock)
         self._graphs = None
         is_one_gpu = len({*devices, *(each.device for each in self._bound)}) == 1
         is_recorded = all(operation.is_recorded for operation in self.operations)

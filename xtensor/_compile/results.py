@@ -1,6 +1,7 @@
 """Makes, for each replay, the objects that the traced call returned or assigned."""
 
 import collections
+import copy
 import gc
 import types
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from xtensor._compile.floats import TracedFloat
 from xtensor._compile.tracer import TracedStorage, Tracer
 from xtensor._compile.watching.ledger import Known
 from xtensor._compile.watching.lookups import Lookups
-from xtensor._compile.watching.natures import Nature, is_plain, nature_of
+from xtensor._compile.watching.natures import RANDOM, Nature, is_plain, nature_of
 from xtensor._core import mirrors, parameter, trees
 from xtensor._core.array import Array
 from xtensor._core.origin import Origin
@@ -94,6 +95,9 @@ class Builders:
         if isinstance(node, (np.ndarray, bytearray)) and not self._is_of_this_call(node):
             template = node.copy()
             return lambda call: template.copy()
+        if isinstance(node, RANDOM):  # seeded by the function, or its use was an obstacle
+            generator = copy.deepcopy(node)
+            return lambda call: copy.deepcopy(generator)
         if kind in (set, frozenset, collections.deque, slice, types.MethodType):
             return self._from_entries(node)
         if trees.is_branch(node) or trees.is_plain_object(node):

@@ -8,13 +8,13 @@ import functools
 import importlib
 import os
 import re
-import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from xtensor._core import dtypes
 from xtensor._core.dtypes import DType
 from xtensor._core.errors import DeviceError
+from xtensor._core.locks import new_lock
 
 if TYPE_CHECKING:
     from xtensor._core.backend import Backend
@@ -25,7 +25,7 @@ _REMEDIES = {
     "opencl": "install xtensor[opencl] and your vendor's driver, or xtensor[pocl] for a CPU device",
 }
 _known: dict[str, Device] = {}
-_loading = threading.RLock()
+_loading = new_lock()
 _started_in: dict[str, int] = {}  # for each kind whose driver is running, the id of its process
 
 

@@ -3,14 +3,15 @@
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 _locks = weakref.WeakSet[Any]()
 
 
-def new_lock() -> threading.RLock:
-    """A re-entrant lock."""
-    lock = threading.RLock()
+def new_lock(kind: Callable[[], Any] = threading.RLock) -> Any:
+    """A lock, by default a re-entrant one."""
+    lock = kind()
     _locks.add(lock)
     return lock
 

@@ -55,8 +55,8 @@ class StandIn:
             del self._originals[id(twin)]
             self._copies[id(node)] = node  # mere settings keep their identity
             return node
-        self._watched.append((node, twin, new))
         trees.fill(twin, node, list(new.values()))
+        self._watched.append((node, twin, new))  # only now, or Ctrl-C would pass for a deletion
         if isinstance(node, (dict, list)) and type(node) not in (dict, list):
             self._subclassed.append((node, twin, trees.attributes(twin)))
         return twin

@@ -4,7 +4,8 @@ import abc
 import ctypes
 import gc
 import os
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,12 +49,13 @@ class Runtime(abc.ABC):
     has_doubles: bool
     limits: Limits
     was_forked = False
+    # For the hash of a source, the threads that it allows. The mapping is replaced, never changed.
+    too_large: Mapping[int, int] = types.MappingProxyType({})
     capacity: int  # no buffer can have more bytes
     advice = "delete arrays or use smaller ones"  # for when there is no room
 
     def __init__(self) -> None:
         self._until_trim, self._pool_allowance = _POOL_SLACK, 0
-        self.too_large: dict[int, int] = {}  # for the hash of a source, the threads that it allows
         os.register_at_fork(after_in_child=self._abandon)
 
     def _abandon(self) -> None:

@@ -5,15 +5,15 @@ loaded kernel, which PoCL never gives back. Both forms do the same arithmetic in
 """
 
 import functools
-import threading
 
 from xtensor._backends.kernels import source
 from xtensor._backends.kernels.schedule import Limits
+from xtensor._core.locks import new_lock
 
 # This many get their own form of one kernel at once. An eager model has a layout for each layer.
 EARLY_PROGRAMS, EARLY_LAYOUTS = 8, 24
 HOT_CALLS = 200  # a later one gets it after this many calls
-_deciding = threading.Lock()
+_deciding = new_lock()
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,6 +1,5 @@
 """The OpenCL back end: the generated kernels, and exchange with PyOpenCL's arrays."""
 
-import types
 from typing import Any, cast
 
 import numpy as np
@@ -8,10 +7,9 @@ import pyopencl.array
 
 from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.opencl.runtime import OpenCLRuntime, list_devices, read_bytes
-from xtensor._core import capsules, dtypes, host
+from xtensor._core import dtypes, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed
-from xtensor._core.exchange import DLDeviceType
 from xtensor._core.layout import extent
 from xtensor._core.storage import Storage
 
@@ -75,20 +73,3 @@ class OpenCLBackend(KernelBackend):
             if device in context.devices:
                 return cast(OpenCLBackend, Device(f"opencl:{index}")._backend)
         return self
-
-    def to_dlpack(self, x: Array, stream: Any, max_version: tuple[int, int] | None) -> Any:
-        """NumPy's capsule for the same layout, pointed at the `cl_mem` instead."""
-        self.synchronize()
-        buffer, itemsize = x._storage.buffer, x._dtype.itemsize
-        if isinstance(buffer, pyopencl.SVMPointer):
-            raise BufferError("DLPack cannot describe shared virtual memory; export x.copy()")
-        cell = np.empty(1, x._dtype._numpy)
-        strides = tuple(stride * itemsize for stride in x._strides)
-        layout = cell.__array_interface__ | {"shape": x._shape, "strides": strides}
-        # The host array is never read. It keeps its base alive, and with that the buffer.
-        base = types.SimpleNamespace(__array_interface__=layout, alive=(cell, buffer))
-        capsule = np.asarray(base).__dlpack__(max_version=max_version)
-        tensor = capsules.tensor(capsule)
-        tensor.data, tensor.byte_offset = buffer.int_ptr, x._offset * itemsize
-        tensor.device_type, tensor.device_id = DLDeviceType.opencl, self.device.index
-        return capsule

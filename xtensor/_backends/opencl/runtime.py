@@ -208,7 +208,7 @@ class OpenCLRuntime(Runtime):
         if local_bytes > self.limits.local_bytes:
             most = min(most, size // 2)
         if most < size:  # which many registers can cause, whatever the device allows others
-            self.too_large[hash(text)] = most
+            self.too_large = {**self.too_large, hash(text): most}
             raise GroupTooLargeError(self, most)
         return kernel
 

@@ -318,16 +318,22 @@ class Ledger:
                     self._check(known, key, child)
                 known.before.setdefault(key, child)
             return [*known.children, *_through_tuples(known.children.values())]
-        now = dict(trees.children(value))
+        now, name = dict(trees.children(value)), known.name
         if known.nature is Nature.LIST:
             known.children = dict(list(now.items())[: known.length])
             entries = list(known.children.values())
         else:
             known.children = {k: x for k, x in (now | known.before).items() if x is not MISSING}
-            entries = [each for pair in known.children.items() for each in pair]
+            # Attributes have no order, so those that were replaced unread don't count.
+            skipped = known.stores.keys() - known.checks.keys() if known.style == "{}.{}" else set()
+            pairs = places.without(known.children, skipped).items()
+            entries = [each for pair in pairs for each in pair]
+            known.checks = dict.fromkeys(key for key, _ in pairs) | known.checks
+            if skipped:
+                parts = self.guards.constant(places.without), self.guards.constant(skipped)
+                name = self.guards.variable(f"{parts[0]}({name}, {parts[1]})")
         known.length = None
-        self._read_entries(known, entries)
-        known.checks = dict.fromkeys(known.children) | known.checks
+        self._read_entries(dataclasses.replace(known, name=name), entries)
         return entries
 
     def _read_entries(self, known: Known, entries: list[Any]) -> None:

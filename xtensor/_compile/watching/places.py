@@ -40,6 +40,11 @@ def field(holder: Any, name: str) -> Any:
         return MISSING
 
 
+def without(entries: dict[Any, Any], keys: set[Any]) -> dict[Any, Any]:
+    """A copy of a dict that lacks some keys."""
+    return {key: value for key, value in entries.items() if key not in keys}
+
+
 def poke(holder: Any, key: Any, value: Any) -> None:
     """Change what is at a place. MISSING removes it."""
     kind = type(holder)
