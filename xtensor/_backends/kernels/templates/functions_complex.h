@@ -33,21 +33,25 @@ FUNCTION int cexponent_$T($T z) {
     return ilogb(size);
 }
 
-FUNCTION $T cdiv_$T(const $T top, const $T bottom) {
-    $T a = top, b = bottom;
+FUNCTION $T cdiv_$T($T a, $T b) {
     if (b.re == 0 && b.im == 0) return make_$T(a.re / fabs(b.re), a.im / fabs(b.im));
     const int up = cexponent_$T(a), down = cexponent_$T(b);
+    const int turn = fabs(b.re) < fabs(b.im);  // then both are divided by i
+    $R p = turn ? a.im : a.re, q = turn ? -a.re : a.im;
+    $R r = turn ? b.im : b.re, s = turn ? -b.re : b.im;
     if (up | down) {
-        a = cldexp_$T(a, -up);
-        b = cldexp_$T(b, -down);
+        p = ldexp(p, -up);
+        q = ldexp(q, -up);
+        r = ldexp(r, -down);
+        s = ldexp(s, -down);
     }
-    if (fabs(b.re) < fabs(b.im)) {
-        a = cover_i_$T(a);
-        b = cover_i_$T(b);
+    const $R ratio = s / r, divisor = r + s * ratio;
+    $R re = (p + q * ratio) / divisor, im = (q - p * ratio) / divisor;
+    if (up | down) {
+        re = ldexp(re, up - down);
+        im = ldexp(im, up - down);
     }
-    const $R ratio = b.im / b.re, divisor = b.re + b.im * ratio;
-    const $T z = make_$T((a.re + a.im * ratio) / divisor, (a.im - a.re * ratio) / divisor);
-    return up | down ? cldexp_$T(z, up - down) : z;
+    return make_$T(re, im);
 }
 
 FUNCTION $T csign_$T($T z) {
