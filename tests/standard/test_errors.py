@@ -139,14 +139,15 @@ def test_axis_out_of_range(name, axis):
     assert isinstance(caught.value, IndexError)
 
 
-def test_an_index_error_is_raised_once_by_any_kind_of_read():
+def test_an_index_error_is_raised_once_by_any_kind_of_read(device):
     x = xt.arange(3)
+    exportable = (1, 0) if device.kind == "opencl" else None  # only to the host
     for read in (
         lambda y: xt.synchronize(),
         xt.Array.tolist,
         repr,
         np.asarray,
-        xt.Array.__dlpack__,
+        lambda y: y.__dlpack__(dl_device=exportable),
     ):
         with pytest.raises(IndexError):
             read(x[arr([7])])
