@@ -5,10 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from xtensor._compile.arguments import Arguments, is_numeric, is_taken_apart
-from xtensor._compile.dataflow import Dataflow, Value
 from xtensor._compile.floats import Floats, TracedFloat
 from xtensor._compile.results import Builder, Builders, Call
-from xtensor._compile.tracer import TracedStorage, Tracer
 from xtensor._compile.watching import places
 from xtensor._compile.watching.changes import Change, changes, undo
 from xtensor._compile.watching.frames import Watcher
@@ -19,6 +17,8 @@ from xtensor._core import dispatch, trees
 from xtensor._core.array import Array
 from xtensor._core.stand_in import StandIn, differences
 from xtensor._core.storage import Storage
+from xtensor._graph.dataflow import Dataflow, Value
+from xtensor._graph.tracer import TracedStorage, Tracer
 
 Tree = tuple[tuple[Any, ...], dict[str, Any]]  # of a call: (args, options)
 

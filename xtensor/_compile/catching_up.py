@@ -7,12 +7,12 @@ had run eagerly: the traced arrays that still exist, wherever they went, have th
 from typing import Any
 
 from xtensor._compile.capture import Run
-from xtensor._compile.dataflow import Node, Value, View, execute
 from xtensor._compile.replay import holding, number_on_device, write_back
 from xtensor._core import dispatch
 from xtensor._core.array import Array
 from xtensor._core.primitives import WRITE
 from xtensor._core.storage import Storage
+from xtensor._graph.dataflow import Node, Value, View, execute
 
 
 def catch_up(run: Run) -> Any:

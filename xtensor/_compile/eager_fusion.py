@@ -12,15 +12,15 @@ from typing import Any, TypeVar
 from xtensor._backends.kernels import render_gpu
 from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.schedule import VECTOR, is_worth_one_kernel
-from xtensor._compile.dataflow import Value
 from xtensor._compile.profiler import wants_each_op
 from xtensor._compile.single_kernel import SingleKernel, UnfitError
-from xtensor._compile.tracer import Tracer
 from xtensor._core import dispatch
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
 from xtensor._core.dispatch import interceptor
 from xtensor._core.primitives import Primitive
+from xtensor._graph.dataflow import Value
+from xtensor._graph.tracer import Tracer
 from xtensor.autograd import vjp
 from xtensor.autograd._cotangents import Cotangents
 from xtensor.autograd._rules.define import follow_results

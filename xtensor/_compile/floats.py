@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._compile.tracer import Tracer
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dispatch import LateFloat
 from xtensor._core.dtypes import DType
+from xtensor._graph.tracer import Tracer
 
 Formula = tuple[Callable[..., Any], tuple[int, ...]]
 

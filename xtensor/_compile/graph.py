@@ -11,7 +11,6 @@ from xml.etree import ElementTree
 
 from xtensor._compile.arguments import Arguments
 from xtensor._compile.capture import Capture, Run, named_nodes
-from xtensor._compile.dataflow import Dataflow, Node, Scalar, Value, View
 from xtensor._compile.function import unbound
 from xtensor._compile.passes.dead_code import remove_dead_code
 from xtensor._compile.replay import Replay
@@ -25,6 +24,7 @@ from xtensor._core.layout import Shape, contiguous_strides
 from xtensor._core.locks import new_lock
 from xtensor._core.spec import ArraySpec
 from xtensor._core.storage import Storage
+from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,7 +17,6 @@ from xtensor._backends.kernels.runtime import GroupTooLargeError
 from xtensor._backends.kernels.schedule import VECTOR, Limits
 from xtensor._backends.kernels.specialization import Specializer
 from xtensor._compile.buffers import Buffer
-from xtensor._compile.dataflow import Node, Value, View, execute
 from xtensor._compile.passes.unrolling import unroll
 from xtensor._compile.tasks import Task
 from xtensor._core import host, primitives
@@ -29,6 +28,7 @@ from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.errors import fault
 from xtensor._core.layout import Shape, contiguous_strides
 from xtensor._core.storage import Storage
+from xtensor._graph.dataflow import Node, Value, View, execute
 
 TUNED = {
     primitives.MATMUL,

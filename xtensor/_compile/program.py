@@ -13,7 +13,6 @@ from xtensor._backends.kernels.schedule import VECTOR, Limits
 from xtensor._backends.kernels.specialization import Specializer
 from xtensor._compile.buffers import Buffer, borrow_workspace, return_workspace
 from xtensor._compile.cuda_graphs import GraphReplay
-from xtensor._compile.dataflow import Dataflow
 from xtensor._compile.lowering import TUNED, Launch, Lowering, Operation
 from xtensor._compile.passes.bundling import bundle
 from xtensor._compile.passes.common_subexpressions import share_common_subexpressions
@@ -29,6 +28,7 @@ from xtensor._core.device import Device
 from xtensor._core.dtypes import uint8
 from xtensor._core.locks import new_lock
 from xtensor._core.storage import Storage
+from xtensor._graph.dataflow import Dataflow
 
 # Below this many launches, a CUDA graph saves nothing.
 _GRAPH_LAUNCHES = 4

@@ -13,7 +13,6 @@ import numpy as np
 from xtensor._backends.kernels.specialization import EARLY_PROGRAMS, Specializer
 from xtensor._compile.arguments import Arguments
 from xtensor._compile.capture import Capture
-from xtensor._compile.dataflow import Dataflow, Value
 from xtensor._compile.program import Observer, Program, alignments, optimize
 from xtensor._compile.results import Call
 from xtensor._core import dispatch, elementwise
@@ -21,6 +20,7 @@ from xtensor._core.array import Array
 from xtensor._core.elementwise_ops import CAST
 from xtensor._core.locks import new_lock
 from xtensor._core.storage import Storage
+from xtensor._graph.dataflow import Dataflow, Value
 
 # The inputs' storages, and for the arguments the bytes at which they start there.
 Memory = tuple[list[Storage], list[int]]

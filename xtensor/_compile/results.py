@@ -11,7 +11,6 @@ import numpy as np
 
 from xtensor._compile.arguments import Arguments
 from xtensor._compile.floats import TracedFloat
-from xtensor._compile.tracer import TracedStorage, Tracer
 from xtensor._compile.watching.ledger import Known
 from xtensor._compile.watching.lookups import Lookups
 from xtensor._compile.watching.natures import RANDOM, Nature, is_plain, nature_of
@@ -20,6 +19,7 @@ from xtensor._core.array import Array
 from xtensor._core.origin import Origin
 from xtensor._core.stand_in import StandIn
 from xtensor._core.storage import Storage
+from xtensor._graph.tracer import TracedStorage, Tracer
 
 _MOST_SEARCHED = 10_000
 

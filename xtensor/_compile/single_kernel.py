@@ -2,12 +2,12 @@
 
 from xtensor._backends.kernels import source
 from xtensor._backends.kernels.ir import COMBINERS, Access, Kernel, Step, Store
-from xtensor._compile.dataflow import Node, Scalar, Value, View
 from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import Shape, broadcast_shapes, broadcast_strides, contiguous_strides
 from xtensor._core.primitives import IOTA
+from xtensor._graph.dataflow import Node, Scalar, Value, View
 
 
 class UnfitError(Exception):

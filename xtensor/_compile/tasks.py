@@ -5,8 +5,8 @@ import functools
 from collections.abc import Hashable, Iterable
 
 from xtensor._backends.kernels.ir import Access, Kernel, Step
-from xtensor._compile.dataflow import Node, Value
 from xtensor._core.device import Device
+from xtensor._graph.dataflow import Node, Value
 
 # No kernel grows past these: drivers limit parameters, and build time grows faster than size.
 MAX_STEPS = 384

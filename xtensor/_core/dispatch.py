@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +16,8 @@ from xtensor._core.dtypes import DType
 from xtensor._core.errors import GradientError
 from xtensor._core.layout import extent
 from xtensor._core.primitives import Primitive
-from xtensor._core.storage import Recorder, Storage, is_tracked
+from xtensor._core.storage import Recorder, Storage, hidden, is_tracked
 
-P = ParamSpec("P")
 R = TypeVar("R")
 
 
@@ -39,6 +37,11 @@ class Interceptor:
     def tracer(self) -> Interceptor | None:
         """The interceptor that records primitives in place of running them, if there is one."""
         return self.outer and self.outer.tracer
+
+    @property
+    def later_derivatives(self) -> int:
+        """How many derivatives will be taken of the tracer's graph."""
+        return self.outer.later_derivatives if self.outer else 0
 
     def run(
         self,
@@ -87,8 +90,8 @@ class LateFloat:
 interceptor: contextvars.ContextVar[Interceptor | None] = contextvars.ContextVar(
     "interceptor", default=None
 )
-# Whether this thread is inside a function that is being differentiated.
-differentiating = contextvars.ContextVar("differentiating", default=False)
+# The recorders of the transforms that this thread is inside, from the outermost on.
+differentiating = contextvars.ContextVar[tuple[Recorder, ...]]("differentiating", default=())
 
 # Running NumPy in a copy of this context silences its floating-point warnings, as on the other
 # devices, at a tenth of the cost of `np.errstate`.
@@ -146,24 +149,32 @@ def record(
                 elif tape not in tapes:
                     tapes += (tape,)
     for tape in tapes:
-        tape.record(primitive, operands, params, result)
+        if tape not in hidden.get():
+            tape.record(primitive, operands, params, result)
+
+
+def unseen_by(recorders: Iterable[Recorder], work: Callable[..., R], *args: Any) -> R:
+    """`work(*args)`, for which some recorders follow nothing."""
+    context = contextvars.copy_context()  # so that no Ctrl-C can leave them hidden
+    context.run(hidden.set, (*hidden.get(), *recorders))
+    return context.run(work, *args)
+
+
+def later_derivatives() -> int:
+    """How many derivatives will be taken of the graph that is being traced."""
+    hook = interceptor.get()
+    return 0 if hook is None else hook.later_derivatives
+
+
+def derivative_order(x: Array) -> int:
+    """How many derivatives may be taken through `x`, now or of the graph that it is part of."""
+    return len(x._storage.open_tapes()) + later_derivatives() if x._dtype.kind in "fc" else 0
 
 
 def apply(primitive: Primitive, *operands: Array, **params: Any) -> Array:
     """Compute a primitive with one result, on its operands' device."""
     result: Array = run(primitive, common_device(primitive.name, *operands), operands, params)
     return result
-
-
-def composite(function: Callable[P, R]) -> Callable[P, R]:
-    """Let interceptors see a function that is made of primitives as one step, as ONNX wants."""
-
-    @functools.wraps(function)
-    def announced(*args: P.args, **options: P.kwargs) -> R:
-        hook = interceptor.get()
-        return function(*args, **options) if hook is None else hook.call(function, args, options)
-
-    return announced
 
 
 def common_device(name: str, first: Array, *others: Array) -> Device:

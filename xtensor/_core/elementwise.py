@@ -186,6 +186,13 @@ def convert(name: str, value: Any, dtype: DType, device: Device) -> Any:
     return value
 
 
+def constant(x: Array) -> Array:
+    """`x` as every derivative's constant: the same memory, unless a graph has to keep the fact."""
+    if dispatch.later_derivatives() and x._dtype.kind in "fc":
+        return unary(ops.STOP_GRADIENT, x)
+    return x._over(x._storage.alias())
+
+
 def copy(x: Array, dtype: DType | None = None) -> Array:
     """A C-contiguous copy of `x`, in `dtype` if given."""
     params = {"shape": x._shape, "dtype": dtype or x._dtype}

@@ -200,6 +200,7 @@ RIGHT_SHIFT = Elementwise(
 WHERE = Elementwise("where", np.where, biufc="a ? b : c")
 # A copy in the result's dtype, or a fill if the operand is a scalar. Back ends convert.
 CAST = Elementwise("cast", np.asarray, biufc="a")
+STOP_GRADIENT = Elementwise("stop_gradient", np.positive, fc="a")
 # The chain rule's product: where the cotangent `a` is zero, so is the result.
 CHAIN = Elementwise(
     "chain",

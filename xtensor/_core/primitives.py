@@ -112,6 +112,8 @@ TRANSFER = Primitive("transfer", like_operand)
 WRITE = Primitive("write", None)
 PUT = Primitive("put", None)
 CONCAT = _Concat()
+# Many ops as one step, for recorders and graphs. `autograd/_rules/calls.py` has its parameters.
+CALL = Primitive("call", None, register=False)
 
 SUM, PROD, MAX, MIN = map(Reduction, ("sum", "prod", "max", "min"))
 ARGMAX, ARGMIN = map(Reduction, ("argmax", "argmin"))

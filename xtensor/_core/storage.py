@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import weakref
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -25,6 +26,10 @@ class Recorder(Protocol):
         self, primitive: Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Any
     ) -> None:
         """Note that `primitive` gave `result`, or wrote to its first operand."""
+
+
+# The open recorders that are not to see this thread's ops at present.
+hidden = contextvars.ContextVar[tuple[Recorder, ...]]("hidden", default=())
 
 
 class Dependent(Protocol):
@@ -91,7 +96,7 @@ class Storage:
         vars(self).pop("slots", None)
 
     def open_tapes(self) -> list[Any]:
-        """The tapes that are following this memory. Closed ones are forgotten."""
+        """The tapes that are following this memory, and not hidden. Closed ones are forgotten."""
         slots = self.slots
         if slots is None:
             return []
@@ -100,7 +105,7 @@ class Storage:
             self.slots = None
         elif len(tapes) < len(slots):
             self.slots = {tape: slots[tape] for tape in tapes}
-        return tapes
+        return [tape for tape in tapes if tape not in hidden.get()]
 
     def lock(self) -> Any:
         """`turn`, which is made at its first use."""

@@ -59,7 +59,7 @@ def nanvar(
 
 @moments.one_kernel("nanvar")
 def _real_nanvar(x: Array, axes: Shape, correction: float) -> Array:
-    count, center = _count_and_center(moments.constant(x), axes)
+    count, center = _count_and_center(elementwise.constant(x), axes)
     _, squares = moments.about_mean(*_sums(x, center, axes), count)
     return squares / where(count > correction, count - correction, math.nan)
 

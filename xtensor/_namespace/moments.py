@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from xtensor._core import dispatch, host
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
-from xtensor._core.elementwise import where
+from xtensor._core.elementwise import constant, where
 from xtensor._core.layout import Shape, reduced_shape
 from xtensor._core.primitives import SUM, Primitive
 from xtensor._namespace.elementwise import isfinite
@@ -55,11 +55,6 @@ def one_kernel(name: str) -> Callable[[F], F]:
 def is_at_hand(x: Array) -> bool:
     """Whether each op on `x` is a pass over memory, and looking at a result costs no wait."""
     return x.device.kind == "cpu" and dispatch.current_tracer() is None
-
-
-def constant(x: Array) -> Array:
-    """The same memory, which no tape follows."""
-    return x._over(x._storage.alias())
 
 
 def count(x: Array, axes: Shape) -> int:
@@ -102,7 +97,7 @@ def total(x: Array, axes: Shape) -> Array:
 
 def first(x: Array, axes: Shape) -> Array:
     """The elements at the start of `axes`, as constants. A fused function takes them separately."""
-    return constant(x)._view(reduced_shape(x._shape, axes, True), x._strides) if x.size else x
+    return constant(x._view(reduced_shape(x._shape, axes, True), x._strides)) if x.size else x
 
 
 def about_mean(sums: Array, squares: Array, terms: Array | int) -> tuple[Array, Array]:

@@ -8,7 +8,6 @@ from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, as_axes, as_axis, reduced_shape, with_size
 from xtensor._core.primitives import Primitive, Reduction
-from xtensor._core.storage import is_tracked
 from xtensor._namespace import checks, moments
 from xtensor._namespace.checks import Axes
 from xtensor._namespace.data_types import astype
@@ -151,10 +150,17 @@ def _variance(name: str, x: Array, axis: Axes, correction: float, keepdims: bool
 @moments.one_kernel("var")
 def _real_variance(x: Array, start: Array, axes: Shape, divisor: float) -> Array:
     # The gradient is made of the deviations themselves.
-    return moments.moments(x, start, axes, only_squares=not is_tracked(x)).squares / divisor
+    return (
+        moments.moments(x, start, axes, only_squares=not dispatch.derivative_order(x)).squares
+        / divisor
+    )
 
 
 def root(variance: Array) -> Array:
     """The standard deviation. At its corner, for equal values, the gradient is zero."""
     deviation = elementwise.unary(ops.SQRT, variance)
-    return elementwise.where(variance == 0, 0, deviation) if is_tracked(variance) else deviation
+    return (
+        elementwise.where(variance == 0, 0, deviation)
+        if dispatch.derivative_order(variance)
+        else deviation
+    )

@@ -12,7 +12,7 @@ from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, contiguous_strides, overlaps_itself, with_size
 from xtensor._core.primitives import SUM
-from xtensor._core.storage import Storage, is_tracked
+from xtensor._core.storage import Storage
 
 
 class Slot:
@@ -77,7 +77,7 @@ class Cotangents:
     def seed(self, place: Place, g: Array) -> None:
         """Add an output's gradient. Its zeros read nothing, unless they are variables."""
         self.seeds.append(g)
-        if place.slot.reach and not is_tracked(g):
+        if place.slot.reach and not dispatch.derivative_order(g):
             self.marks.add(place, marks_like(place, g != 0))
             self.marks_all = False
         self.add(place, g)

@@ -2,22 +2,23 @@
 
 import contextlib
 import functools
+import itertools
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from xtensor._core import dispatch, host, trees, views
+from xtensor._core import dispatch, elementwise, host, trees, views
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
 from xtensor._core.elementwise_ops import CAST
 from xtensor._core.errors import GradientError
-from xtensor._core.primitives import Primitive, Spec
+from xtensor._core.primitives import CALL, Primitive, Spec
 from xtensor._core.spec import ArraySpec
 from xtensor._core.stand_in import StandIn
 from xtensor._core.storage import Storage
-from xtensor.autograd._cotangents import Cotangents
+from xtensor._graph.dataflow import Value
 from xtensor.autograd._recording import Locks, differentiable
 from xtensor.autograd._residuals import Residuals
 from xtensor.autograd._tape import Tape
@@ -28,6 +29,21 @@ Function = Callable[..., Any]
 
 def _copied(leaf: Any) -> Any:
     return leaf.copy() if isinstance(leaf, (Array, np.ndarray)) else leaf
+
+
+def _is_floating(leaf: Any) -> bool:
+    return isinstance(leaf, Array) and leaf._dtype.kind in "fc"
+
+
+def _floating(tree: Any) -> tuple[Array, ...]:
+    return tuple(filter(_is_floating, trees.leaves(tree)))
+
+
+def _specs(tree: Any) -> Any:
+    """The tree without its memory: the form of each floating array, and None for other leaves."""
+    return trees.map_leaves(
+        lambda x: Value(x._shape, x._dtype, x.device) if _is_floating(x) else None, tree
+    )
 
 
 class custom_vjp:
@@ -64,11 +80,13 @@ class custom_vjp:
         if self._rules is None:
             raise GradientError(f"{self._name} has no derivative; give it one with defvjp")
         tape = max(tapes, key=lambda each: each.serial)
-        places = trees.map_leaves(tape.place, differentiable(args))
+        inputs = differentiable(args)
         output, residuals = self._forward(tape, self._rules[0], args, options)
         # Copies, since the output may be a view of an argument or a residual.
         output = trees.map_leaves(_copied, output)
-        self._record(tape, places, output, Residuals(residuals))
+        pullback = self._pullback(_specs(inputs), _specs(output), Residuals(residuals))
+        params = {"name": self._name, "kept": (), "pullback": pullback}
+        tape.record(CALL, _floating(inputs), params, _floating(output))
         return output
 
     def _checked(self, output: Any, tape: Tape | None) -> Any:
@@ -105,49 +123,39 @@ class custom_vjp:
         self._checked(result[0], tape)
         return result[0], result[1]
 
-    def _record(self, tape: Tape, places: Any, output: Any, residuals: Residuals) -> None:
+    def _pullback(self, inputs: Any, output: Any, residuals: Residuals) -> Function:
+        """The backward rule in the form that `CALL` takes."""
         assert self._rules is not None
         backward, name = self._rules[1], f"the backward rule of {self._name}"
 
-        def follow(y: Any) -> Any:
-            if not isinstance(y, Array) or y._dtype.kind not in "fc":
-                return None
-            tape.follow(y._storage)
-            return tape.place(y)
+        def pullback(_: Any, gs: tuple[Array | None, ...], wanted: tuple[bool, ...]) -> Any:
+            given = iter(gs)
 
-        results = trees.map_leaves(follow, output)
-
-        def step(cotangents: Cotangents) -> None:
-            if not any(
-                place and place.slot in cotangents.totals for place in trees.leaves(results)
-            ):
-                return
-
-            def take(place: Any) -> Array | None:
-                if place is None:
+            def own(y: Value | None) -> Array | None:
+                if y is None:
                     return None
-                cotangents.own(place.slot)
-                return cotangents.pop(place.slot, place.shape)
+                g = next(given)
+                return elementwise.fill(y.shape, 0, y.dtype, y.device) if g is None else g.copy()
 
             with residuals.lent() as kept:
-                shares = backward(kept, trees.map_leaves(take, results))
+                shares = backward(kept, trees.map_leaves(own, output))
                 # The rule may keep its results, and change them later.
                 shares = trees.map_leaves(_copied, shares)
-            if not isinstance(shares, (tuple, list)) or len(shares) != len(places):
+            if not isinstance(shares, (tuple, list)) or len(shares) != len(inputs):
                 raise GradientError(
-                    f"{name} must return a tuple of {len(places)}, one gradient for each argument"
+                    f"{name} must return a tuple of {len(inputs)}, one gradient for each argument"
                 )
-            for own, share in zip(places, shares, strict=True):
-                if share is None or not any(trees.leaves(own)):
-                    continue
-                for place, g in paired(name, "gradient", own, share):
-                    if place is not None and g is not None:
-                        g = fitting(
-                            name, "gradient", g, place.shape, place.dtype, place.slot.device
-                        )
-                        cotangents.add(place, g, is_new=True)
+            specs = filter(None, trees.leaves(inputs))
+            found: dict[Value, Array | None] = dict.fromkeys(specs)
+            needed = set(itertools.compress(found, wanted))
+            for argument, share in zip(inputs, shares, strict=True):
+                if share is not None and needed.intersection(trees.leaves(argument)):
+                    for x, g in paired(name, "gradient", argument, share):
+                        if x in needed and g is not None:
+                            found[x] = fitting(name, "gradient", g, x.shape, x.dtype, x.device)
+            return tuple(found.values())
 
-        tape.add(self._name, step)
+        return pullback
 
 
 class _UserPrimitive(Primitive):

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from xtensor._core import elementwise, elementwise_ops as ops, primitives, views
 from xtensor._core.array import Array
+from xtensor._core.elementwise import constant
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.matrix_primitives import P_NORM
 from xtensor._core.primitives import MATMUL, Primitive
-from xtensor._namespace.moments import STAGED_SUM, constant, total
+from xtensor._namespace.moments import STAGED_SUM, total
 from xtensor.autograd._cotangents import Cotangents, Place, Slot, marks_like
 from xtensor.autograd._saved import restore, save
 

@@ -92,7 +92,7 @@ class Recording:
         """The function's result, and the same tree with a place, or None, for each leaf."""
 
         def call() -> tuple[Any, Any]:
-            differentiating.set(True)
+            differentiating.set((*was_differentiating, self._tape))
             followed = list(args)
             for number in argnums:
                 followed[number] = self._follow_argument(args[number])

@@ -8,7 +8,7 @@ from xtensor._core import dispatch, views
 from xtensor._core.array import Array
 from xtensor._core.errors import GradientError
 from xtensor._core.origin import user_line
-from xtensor._core.primitives import Primitive
+from xtensor._core.primitives import CALL, Primitive
 from xtensor._core.storage import Storage
 from xtensor.autograd._anomalies import Detector
 from xtensor.autograd._cotangents import Cotangents, Place, Slot
@@ -75,7 +75,7 @@ class Tape:
         if step is not None:
             if self._is_watching:
                 step = with_marks(self, primitive, operands, result, step)
-            self.add(primitive.name, step)
+            self.add(params["name"] if primitive is CALL else primitive.name, step)
 
     def add(self, name: str, step: Step) -> None:
         """Append the step for the operation `name`."""

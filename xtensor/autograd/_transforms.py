@@ -267,6 +267,6 @@ def stop_gradient(x: Any, /) -> Any:
     """A copy of an array, or of a tree of arrays, that every derivative treats as a constant."""
 
     def constant(leaf: Array) -> Array:
-        return elementwise.copy(leaf._over(leaf._storage.alias()))
+        return elementwise.copy(elementwise.constant(leaf))
 
     return constant(x) if isinstance(x, Array) else Rebinding(constant).copy(x)

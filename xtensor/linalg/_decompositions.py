@@ -4,7 +4,6 @@ from typing import Literal, NamedTuple
 
 from xtensor._core import dispatch, elementwise, matrix_primitives as primitives, views
 from xtensor._core.array import Array
-from xtensor._core.storage import is_tracked
 from xtensor._namespace import creation, elementwise as functions, searching, statistics
 from xtensor.linalg._common import decompose, floating_square, floating_stack, raised_now
 
@@ -88,7 +87,7 @@ def eig(x: Array, /) -> EigResult:
 def eigvals(x: Array, /) -> Array:
     """The eigenvalues of any square matrices, as complex numbers in no order."""
     x = floating_square("eigvals", x)
-    if is_tracked(x):  # the gradient needs the vectors, in the same order
+    if dispatch.derivative_order(x):  # the gradient needs the vectors, in the same order
         return eig(x).eigenvalues
     return dispatch.apply(primitives.EIGVALS, x)
 

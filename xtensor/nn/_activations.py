@@ -5,11 +5,11 @@ import math
 from xtensor._compile.eager_fusion import fused
 from xtensor._core import dispatch, elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
-from xtensor._core.dispatch import composite
-from xtensor._core.elementwise import unary, where
+from xtensor._core.composite import composite
+from xtensor._core.elementwise import constant, unary, where
 from xtensor._core.layout import Shape, as_axes
 from xtensor._namespace import checks
-from xtensor._namespace.moments import constant, is_at_hand, total
+from xtensor._namespace.moments import is_at_hand, total
 from xtensor.autograd import stop_gradient
 from xtensor.nn import _checks
 from xtensor.nn._module import Module

@@ -3,12 +3,13 @@
 from xtensor._compile.eager_fusion import fused
 from xtensor._core import elementwise, views
 from xtensor._core.array import Array
-from xtensor._core.dispatch import composite
+from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType, float32
+from xtensor._core.elementwise import constant
 from xtensor._core.layout import Shape, as_axis, as_shape
 from xtensor._namespace.data_types import finfo
 from xtensor._namespace.elementwise import sqrt
-from xtensor._namespace.moments import constant, count, first, moments
+from xtensor._namespace.moments import count, first, moments
 from xtensor.nn import _checks
 from xtensor.nn._checks import Sizes
 from xtensor.nn._module import Module

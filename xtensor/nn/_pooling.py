@@ -6,7 +6,7 @@ from typing import Any
 from xtensor._compile.eager_fusion import fused
 from xtensor._core import elementwise
 from xtensor._core.array import Array
-from xtensor._core.dispatch import composite
+from xtensor._core.composite import composite
 from xtensor._core.layout import reduced_shape
 from xtensor.nn import _checks, _windows
 from xtensor.nn._checks import Sizes

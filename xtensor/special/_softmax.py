@@ -16,8 +16,7 @@ def _peak(x: Array, axes: Shape) -> Array:
     """The largest real part, as a constant: subtracting it changes neither result nor gradient."""
     if not x.size:
         return elementwise.fill(reduced_shape(x.shape, axes, True), 0, x.real.dtype, x.device)
-    constant = x._over(x._storage.alias())
-    return statistics.max(constant.real, axis=axes, keepdims=True)
+    return statistics.max(elementwise.constant(x).real, axis=axes, keepdims=True)
 
 
 def _log_total(shifted: Array, axes: Shape) -> Array:

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from xtensor._backends.kernels.ir import Access
 from xtensor._backends.kernels.schedule import Limits
 from xtensor._compile.boxes import Walk, are_disjoint
-from xtensor._compile.dataflow import Value
 from xtensor._compile.tasks import MAX_STEPS, Task
 from xtensor._core.device import Device
+from xtensor._graph.dataflow import Value
 
 
 def bundle(

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
-from xtensor._compile.dataflow import Dataflow, Node, Scalar, Value
 from xtensor._core.primitives import EMPTY, REGISTRY, UPLOAD
+from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value
 
 
 def share_common_subexpressions(graph: Dataflow) -> Dataflow:

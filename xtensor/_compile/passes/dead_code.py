@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from xtensor._compile.dataflow import Dataflow
+from xtensor._graph.dataflow import Dataflow
 
 
 def remove_dead_code(graph: Dataflow) -> Dataflow:

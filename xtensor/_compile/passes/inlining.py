@@ -9,13 +9,13 @@ from collections import defaultdict
 
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._compile.boxes import Walk, compose, refined
-from xtensor._compile.dataflow import Dataflow, Node, Scalar, Value, View
 from xtensor._compile.tasks import MAX_POINTERS, MAX_STEPS, Steps, Task
 from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.device import Device
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import Shape, broadcast_strides, contiguous_strides, reduced_shape
 from xtensor._core.primitives import IOTA, WRITE, Reduction
+from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View
 
 # The largest product of short axes that `unrolling` spells out.
 UNROLLED = 4

@@ -11,12 +11,12 @@ from xtensor._backends.kernels import render_cpu
 from xtensor._backends.kernels.ir import Access, Kernel
 from xtensor._backends.kernels.schedule import Limits, is_worth_one_kernel
 from xtensor._compile.boxes import common_refinement, refined
-from xtensor._compile.dataflow import Value
 from xtensor._compile.passes.inlining import has_two_forms
 from xtensor._compile.passes.unrolling import unroll
 from xtensor._compile.tasks import MAX_POINTERS, MAX_STEPS, Steps, Task
 from xtensor._core.device import Device
 from xtensor._core.layout import Shape
+from xtensor._graph.dataflow import Value
 
 # How far back a partner is looked for, which keeps the pass linear.
 _WINDOW = 48

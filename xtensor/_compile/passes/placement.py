@@ -2,11 +2,11 @@
 
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._compile.boxes import Walk, are_disjoint
-from xtensor._compile.dataflow import Dataflow, Node, Value
 from xtensor._compile.tasks import Task
 from xtensor._core.device import Device
 from xtensor._core.origin import Origin
 from xtensor._core.primitives import UPLOAD, WRITE
+from xtensor._graph.dataflow import Dataflow, Node, Value
 
 
 def _can_overwrite(task: Task, old: Value, new: Value) -> bool:

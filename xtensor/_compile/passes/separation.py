@@ -1,9 +1,9 @@
 """Gives every result a value of its own, since the caller may write to each of them."""
 
-from xtensor._compile.dataflow import Dataflow, Value, elementwise_node
 from xtensor._core.elementwise_ops import CAST
 from xtensor._core.origin import user_line
 from xtensor._core.primitives import UPLOAD
+from xtensor._graph.dataflow import Dataflow, Value, elementwise_node
 
 
 def separate_results(graph: Dataflow) -> Dataflow:

@@ -4,18 +4,10 @@ import itertools
 import math
 
 from xtensor._backends.kernels.ir import COMBINERS
-from xtensor._compile.dataflow import (
-    Dataflow,
-    Node,
-    Scalar,
-    Value,
-    View,
-    elementwise_node,
-    fill_node,
-)
 from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.layout import reduced_shape
 from xtensor._core.primitives import CONCAT, EMPTY, PROD, SUM, WRITE, Primitive, Reduction
+from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View, elementwise_node, fill_node
 
 # A reduction of no more terms than this is spelled out, and then fuses like any other formula.
 FEW_TERMS = 4
@@ -105,6 +97,8 @@ def simplify(graph: Dataflow) -> Dataflow:
             and is_one(node.operands[0])
         ):
             node, op = elementwise_node(ops.CAST, node.operands[1:], result, node.origin), ops.CAST
+        elif op is ops.STOP_GRADIENT:
+            node, op = node._replace(primitive=ops.CAST), ops.CAST
         if op is ops.CAST:
             (x,) = node.operands
             if is_one(x) and result.dtype.kind == "f":

@@ -12,7 +12,6 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from xtensor._compile.tracer import TracedStorage
 from xtensor._compile.watching import natures, places
 from xtensor._compile.watching.guards import Guards
 from xtensor._compile.watching.natures import BY_IDENTITY, Nature, is_plain, nature_of
@@ -23,6 +22,7 @@ from xtensor._core.origin import Origin, user_line
 from xtensor._core.parameter import Parameter
 from xtensor._core.storage import Storage
 from xtensor._core.trees import MISSING
+from xtensor._graph.tracer import TracedStorage
 
 _FEW = 8  # plain entries, which then get a check each, with a path of their own
 

@@ -1,6 +1,7 @@
 """The derivative of every primitive, one file for each family. `define` explains the form."""
 
 from xtensor.autograd._rules import (
+    calls,
     elementwise,
     fft,
     indexing,
@@ -10,4 +11,4 @@ from xtensor.autograd._rules import (
     special,
 )
 
-__all__ = ["elementwise", "fft", "indexing", "linalg", "products", "reductions", "special"]
+__all__ = ["calls", "elementwise", "fft", "indexing", "linalg", "products", "reductions", "special"]

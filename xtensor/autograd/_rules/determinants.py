@@ -6,12 +6,11 @@ import numpy as np
 
 from xtensor._core import dispatch, elementwise, views
 from xtensor._core.array import Array
-from xtensor._core.elementwise import where
+from xtensor._core.elementwise import constant, where
 from xtensor._core.matrix_primitives import COFACTORS, DET, LU, SLOGDET
 from xtensor._namespace import creation, elementwise as functions, statistics
 from xtensor._namespace.indexing import take_along_axis
 from xtensor._namespace.manipulation import concat
-from xtensor._namespace.moments import constant
 from xtensor._namespace.sorting import argsort
 from xtensor.autograd._rules.define import chain, conj, derivative, no_derivative
 from xtensor.autograd._rules.matrices import on_diagonal, rounding

@@ -130,4 +130,4 @@ derivative(ops.CAST, lambda g: g)
 # Bilinear, as a product is: `jvp` differentiates this op where its first operand is zero.
 derivative(ops.CHAIN, lambda g, y: chain(g, y), _chain_by_slope)
 
-no_derivative(ops.FLOOR_DIVIDE, ops.CEIL, ops.FLOOR, ops.TRUNC, ops.ROUND)
+no_derivative(ops.FLOOR_DIVIDE, ops.CEIL, ops.FLOOR, ops.TRUNC, ops.ROUND, ops.STOP_GRADIENT)

@@ -13,7 +13,7 @@ import numpy as np
 
 from xtensor._core import elementwise_ops as ops
 from xtensor._core.array import Array
-from xtensor._core.elementwise import binary, where
+from xtensor._core.elementwise import binary, constant, where
 from xtensor._namespace import statistics
 from xtensor._namespace.conversion import asarray
 from xtensor._namespace.elementwise import exp, expm1, log, log1p, sign, sqrt
@@ -38,7 +38,7 @@ def _integral_from_left(
     """
     width = 1.0 / (abs(past_mode) + sqrt(curvature))
     width = where(past_mode > 0, width, -width)
-    width = width._over(width._storage.alias())  # the result does not depend on it
+    width = constant(width)  # the result does not depend on it
     count = max(_VALUES_AT_ONCE // max(width.size, 1), 1)
     total: Array | float = 0.0
     for start in range(0, _NODES.size, count):

@@ -2,12 +2,11 @@
 
 from xtensor._core import elementwise, matrix_primitives as primitives
 from xtensor._core.array import Array
-from xtensor._core.elementwise import where
+from xtensor._core.elementwise import constant, where
 from xtensor._namespace import statistics, utility
 from xtensor._namespace.creation import tril, triu, zeros_like
 from xtensor._namespace.elementwise import sign
 from xtensor._namespace.manipulation import concat
-from xtensor._namespace.moments import constant
 from xtensor.autograd._rules import determinants, spectra
 from xtensor.autograd._rules.define import chain, conj, derivative, joint_derivative
 from xtensor.autograd._rules.matrices import (

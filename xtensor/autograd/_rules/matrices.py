@@ -8,6 +8,7 @@ import numpy as np
 
 from xtensor._core import elementwise, exchange
 from xtensor._core.array import Array
+from xtensor._core.dispatch import derivative_order
 from xtensor._core.errors import GradientError
 from xtensor._core.primitives import Primitive
 from xtensor._namespace import statistics, utility
@@ -56,7 +57,7 @@ def decomposition(
         if source is None or not x.size:
             return None
         take, saved = follow_results(tape, results), save(results + (x,) * keeps_operand)
-        numbers = range(len(results)) if len(x._storage.open_tapes()) > 1 else watched
+        numbers = range(len(results)) if derivative_order(x) > 1 else watched
         places = {number: tape.watch(results[number]) for number in numbers}
 
         def step(cotangents: Cotangents) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 from xtensor._core import matrix_primitives as primitives
 from xtensor._core.array import Array
-from xtensor._core.elementwise import where
+from xtensor._core.dispatch import derivative_order
+from xtensor._core.elementwise import constant, where
 from xtensor._namespace import statistics, utility
 from xtensor._namespace.creation import positions, zeros_like
-from xtensor._namespace.moments import constant
 from xtensor._namespace.searching import argmax
 from xtensor.autograd._cotangents import Cotangents
 from xtensor.autograd._rules.define import chain, follow_results
@@ -253,7 +253,7 @@ def _pinv(tape: Tape, operands: tuple[Any, ...], _: dict[str, Any], result: Any)
         largest = constant(s)[..., None, :1]
         unit = where(largest > 0, largest, 1)  # so that no product of inverses overflows
         g, a, p, s = g / unit, a / unit, p * unit, s / unit[..., 0]
-        total, order, dropped = _at_constant_rank(g, a, p), len(s._storage.open_tapes()), ~kept
+        total, order, dropped = _at_constant_rank(g, a, p), derivative_order(s), ~kept
         if order:  # zeros matter to these derivatives, but their vectors have none
             drops = utility.any(dropped, axis=-1)[..., None, None]
             total = total + where(drops, _first_powers(g, a, p, order), 0)

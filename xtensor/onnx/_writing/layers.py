@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from xtensor._compile.dataflow import Node, View
 from xtensor._core.array import Array
 from xtensor._core.dtypes import float32, float64
 from xtensor._core.layout import Shape
 from xtensor._core.primitives import Primitive
+from xtensor._graph.dataflow import Node, View
 from xtensor.nn import _checks, _windows
 from xtensor.onnx._writing.tensors import Tensor, constant, expand, reshape, where
 from xtensor.onnx._writing.views import Held

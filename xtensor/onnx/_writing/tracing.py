@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._compile.dataflow import Dataflow, Node, Value, View, evaluate
 from xtensor._compile.function import Compiled
 from xtensor._compile.passes.dead_code import remove_dead_code
-from xtensor._compile.tracer import Tracer
 from xtensor._compile.watching.changes import changes, undo
 from xtensor._compile.watching.frames import Watcher
 from xtensor._compile.watching.guards import Guards
@@ -24,6 +22,8 @@ from xtensor._core.layout import Shape, with_size
 from xtensor._core.origin import user_line
 from xtensor._core.spec import ArraySpec
 from xtensor._core.storage import Storage
+from xtensor._graph.dataflow import Dataflow, Node, Value, View, evaluate
+from xtensor._graph.tracer import Tracer
 from xtensor.onnx._writing.layers import Layer, has_operator
 
 

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from xtensor._compile.dataflow import Node, Scalar, Value, View
 from xtensor._core import dtypes
 from xtensor._core.dtypes import int64
 from xtensor._core.elementwise_ops import INDEX_STEP, Elementwise
 from xtensor._core.layout import Shape, reduced_shape, with_size
 from xtensor._core.primitives import REGISTRY, Convolution
+from xtensor._graph.dataflow import Node, Scalar, Value, View
 from xtensor.onnx._writing import layers, tensors, views
 from xtensor.onnx._writing.formulas import FORMULAS, isnan
 from xtensor.onnx._writing.layers import CHANNELS_FIRST, Layer

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from xtensor._compile.dataflow import View
 from xtensor._core.layout import Shape, broadcast_strides, collapse, contiguous_strides
+from xtensor._graph.dataflow import View
 from xtensor.onnx._writing import tensors
 from xtensor.onnx._writing.tensors import Tensor, reshape, sliced, transpose
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._compile.dataflow import Node, Scalar, Value, View, elementwise_node, evaluate
 from xtensor._core import host, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device
@@ -20,6 +19,7 @@ from xtensor._core.layout import contiguous_strides
 from xtensor._core.origin import Origin, user_line
 from xtensor._core.primitives import NONZERO, PUT, REGISTRY, UPLOAD, WRITE, Primitive
 from xtensor._core.storage import Storage
+from xtensor._graph.dataflow import Node, Scalar, Value, View, elementwise_node, evaluate
 
 _ESCAPED = (
     "this array was made while a function was traced, and has no values; return it from the "

@@ -1,0 +1,1 @@
+"""Graphs of primitives: the tracer that records them, and the interpreter that runs them."""
