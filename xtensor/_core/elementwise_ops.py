@@ -35,9 +35,10 @@ class Elementwise(Primitive):
         result: Literal["same", "bool", "real"] = "same",
         costly: bool = False,
         raises: bool = False,
+        register: bool = True,
         **c_forms: str,
     ) -> None:
-        super().__init__(name, lambda *_, shape, dtype: (shape, dtype))
+        super().__init__(name, lambda *_, shape, dtype: (shape, dtype), register=register)
         self.numpy = numpy
         self.is_ufunc = isinstance(numpy, np.ufunc)
         self.costly = costly  # too slow to compute twice for the sake of fusion
@@ -201,6 +202,9 @@ WHERE = Elementwise("where", np.where, biufc="a ? b : c")
 # A copy in the result's dtype, or a fill if the operand is a scalar. Back ends convert.
 CAST = Elementwise("cast", np.asarray, biufc="a")
 STOP_GRADIENT = Elementwise("stop_gradient", np.positive, fc="a")
+# (x, token): x, which in a graph also depends on a 0-d token. A recomputation starts from it, so
+# that the compiler neither merges it with the first pass nor runs it early. No recorder sees it.
+AFTER = Elementwise("after", lambda x, token: np.array(x, order="C"), register=False, biufc="a")
 # The chain rule's product: where the cotangent `a` is zero, so is the result.
 CHAIN = Elementwise(
     "chain",
