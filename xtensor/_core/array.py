@@ -1,109 +1,24 @@
-"""The array object."""
+"""The array object. Its methods that compute are in `_namespace/methods.py`."""
 
 from __future__ import annotations
 
 import math
-import sys
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._core import elementwise_ops as ops, origin
 from xtensor._core.device import Device
-from xtensor._core.dtypes import DType, as_dtype
-from xtensor._core.elementwise_ops import Elementwise
-from xtensor._core.errors import GradientError
-from xtensor._core.layout import LARGE, Shape, contiguous_strides
-from xtensor._core.storage import Storage, is_tracked
+from xtensor._core.dtypes import DType
+from xtensor._core.layout import Shape
+from xtensor._core.storage import Storage
 
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
-Operator = Callable[["Array", Any], "Array"]
-
-
-def _operator(op: Elementwise, *, reflected: bool = False) -> Operator:
-    is_plain, ufunc, results = not reflected and op is not ops.POW, op.numpy, op.results
-
-    def method(self: Array, other: Any, /) -> Any:
-        if is_plain and type(other) is Array:
-            shape, storage = self._shape, self._storage
-            if not (
-                op.is_ufunc
-                and (left := self._host) is not None
-                and (right := other._host) is not None
-                and shape
-                and shape == other._shape
-                and (size := left.size) < LARGE
-                and self._dtype is other._dtype
-                and (dtype := results.get(self._dtype))
-                and _hook() is None
-            ):
-                return elementwise.binary(op, self, other)
-            # Small host arrays spend most of their time in dispatch, so they get this one frame.
-            strides: Shape = (1,)
-            if len(shape) == 1:
-                data = _quietly().run(ufunc, left, right)
-            else:
-                data, strides = (
-                    _quietly().run(ufunc, left, right, order="C"),
-                    contiguous_strides(shape),
-                )
-            memory, result = _new(Storage), _new(Array)
-            memory.buffer, memory.size, memory.dtype = data, size, dtype
-            memory.device = storage.device
-            result._storage, result._dtype, result._host = memory, dtype, data
-            result._shape, result._strides = shape, strides
-            result._offset, result._readonly = 0, None
-            if storage.slots or other._storage.slots:
-                dispatch.record(op, (self, other), {"shape": shape, "dtype": dtype}, result)
-            return result
-        if not isinstance(other, elementwise.OPERAND_TYPES):
-            return _decline(op, other)
-        a, b = (other, self) if reflected else (self, other)
-        return elementwise.power(a, b) if op is ops.POW else elementwise.binary(op, a, b)
-
-    return method
+if TYPE_CHECKING:  # at run time, that module binds them to the class
+    from xtensor._namespace.methods import ArrayMethods
+else:
+    ArrayMethods = object
 
 
-def _decline(op: Elementwise, other: Any) -> Any:
-    if isinstance(other, (list, tuple)):  # Python would compare identities, or repeat the list
-        elementwise.as_operand(op.name, other)
-    return NotImplemented
-
-
-def _operators(op: Elementwise) -> tuple[Operator, Operator, Operator]:
-    """The plain, reflected and in-place forms of an operator."""
-
-    def in_place(self: Array, other: Any, /) -> Array:
-        elementwise.update(op, self, other)
-        return self
-
-    return _operator(op), _operator(op, reflected=True), in_place
-
-
-def _method(name: str) -> Callable[..., Array]:
-    """A function of the namespace as a method, with NumPy's positional `axis`."""
-
-    def method(self: Array, /, axis: Any = None, **options: Any) -> Array:
-        options = {key: value for key, value in options.items() if value is not None}
-        if "ddof" in options:  # np.std(x) and np.var(x) call these methods
-            options["correction"] = options.pop("ddof")
-        result: Array = getattr(sys.modules["xtensor"], name)(self, axis=axis, **options)
-        return result
-
-    method.__name__, method.__doc__ = name, f"The same as `xt.{name}(x, ...)`."
-    return method
-
-
-def _lost_gradient(conversion: str) -> GradientError:
-    return GradientError(
-        f"{conversion}() would lose the gradient of an array at {origin.user_line().quoted()}; "
-        "compute with xtensor's functions, or use x.item() if no gradient is wanted"
-    )
-
-
-class Array:
+class Array(ArrayMethods):
     """An n-dimensional array on one device. Make one with `xt.asarray`, `xt.zeros` and the like.
 
     It is a strided view of a block of memory, which slices and reshapes share with it.
@@ -189,254 +104,12 @@ class Array:
     @property
     def mT(self) -> Array:
         """A view with the last two axes swapped."""
-        if self.ndim < 2:
-            raise ValueError(f"matrix_transpose needs at least 2 axes, not shape {self._shape}")
-        return views.move_axis(self, -1, -2)
-
-    @property
-    def real(self) -> Array:
-        """A view of the real parts."""
-        if self._dtype.kind == "c":
-            return views.complex_part(self, 0)
-        return self._view(self._shape, self._strides)
-
-    @real.setter
-    def real(self, value: Any) -> None:
-        elementwise.write(self.real, value)
-
-    @property
-    def imag(self) -> Array:
-        """A view of the imaginary parts; read-only zeros for a real array."""
-        if self._dtype.kind == "c":
-            return views.complex_part(self, 1)
-        return views.broadcast(elementwise.fill((), 0, self._dtype, self.device), self._shape)
-
-    @imag.setter
-    def imag(self, value: Any) -> None:
-        elementwise.write(self.imag, value)
-
-    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        """The `xtensor` module."""
-        if api_version is not None and api_version not in API_VERSIONS:
-            raise ValueError(f"api_version must be one of {API_VERSIONS}, not {api_version!r}")
-        return sys.modules["xtensor"]
-
-    def to_device(self, device: Device | str, /, *, stream: Any = None) -> Array:
-        """A copy on `device`, or the array itself if it is there already."""
-        if stream is not None:
-            raise ValueError("to_device: xtensor orders its own work; leave stream as None")
-        return exchange.to_device(self, Device(device))
-
-    def __getitem__(self, key: Any, /) -> Array:
-        return indexing.getitem(self, key)
-
-    def __setitem__(self, key: Any, value: Any, /) -> None:
-        indexing.setitem(self, key, value)
+        shape, strides = self._shape, self._strides
+        if len(shape) < 2:
+            raise ValueError(f"matrix_transpose needs at least 2 axes, not shape {shape}")
+        return self._view(shape[:-2] + shape[:-3:-1], strides[:-2] + strides[:-3:-1])
 
     def __len__(self) -> int:
         if not self._shape:
             raise TypeError("a 0-d array has no length and cannot be iterated over")
         return self._shape[0]
-
-    def __iter__(self) -> Iterator[Array]:
-        return (self[position] for position in range(len(self)))
-
-    def __contains__(self, value: Any) -> bool:
-        return bool((self == value).any())
-
-    __add__, __radd__, __iadd__ = _operators(ops.ADD)
-    __sub__, __rsub__, __isub__ = _operators(ops.SUBTRACT)
-    __mul__, __rmul__, __imul__ = _operators(ops.MULTIPLY)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(ops.DIVIDE)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(ops.FLOOR_DIVIDE)
-    __mod__, __rmod__, __imod__ = _operators(ops.REMAINDER)
-    __pow__, __rpow__, __ipow__ = _operators(ops.POW)
-    __and__, __rand__, __iand__ = _operators(ops.BITWISE_AND)
-    __or__, __ror__, __ior__ = _operators(ops.BITWISE_OR)
-    __xor__, __rxor__, __ixor__ = _operators(ops.BITWISE_XOR)
-    __lshift__, __rlshift__, __ilshift__ = _operators(ops.LEFT_SHIFT)
-    __rshift__, __rrshift__, __irshift__ = _operators(ops.RIGHT_SHIFT)
-    __lt__ = _operator(ops.LESS)
-    __le__ = _operator(ops.LESS_EQUAL)
-    __gt__ = _operator(ops.GREATER)
-    __ge__ = _operator(ops.GREATER_EQUAL)
-    __eq__: ClassVar[Operator] = _operator(ops.EQUAL)  # type: ignore[assignment]
-    __ne__: ClassVar[Operator] = _operator(ops.NOT_EQUAL)  # type: ignore[assignment]
-
-    def __divmod__(self, other: Any, /) -> tuple[Array, Array]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any, /) -> tuple[Array, Array]:
-        return other // self, other % self
-
-    def __neg__(self, /) -> Array:
-        return elementwise.unary(ops.NEGATIVE, self)
-
-    def __pos__(self, /) -> Array:
-        return elementwise.copy(self)
-
-    def __abs__(self, /) -> Array:
-        return elementwise.unary(ops.ABS, self)
-
-    def __invert__(self, /) -> Array:
-        return elementwise.unary(ops.BITWISE_INVERT, self)
-
-    def __matmul__(self, other: Array, /) -> Array:
-        if not isinstance(other, elementwise.OPERAND_TYPES):
-            return NotImplemented
-        result: Array = self.__array_namespace__().matmul(self, other)
-        return result
-
-    def __rmatmul__(self, other: Array, /) -> Array:
-        result: Array = self.__array_namespace__().matmul(other, self)
-        return result
-
-    def __imatmul__(self, other: Array, /) -> Array:
-        elementwise.write_result("matmul", self, self @ other)
-        return self
-
-    def item(self) -> Any:
-        """The only element as a Python scalar. No gradient flows through it."""
-        if self.size != 1:
-            raise TypeError(f"only one element converts to a scalar, not shape {self._shape}")
-        return dispatch.read(self).item()
-
-    def tolist(self) -> Any:
-        """The elements as nested lists. No gradient flows through them."""
-        return dispatch.read(self).tolist()
-
-    def __bool__(self, /) -> bool:
-        if self.size != 1:
-            raise ValueError(
-                f"the truth value of an array of shape {self._shape} is ambiguous; "
-                "use xt.any or xt.all"
-            )
-        return bool(self.item())
-
-    def __int__(self, /) -> int:
-        return int(self.item())
-
-    def __float__(self, /) -> float:
-        if is_tracked(self) and not origin.is_formatting(sys._getframe(1)):
-            raise _lost_gradient("float")
-        return float(self.item())
-
-    def __complex__(self, /) -> complex:
-        if is_tracked(self):
-            raise _lost_gradient("complex")
-        return complex(self.item())
-
-    def __round__(self, ndigits: int | None = None, /) -> Any:
-        return round(self.item(), ndigits)
-
-    def __index__(self, /) -> int:
-        if self._dtype.kind not in "iu" or self._shape:
-            raise TypeError(
-                f"only a 0-d integer array is an index, not {self._dtype} of shape {self._shape}"
-            )
-        return int(self.item())
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return exchange.to_ndarray(self, dtype, copy)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
-        return exchange.apply_ufunc(ufunc, method, inputs, options)
-
-    def __dlpack__(
-        self,
-        /,
-        *,
-        stream: Any = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> Any:
-        return exchange.to_dlpack(self, stream, max_version, dl_device, copy)
-
-    def __dlpack_device__(self, /) -> tuple[exchange.DLDeviceType, int]:
-        return exchange.dlpack_device(self.device)
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        return exchange.cuda_array_interface(self)
-
-    def to_pyopencl(self) -> Any:
-        """A PyOpenCL array over the same memory, on xtensor's queue; a copy if it is read-only.
-
-        PyOpenCL has no `from_dlpack`, through which other libraries take arrays.
-        """
-        return exchange.to_pyopencl(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        dispatch.refuse_if_tracked("pickle", self)
-        return exchange.unpickle, (np.array(dispatch.read(self)), str(self.device))
-
-    def __copy__(self) -> Array:
-        return self.copy()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Array:
-        return self.copy()
-
-    def __repr__(self) -> str:
-        details = f"dtype={self._dtype}, device='{self.device}'"
-        if dispatch.current_tracer() is not None:
-            return f"Array(traced, shape={self._shape}, {details})"
-        shown, options = self, np.get_printoptions()
-        is_long, edge = self.size > options["threshold"], options["edgeitems"]
-        for axis, size in enumerate(self._shape):
-            if is_long and size > 2 * edge + 1:  # fetch only the corners that get printed
-                shown = shown[(slice(None),) * axis + ([*range(edge + 1), *range(-edge, 0)],)]
-        values = np.array2string(
-            dispatch.read(shown), separator=", ", prefix="Array(", threshold=0 if is_long else None
-        )
-        shape = f"shape={self._shape}, " if is_long or not self.size else ""
-        return f"Array({values}, {shape}{details}{', tracked' if is_tracked(self) else ''})"
-
-    def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
-
-    def copy(self) -> Array:
-        """A C-contiguous copy."""
-        return elementwise.copy(self)
-
-    def astype(self, dtype: DType, /, *, copy: bool = True) -> Array:
-        """The same as `xt.astype(x, dtype)`."""
-        result: Array = self.__array_namespace__().astype(self, dtype, copy=copy)
-        return result
-
-    def reshape(self, /, *shape: Any, copy: bool | None = None) -> Array:
-        """The same as `xt.reshape(x, shape)`; the sizes may also be separate arguments."""
-        sizes = shape[0] if len(shape) == 1 else shape
-        result: Array = self.__array_namespace__().reshape(self, sizes, copy=copy)
-        return result
-
-    def ravel(self) -> Array:
-        """The elements in one dimension: a view if the layout allows."""
-        return views.flatten(self)
-
-    def flatten(self) -> Array:
-        """A copy of the elements in one dimension."""
-        return views.flatten(self.copy())
-
-    def squeeze(self, axis: int | tuple[int, ...] | None = None) -> Array:
-        """The same as `xt.squeeze(x, axis)`."""
-        result: Array = self.__array_namespace__().squeeze(self, axis)
-        return result
-
-    def conj(self) -> Array:
-        """The complex conjugate."""
-        return elementwise.unary(ops.CONJ, self)
-
-    def view(self, dtype: DType, /) -> Array:
-        """The same bytes seen as another dtype."""
-        return views.reinterpret(self, as_dtype(dtype))
-
-    sum, prod, mean, std, var = map(_method, ("sum", "prod", "mean", "std", "var"))
-    max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
-    any, all = map(_method, ("any", "all"))
-
-
-# These modules need the class above, and its methods need them.
-from xtensor._core import dispatch, elementwise, exchange, indexing, views  # noqa: E402
-
-_hook, _quietly, _new = dispatch.interceptor.get, dispatch.quiet.copy, object.__new__

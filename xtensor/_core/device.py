@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
-import importlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from xtensor._core import dtypes
@@ -24,6 +23,8 @@ _REMEDIES = {
     "cuda": "install xtensor[cuda12] or xtensor[cuda13] on a machine with an NVIDIA driver",
     "opencl": "install xtensor[opencl] and your vendor's driver, or xtensor[pocl] for a CPU device",
 }
+# For each kind, what loads its back end: a module with `count_devices` and `open`.
+plug_ins: dict[str, Callable[[], Any]] = {}
 _known: dict[str, Device] = {}
 _loading = new_lock()
 _started_in: dict[str, int] = {}  # for each kind whose driver is running, the id of its process
@@ -93,7 +94,7 @@ def count_devices(kind: str) -> int:
             "start processes with multiprocessing.get_context('spawn')"
         )
     try:
-        count: int = importlib.import_module(f"xtensor._backends.{kind}").count_devices()
+        count: int = plug_ins[kind]().count_devices()
         cause = "the driver lists none"
     except Exception as error:  # drivers fail in many ways, and each is the cause to report
         count, cause = 0, f"{type(error).__name__}: {str(error).strip()}"
@@ -111,8 +112,7 @@ def _open(device: Device) -> Backend:
             f"the last one is {device.kind}:{count - 1}"
         )
     try:
-        module = importlib.import_module(f"xtensor._backends.{device.kind}")
-        backend: Backend = module.open(device)
+        backend: Backend = plug_ins[device.kind]().open(device)
     except DeviceError:
         raise
     except Exception as error:

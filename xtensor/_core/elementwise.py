@@ -258,8 +258,6 @@ def as_source(name: str, target: Array, value: Any) -> Any:
     if (scalar := _plain_scalar(value, target._dtype)) is not None:
         return scalar
     device = target._storage.device
-    if isinstance(value, (list, tuple, range)):
-        value = target.__array_namespace__().asarray(value, dtype=target._dtype, device=device)
     value = as_operand(name, value)
     if not isinstance(value, Array):
         return convert(name, value, target._dtype, device)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import sys
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,8 @@ from numpy.typing import NDArray
 from xtensor._core import capsules, dispatch, elementwise, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device
-from xtensor._core.elementwise import OPERAND_TYPES
 from xtensor._core.errors import DeviceError, TraceError
 from xtensor._core.primitives import TRANSFER, UPLOAD
-
-_OPERATORS = {
-    getattr(np, name): name
-    for name in (
-        *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "matmul"),
-        *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
-        *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
-    )
-}
 
 
 class DLDeviceType(enum.IntEnum):
@@ -76,17 +65,10 @@ def to_ndarray(x: Array, dtype: Any, copy: bool | None) -> NDArray[Any]:
     return np.asarray(host.export(x), dtype, copy=copy)
 
 
-def apply_ufunc(
+def apply_on_host(
     ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
-    """NumPy's `__array_ufunc__` protocol.
-
-    The ufuncs behind operators are ours, so that `np.float64(2) * x` stays on the device. Others
-    convert their operands as `np.asarray` does, like the rest of NumPy, and give NumPy's result.
-    """
-    is_plain = method == "__call__" and not options
-    if is_plain and ufunc in _OPERATORS and all(isinstance(x, OPERAND_TYPES) for x in inputs):
-        return getattr(sys.modules["xtensor"], _OPERATORS[ufunc])(*inputs)
+    """NumPy's result of a ufunc, whose operands are converted as `np.asarray` does."""
     targets = inputs[:1] if method == "at" else options.get("out", ())
     if any(isinstance(target, Array) for target in targets):
         return NotImplemented  # NumPy would write to a copy

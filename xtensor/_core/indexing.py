@@ -5,40 +5,21 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from xtensor._core import dispatch, dtypes, elementwise, host, mirrors, views
 from xtensor._core.array import Array
+from xtensor._core.conversion import asarray
 from xtensor._core.elementwise_ops import INDEX_STEP
 from xtensor._core.errors import fault_code
-from xtensor._core.layout import Shape, broadcast_shapes, extent, reshaped_strides
-from xtensor._core.primitives import IOTA, NONZERO, PUT, TAKE
+from xtensor._core.layout import Shape, broadcast_shapes
+from xtensor._core.picking import Selection, axes_used, gather, scatter
+from xtensor._core.primitives import NONZERO
 from xtensor._core.storage import Storage
 
 _OUT_OF_RANGE = "index {value} is out of bounds for an axis with size {limit}"
-_FEW = 32  # picks are few if the axis is this many times as long
-_SMALL = 1 << 16  # copying fewer elements than this costs less than avoiding it
-
-
-class Selection(NamedTuple):
-    """A view whose axes from `axis` on are picked by `indices`, which are arrays."""
-
-    view: Array
-    axis: int
-    indices: list[Array]
-
-    @property
-    def merged_shape(self) -> Shape:
-        """The view's shape with the picked axes as one."""
-        shape, stop = self.view._shape, self.axis + sum(map(_axes_used, self.indices))
-        return (*shape[: self.axis], math.prod(shape[self.axis : stop]), *shape[stop:])
-
-    def shape_with(self, picked: Shape) -> Shape:
-        """The view's shape with `picked` in place of the picked axes."""
-        shape = self.merged_shape
-        return (*shape[: self.axis], *picked, *shape[self.axis + 1 :])
 
 
 def getitem(x: Array, key: Any) -> Array:
@@ -89,19 +70,13 @@ def take(x: Array, index: Array, axis: int) -> Array:
     return gather(selection, _flat_index(selection))
 
 
-def gather(selection: Selection, flat: Array) -> Array:
-    """A copy of what lies at the checked positions `flat` along the picked axes."""
-    shape = selection.shape_with(flat._shape)
-    selection, flat = _without_copy(selection, views.flatten(flat))
-    source = views.reshape(selection.view, selection.merged_shape)
-    return views.reshape(dispatch.apply(TAKE, source, flat, axis=selection.axis), shape)
-
-
 def setitem(x: Array, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     view = _basic_view(x, key)
     selection = _select(x, key) if view is None else Selection(view, 0, [])
     target = selection.view
+    if isinstance(value, (list, tuple, range)):
+        value = asarray(value, dtype=x._dtype, device=x.device)
     if not selection.indices:
         elementwise.write(target, value)
         return
@@ -110,21 +85,6 @@ def setitem(x: Array, key: Any, value: Any) -> None:
         source = elementwise.fill((), source, x._dtype, x._storage.device)
     if not _write_through_mask(selection, source):
         scatter(selection, _flat_index(selection), source)
-
-
-def scatter(selection: Selection, flat: Array, source: Array) -> None:
-    """Write to what `gather` reads."""
-    shape = selection.shape_with(flat._shape)
-    source = views.broadcast(elementwise.fit_to_shape("assignment", source, shape), shape)
-    dispatch.prepare_write(selection.view)
-    selection, flat = _without_copy(selection, views.flatten(flat))
-    target, source = selection.view, views.reshape(source, selection.shape_with(flat._shape))
-    merged = views.reshape(target, selection.merged_shape)
-    dispatch.apply(PUT, merged, source, flat, axis=selection.axis)
-    if merged._storage is target._storage:
-        dispatch.finish_write(target._storage)
-    else:
-        elementwise.write(target, views.reshape(merged, target._shape))
 
 
 def _basic_view(x: Array, key: Any) -> Array | None:
@@ -155,28 +115,6 @@ def _sliced(item: slice, size: int, stride: int) -> tuple[int, int, int]:
     start, stop, step = item.indices(size)
     count = len(range(start, stop, step))
     return count, stride * step if count > 1 else stride, start * stride if count else 0
-
-
-def _without_copy(selection: Selection, flat: Array) -> tuple[Selection, Array]:
-    """A few picks from a view that only a copy could merge, as picks from its memory.
-
-    Otherwise each pass of a loop over `x.T[i, j]` would cost as much as all of `x`.
-    """
-    view, axis, merged = selection.view, selection.axis, selection.merged_shape
-    outer, size, inner = math.prod(merged[:axis]), merged[axis], math.prod(merged[axis + 1 :])
-    if flat.size * _FEW >= size or view.size < _SMALL:
-        return selection, flat
-    if reshaped_strides(view._shape, view._strides, (outer, size, inner)) is not None:
-        return selection, flat
-    rows, columns = (dispatch.run(IOTA, view.device, (), {"size": n}) for n in (outer, inner))
-    picks = flat[:, None]
-    rest = (rows[:, None, None] * size + picks) * inner + columns
-    low, high = extent(view._shape, view._strides, 0)
-    places = -low
-    for length, stride in zip(view._shape[::-1], view._strides[::-1], strict=True):
-        places, rest = rest % length * stride + places, rest // length
-    index = views.flatten(elementwise.where(picks < 0, -1, places))
-    return Selection(view._view((high - low,), (1,), low), 0, [index]), index
 
 
 def _write_through_mask(selection: Selection, source: Array) -> bool:
@@ -213,8 +151,8 @@ def _flat_index(selection: Selection) -> Array:
     flat: Any = 0
     axis = selection.axis
     for index in selection.indices:
-        size = math.prod(selection.view._shape[axis : axis + _axes_used(index)])
-        axis += _axes_used(index)
+        size = math.prod(selection.view._shape[axis : axis + axes_used(index)])
+        axis += axes_used(index)
         if index._dtype.kind == "b":
             index = dispatch.apply(NONZERO, views.flatten(index))
             if len(selection.indices) == 1:
@@ -224,15 +162,9 @@ def _flat_index(selection: Selection) -> Array:
     return result
 
 
-def _axes_used(item: Any) -> int:
-    if isinstance(item, Array):
-        return item.ndim if item._dtype.kind == "b" else 1
-    return 0 if item is None or item is Ellipsis else 1
-
-
 def as_indices(value: Any, x: Array) -> Array:
     """Host data as an array beside `x`, where an empty list counts as integers."""
-    result: Array = x.__array_namespace__().asarray(value, device=x.device)
+    result = asarray(value, device=x.device)
     if result.size or isinstance(value, np.ndarray):
         return result
     return elementwise.cast(result, dtypes.int64)
@@ -260,7 +192,7 @@ def _as_item(item: Any, x: Array) -> Any:
 def _select(x: Array, key: Any) -> Selection:
     """Apply the integers and slices of `key`, and bring the axes that arrays pick together."""
     items = [_as_item(item, x) for item in (key if isinstance(key, tuple) else (key,))]
-    unused = len(x._shape) - sum(map(_axes_used, items))
+    unused = len(x._shape) - sum(map(axes_used, items))
     if unused < 0:
         raise IndexError(f"too many indices for an array of shape {x._shape}")
     if sum(item is Ellipsis for item in items) > 1:
@@ -290,7 +222,7 @@ def _select(x: Array, key: Any) -> Selection:
             shape.append(1)
             strides.append(0)
         else:
-            count = unused if item is Ellipsis else _axes_used(item)
+            count = unused if item is Ellipsis else axes_used(item)
             if item is not Ellipsis:
                 dispatch.common_device("indexing", x, item)
                 indices.append(_fitted_mask(item, x._shape[axis : axis + count]))

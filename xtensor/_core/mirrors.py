@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import weakref
 
-from xtensor._core import dispatch, elementwise, indexing
+from xtensor._core import dispatch, elementwise, picking
 from xtensor._core.array import Array
 from xtensor._core.storage import Storage
 
@@ -37,12 +37,12 @@ class Mirror:
         picked = self.picked
         if picked is None or self.is_writing or not dispatch.is_current(self._tracer):
             return
-        selection = indexing.Selection(self.source, self.axis, [self.flat] * self.count)
+        selection = picking.Selection(self.source, self.axis, [self.flat] * self.count)
         try:
             self.is_writing = True
             if written is picked._storage:
-                indexing.scatter(selection, self.flat, picked)
+                picking.scatter(selection, self.flat, picked)
             else:
-                elementwise.write(picked, indexing.gather(selection, self.flat))
+                elementwise.write(picked, picking.gather(selection, self.flat))
         finally:
             self.is_writing = False

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from xtensor._core import dispatch, elementwise, views
 from xtensor._core.array import Array
+from xtensor._core.conversion import asarray
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, extent
 from xtensor._core.storage import Storage, is_tracked
@@ -44,7 +45,7 @@ class Parameter(Array):
     _is_guest: bool  # it is a weight's view, in a place of a Module that is no weight's
 
     def __init__(self, values: Any, /, *, trainable: bool = True) -> None:
-        x = elementwise.copy(self.__array_namespace__().asarray(values))
+        x = elementwise.copy(asarray(values))
         if x._dtype.kind not in "fc":
             raise TypeError(f"a Parameter must be floating, not {x._dtype}; convert with xt.astype")
         self._is_guest = False

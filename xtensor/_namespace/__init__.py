@@ -1,1 +1,13 @@
-"""The standard's functions, one file to a chapter. Each checks, promotes and calls primitives."""
+"""The standard's functions, one file to a chapter. Each checks, promotes and calls primitives.
+
+Importing it completes the core, with the methods of `Array` and the way to the back ends.
+"""
+
+import functools
+import importlib
+
+from xtensor._core.device import KINDS, plug_ins
+from xtensor._namespace import methods  # noqa: F401
+
+for _kind in KINDS:
+    plug_ins[_kind] = functools.partial(importlib.import_module, f"xtensor._backends.{_kind}")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._core import dtypes, elementwise, exchange
+from xtensor._core import conversion, dtypes, elementwise
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed
 from xtensor._core.dtypes import DType, as_dtype
@@ -50,19 +50,7 @@ def astype(
 
     Floats are truncated towards zero to give integers.
     """
-    x, dtype = checks.array("astype", x), as_dtype(dtype)
-    if x._dtype.kind == "c" and dtype.kind in "iuf":
-        raise TypeError(f"astype: {x._dtype} to {dtype} would drop a part; use xt.real or xt.abs")
-    result = x
-    # Move the narrower form, if the first device can hold it.
-    if device is not None and (
-        dtype.itemsize > x._dtype.itemsize or narrowed(dtype, x.device) is not dtype
-    ):
-        result = exchange.to_device(x, Device(device))
-    result = elementwise.cast(result, dtype)
-    if device is not None:
-        result = exchange.to_device(result, Device(device))
-    return elementwise.copy(x) if copy and result is x else result
+    return conversion.astype(checks.array("astype", x), as_dtype(dtype), device, copy=copy)
 
 
 def can_cast(from_: DType | Array, to: DType, /) -> bool:
