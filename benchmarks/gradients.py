@@ -2,10 +2,12 @@
 
 Long chains and loops over single elements must take linear time, the backward pass must free what
 it has used without the cycle collector, and on cpu small ops must be faster than in HIPS autograd.
+`jvp` must take constant memory, and on large arrays at most three times the function's time.
 The exit status is 1 if a target is missed.
 """
 
 import argparse
+import functools
 import gc
 import sys
 import time
@@ -93,6 +95,48 @@ def freed_on_the_way_back():
     return middle <= layers // 2 + 3 and end <= 3 and after == 0
 
 
+def pendulums(x, steps):
+    for _ in range(steps):
+        x = x + 0.01 * xt.sin(x)
+    return x
+
+
+def diffusion(x, steps):
+    u = x.copy()
+    for _ in range(steps):
+        u[1:-1] += 0.1 * (u[2:] - 2 * u[1:-1] + u[:-2])
+    return u
+
+
+def peak_arrays(work, like):
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / like.nbytes
+
+
+def forward_mode():
+    """This runs on cpu. The memory must not grow with the steps."""
+    is_met = True
+    for f in (pendulums, diffusion):
+        for size in (100_000, 10):
+            x = xt.linspace(0.0, 1.0, size, dtype=xt.float32, device="cpu")
+
+            def push(steps, f=f, x=x):
+                return xt.jvp(lambda x: f(x, steps), (x,), (x,))
+
+            calls = functools.partial(f, x, 300), functools.partial(push, 300)
+            plain, both = np.min([[seconds(call) for call in calls] for _ in range(5)], axis=0)
+            line = f"jvp of {f.__name__} on {size:,} elements: {both / plain:.1f} times its time"
+            if size > 10:
+                few, many = (peak_arrays(functools.partial(push, n), x) for n in (30, 300))
+                line += f"; {few:.1f} arrays at the peak of 30 steps, {many:.1f} of 300"
+                is_met &= both <= 3 * plain and many < few + 1
+            print(line)
+    return is_met
+
+
 def beside_hips_autograd():
     """This runs on cpu. The two take turns, so that a busy machine slows both."""
     x, ops = np.linspace(0, 1, 10), 1_000
@@ -109,7 +153,7 @@ def beside_hips_autograd():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", help="for the chain and the loop")
-    targets = long_chain, single_elements, freed_on_the_way_back, beside_hips_autograd
+    targets = long_chain, single_elements, freed_on_the_way_back, forward_mode, beside_hips_autograd
     with xt.default_device(parser.parse_args().device):
         missed = [target.__name__ for target in targets if not target()]
     if missed:

@@ -60,6 +60,20 @@ class Detector(dispatch.Interceptor):
 
         return checked
 
+    def checked(self, push: Callable[[], Any], name: str, origin: Origin) -> Any:
+        """The tangents that `push` gives, with a report in place of each that is not finite."""
+
+        def judged(t: Array | None) -> Any:
+            made = self._worst([t]) if self.tracer is None else 0
+            return _report(made, f"the gradient of {name}", origin) if made else t
+
+        was_paused, self.is_paused = self.is_paused, True
+        try:
+            found = push()
+        finally:
+            self.is_paused = was_paused
+        return list(map(judged, found)) if isinstance(found, list) else judged(found)
+
 
 def _report(worst: int, what: str, origin: Origin) -> FloatingPointError:
     value = "a NaN" if worst == 2 else "an infinity"

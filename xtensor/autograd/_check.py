@@ -32,7 +32,7 @@ def check_grad(
 
     `vjp` and `jvp` are checked along a random direction for each array in `args`, and so are
     their own derivatives up to `order`. Use float64: in float32 only gross errors show. `jvp`
-    differentiates the backward pass, so set `check_jvp=False` if that is a kernel of your own.
+    differentiates a custom backward rule, so set `check_jvp=False` if that is your own kernel.
     """
     args = trees.map_leaves(
         lambda x: x if x is None or isinstance(x, trees.Stateful) else as_floating("check_grad", x),
@@ -75,7 +75,7 @@ def _forward(f: Function, args: tuple[Any, ...], tangents: Any) -> NDArray[Any]:
     try:
         return _flat(jvp(f, _moved(args, None, None), tangents)[1])
     except GradientError as error:
-        error.add_note("jvp differentiates the backward pass; check_jvp=False checks vjp alone")
+        error.add_note("jvp differentiates backward rules; check_jvp=False checks vjp alone")
         raise
 
 

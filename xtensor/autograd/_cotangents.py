@@ -20,7 +20,7 @@ class Slot:
 
     __slots__ = ("device", "dtype", "reach", "size")
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage | Array) -> None:
         self.size, self.dtype, self.device = storage.size, storage.dtype, storage.device
         self.reach = 0  # positive if `_reads` watches it
 
@@ -33,6 +33,11 @@ class Place:
     def __init__(self, slot: Slot, dtype: DType, shape: Shape, strides: Shape, offset: int) -> None:
         self.slot, self.dtype = slot, dtype
         self.shape, self.strides, self.offset = shape, strides, offset
+
+    @staticmethod
+    def whole(slot: Slot, shape: Shape) -> "Place":
+        """All of a slot, in order."""
+        return Place(slot, slot.dtype, shape, contiguous_strides(shape), 0)
 
     def is_whole(self) -> bool:
         """Whether it is all of the slot, in order."""

@@ -1,4 +1,4 @@
-"""One differentiated call: its arguments under new identities, its tape, and its results."""
+"""One differentiated call: its arguments under new identities, its recorder, and its results."""
 
 import itertools
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from xtensor._core.storage import Storage
 from xtensor._namespace.conversion import asarray
 from xtensor.autograd._cotangents import Cotangents, Place, Slot
 from xtensor.autograd._rebinding import Rebinding
+from xtensor.autograd._recorder import Recorder
 from xtensor.autograd._tape import Step, Tape
 
 T = TypeVar("T")
@@ -74,15 +75,15 @@ class Locks:
 
 
 class Recording:
-    """Runs a function with a tape that follows some of its arguments."""
+    """Runs a function with a recorder that follows some of its arguments."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, recorder: Recorder[Any] | None = None) -> None:
         self._name = name
-        self._tape, self._locks = Tape(), Locks()
+        self._recorder, self._locks = recorder or Tape(), Locks()
         self._owners: dict[Storage, Storage] = {}
         self._stand_ins: list[Rebinding] = []
         self._outside: list[tuple[str, Array]] = []  # which only a stored function holds
-        self._strays: dict[Slot, str] = {}  # with the class of the object that each is in
+        self.strays: dict[Slot, GradientError] = {}  # with the error if the output needs it
         self.inputs: list[Any] = []  # for each followed argument, a tree of places
         self.steps: list[Step] = []
 
@@ -92,7 +93,7 @@ class Recording:
         """The function's result, and the same tree with a place, or None, for each leaf."""
 
         def call() -> tuple[Any, Any]:
-            differentiating.set((*was_differentiating, self._tape))
+            differentiating.set((*was_differentiating, self._recorder))
             followed = list(args)
             for number in argnums:
                 followed[number] = self._follow_argument(args[number])
@@ -106,14 +107,16 @@ class Recording:
             return self._locks.run(call)
         finally:
             differentiating.set(was_differentiating)
-            self.steps = self._tape.close()
+            self._recorder.is_open = False
+            if isinstance(self._recorder, Tape):
+                self.steps = self._recorder.close()
             for alias, source in self._owners.items():
                 alias.rejoin(source)
             for stand_in in self._stand_ins:
                 stand_in.carry_over()
 
     def _places(self, tree: Any) -> Any:
-        return trees.map_leaves(self._tape.place, tree)
+        return trees.map_leaves(self._recorder.place, tree)
 
     def _follow(self, x: Array) -> Array:
         """`x` under an identity of its own, which outer tapes see through."""
@@ -126,7 +129,7 @@ class Recording:
         else:
             twin = elementwise.copy(x)
             self._locks.lock(twin)
-        self._tape.follow(twin._storage)
+        self._recorder.follow(twin._storage)
         return twin
 
     def _follow_argument(self, tree: Any) -> Any:
@@ -173,8 +176,12 @@ class Recording:
     def _follow_strays(self) -> None:
         """Follow the weights that no copy stands in for, to notice if the result needs them."""
         for holder, x in itertools.chain(self._outside, *(s.strays() for s in self._stand_ins)):
-            place = self._tape.place(x)
-            self._strays[place.slot if place else self._tape.follow(x._storage)] = holder
+            place = self._recorder.place(x)
+            self.strays[place.slot if place else self._recorder.follow(x._storage)] = GradientError(
+                f"{self._name}: the model uses a weight through a {holder} object, where it "
+                "gets no gradient and is not saved; keep its layer in a Module, dataclass, "
+                "list or dict, or freeze() it"
+            )
 
     def _release(self, leaf: Any) -> Any:
         """A result that is an argument, or a view of one, as the caller knows it."""
@@ -186,13 +193,9 @@ class Recording:
 
     def gradients(self, cotangents: Cotangents) -> tuple[Any, ...]:
         """For each followed argument, its gradient as a tree of new arrays."""
-        for slot, holder in self._strays.items():
+        for slot, error in self.strays.items():
             if slot in cotangents.totals:
-                raise GradientError(
-                    f"{self._name}: the model uses a weight through a {holder} object, where it "
-                    "gets no gradient and is not saved; keep its layer in a Module, dataclass, "
-                    "list or dict, or freeze() it"
-                )
+                raise error
 
         def gradient(place: Place | None) -> Array | None:
             if place is None:

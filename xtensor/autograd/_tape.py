@@ -1,43 +1,32 @@
 """The record of one differentiated call, and the walk back over it."""
 
-import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from xtensor._core import dispatch, views
 from xtensor._core.array import Array
 from xtensor._core.errors import GradientError
 from xtensor._core.origin import user_line
 from xtensor._core.primitives import CALL, Primitive
-from xtensor._core.storage import Storage
-from xtensor.autograd._anomalies import Detector
 from xtensor.autograd._cotangents import Cotangents, Place, Slot
 from xtensor.autograd._reads import REACH, with_marks
+from xtensor.autograd._recorder import Recorder
 
 # Takes the gradients of one operation's results, and adds those of its operands.
 Step = Callable[[Cotangents], None]
 # Given (tape, operands, params, result): the step for one operation, or None if it needs none.
 Rule = Callable[["Tape", tuple[Any, ...], dict[str, Any], Any], Step | None]
 RULES: dict[Primitive, Rule] = {}
-_serials = itertools.count()
 
 
-class Tape:
-    """Follows the storages that depend on the differentiated arguments."""
+class Tape(Recorder[Slot]):
+    """Keeps a step for each operation, for the backward pass."""
+
+    slot_type = Slot
 
     def __init__(self) -> None:
-        self.is_open = True
-        self.serial = next(_serials)  # of two open tapes, the inner one has the higher
+        super().__init__()
         self.steps: list[Step] = []
         self._is_watching = False
-        hook = dispatch.interceptor.get()
-        self._detector = hook.find(Detector) if hook else None
-
-    def follow(self, storage: Storage) -> Slot:
-        """Start to follow a storage."""
-        slot = Slot(storage)
-        storage.slots = {**storage.slots, self: slot} if storage.slots else {self: slot}
-        return slot
 
     def watch(self, result: Array) -> Place:
         """Note which elements of a followed result get read, for `was_read`."""
@@ -45,21 +34,6 @@ class Tape:
         assert place is not None
         place.slot.reach, self._is_watching = REACH, True
         return place
-
-    def place(self, x: Any) -> Place | None:
-        """Where the gradient of `x` goes; None if it needs none."""
-        if not isinstance(x, Array):
-            return None
-        storage = x._storage
-        slots = storage.slots
-        if slots is None or self not in slots:
-            return None
-        if x._dtype is not storage.dtype and not views.holds_its_numbers(x):
-            raise GradientError(
-                f"the bits of a differentiated {storage.dtype} array have no gradient as "
-                f"{x._dtype}; take the view of xt.stop_gradient(x) instead"
-            )
-        return Place(slots[self], x._dtype, x._shape, x._strides, x._offset)
 
     def record(
         self, primitive: Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Any

@@ -13,7 +13,8 @@ from xtensor._core.layout import Shape, as_integers
 from xtensor._namespace.conversion import asarray
 from xtensor._namespace.creation import zeros, zeros_like
 from xtensor._namespace.manipulation import stack
-from xtensor.autograd._cotangents import Place
+from xtensor.autograd._cotangents import Place, Slot
+from xtensor.autograd._forward import Forward, give, take_out
 from xtensor.autograd._rebinding import Rebinding
 from xtensor.autograd._recording import Recording, as_floating
 from xtensor.autograd._tape import walk_back
@@ -41,11 +42,15 @@ def _record(
     """Call `function`, and give the recording, the output, its places and the auxiliary data."""
     recording = Recording(name)
     result, places = recording.run(function, args, _positions(name, argnums, len(args)))
+    return recording, *_without_aux(name, result, places, has_aux)
+
+
+def _without_aux(name: str, result: Any, places: Any, has_aux: bool) -> tuple[Any, Any, Any]:
     if not has_aux:
-        return recording, result, places, None
+        return result, places, None
     if not isinstance(result, (tuple, list)) or len(result) != 2:
         raise GradientError(f"{name}: with has_aux=True the function must return (output, aux)")
-    return recording, result[0], places[0], result[1]
+    return result[0], places[0], result[1]
 
 
 def _one_or_all(values: tuple[Any, ...], argnums: Argnums) -> Any:
@@ -141,13 +146,18 @@ def fitting(name: str, what: str, value: Any, shape: Shape, dtype: DType, device
     return elementwise.cast(g, dtype)
 
 
-def _pullback(name: str, what: str, recording: Recording, output: Any, places: Any) -> Function:
+def _check_arrays(name: str, output: Any) -> None:
     for leaf in trees.leaves(output):
         if leaf is not None and not isinstance(leaf, Array):
             raise GradientError(
                 f"{name}: the function must return arrays, alone or in a tree, not "
                 f"{type(leaf).__name__}; return other data with has_aux=True"
             )
+
+
+def _pullback(recording: Recording, output: Any, places: Any) -> Function:
+    name, what = "vjp", "cotangent"
+    _check_arrays(name, output)
     outputs = trees.map_leaves(lambda leaf: leaf, output)  # the caller may change the containers
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
@@ -169,7 +179,7 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     each primal. It can be called any number of times.
     """
     recording, output, places, aux = _record("vjp", f, primals, tuple(range(len(primals))), has_aux)
-    pullback = _pullback("vjp", "cotangent", recording, output, places)
+    pullback = _pullback(recording, output, places)
     return (output, pullback, aux) if has_aux else (output, pullback)
 
 
@@ -182,15 +192,31 @@ def jvp(
     """
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents must be tuples; write jvp(f, (x,), (v,))")
-    every = tuple(range(len(primals)))
-    recording, output, places, aux = _record("jvp", f, tuple(primals), every, has_aux)
-    pullback = _pullback("jvp", "cotangent", recording, output, places)
-    # The pullback is linear, so its own pullback, at any point, is the map that we want.
-    origin = trees.map_leaves(
-        lambda x: zeros_like(x) if x is not None and x._dtype.kind in "fc" else None, output
-    )
-    recording, gradients, places, _ = _record("jvp", pullback, (origin,), 0, False)
-    (tangent,) = _pullback("jvp", "tangent", recording, gradients, places)(tangents)
+    recording = Recording("jvp", Forward())
+
+    def with_tangents(*args: Any) -> Any:
+        pairs = [
+            (x, fitting("jvp", "tangent", t, x.shape, x.dtype, x.slot.device))
+            for x, t in paired("jvp", "tangent", tuple(recording.inputs), tangents)
+            if x is not None and t is not None
+        ]
+        give(pairs, recording.strays)
+        return f(*args)
+
+    result, places = recording.run(with_tangents, tuple(primals), tuple(range(len(primals))))
+    for x in trees.arrays(result).values():
+        x._storage.open_tapes()  # which lets go of its tangent
+    output, places, aux = _without_aux("jvp", result, places, has_aux)
+    _check_arrays("jvp", output)
+    next_place, taken = iter(trees.leaves(places)), set[Slot]()
+
+    def tangent_of(y: Array | None) -> Array | None:
+        place = next(next_place)
+        if y is None or y._dtype.kind not in "fc":
+            return None
+        return take_out(place, taken) if place else zeros_like(y)
+
+    tangent = trees.map_leaves(tangent_of, output)
     return (output, tangent, aux) if has_aux else (output, tangent)
 
 

@@ -11,17 +11,21 @@ A formula is a function whose parameter names say what it needs, and only that i
 It gives an operand's gradient, or None for zeros. Broadcasting and promotion are undone
 afterwards. Formulas use ordinary ops, so they can be differentiated in turn; they must be linear
 in `g` also as seen by a tape, so never branch on `g` or compare it.
+
+Forward mode needs no formulas of its own. An elementwise op's serve in both directions, a `linear`
+or `bilinear` op is applied to the tangents, and any other op has its reverse rule transposed.
 """
 
 import cmath
 from collections.abc import Callable
 from typing import Any
 
-from xtensor._core import elementwise, elementwise_ops as ops
+from xtensor._core import dispatch, elementwise, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape
 from xtensor._core.primitives import Primitive
 from xtensor.autograd._cotangents import Cotangents, Place, Slot
+from xtensor.autograd._forward import PUSHES, Forward, Push, fitted
 from xtensor.autograd._saved import restore, save
 from xtensor.autograd._tape import RULES, Step, Tape
 
@@ -29,6 +33,7 @@ Formula = Callable[..., Any]
 # An operand's place, the formula for its gradient, and what was kept for that.
 Edge = tuple[Place, Formula, tuple[Any, ...]]
 _POSITIONS = {"x": 0, "y": 1, "z": 2}
+_WORTH_REUSING = 1 << 13  # from this many elements on, a sum in place is the quicker
 
 
 def _needs(formula: Formula) -> tuple[str, ...]:
@@ -85,6 +90,80 @@ def derivative(primitive: Primitive, *formulas: Formula | None) -> None:
         return lambda cotangents: _distribute(take(cotangents), edges, cotangents)
 
     RULES[primitive] = rule
+    if isinstance(primitive, ops.Elementwise) or not table:
+        PUSHES[primitive] = _from_partials(table)
+
+
+def _from_partials(table: list[tuple[int, Formula, tuple[str, ...]]]) -> Push:
+    """The forward rule of an elementwise op, whose formulas multiply by a conjugate slope."""
+    positions = {**_POSITIONS, "out": -1}
+    terms = [(n, formula, [positions[name] for name in names]) for n, formula, names in table]
+
+    def push(forward: Forward, operands: tuple[Any, ...], _: dict[str, Any], result: Any) -> Any:
+        total, is_new, values = None, False, (*operands, result)
+        for position, formula, needs in terms:
+            if (t := forward.tangent(operands[position])) is None:
+                continue
+            if t._dtype.kind == "c":
+                share = formula(t.conj(), *[values[n] for n in needs])
+                share = share if share is None else conj(share)
+            else:
+                share = formula(t, *[values[n] for n in needs])
+            if share is not None:
+                total, is_new = _sum(total, share, is_new), total is not None or share is not t
+        return total if total is None else fitted(total, result, is_new=is_new)
+
+    return push
+
+
+def _sum(total: Array | None, term: Array, is_new: bool) -> Array:
+    if total is None:
+        return term
+    if is_new and total.size >= _WORTH_REUSING and total._shape == term._shape:
+        total += term
+        return total
+    return total + term
+
+
+def linear(*primitives: Primitive) -> None:
+    """Mark primitives as linear in their floating operands, taken together."""
+    PUSHES.update({each: _applied_to_tangents(each) for each in primitives})
+
+
+def _applied_to_tangents(primitive: Primitive) -> Push:
+    by_partials = PUSHES.get(primitive)
+
+    def push(
+        forward: Forward, operands: tuple[Any, ...], params: dict[str, Any], result: Any
+    ) -> Any:
+        moved, is_live = list(operands), False
+        for position, x in enumerate(operands):
+            if isinstance(x, Array) and x._dtype.kind not in "fc":
+                continue
+            if (t := forward.tangent(x)) is not None:
+                moved[position], is_live = t, True
+            elif by_partials is not None:
+                return by_partials(forward, operands, params, result)
+            else:
+                moved[position] = zeros(x._shape, x)
+        return dispatch.run(primitive, result.device, tuple(moved), params) if is_live else None
+
+    return push
+
+
+def bilinear(primitive: Primitive) -> None:
+    """Mark a primitive as linear in each of its two operands."""
+
+    def push(
+        forward: Forward, operands: tuple[Any, ...], params: dict[str, Any], result: Any
+    ) -> Any:
+        (x, y), total = operands, None
+        for pair in ((forward.tangent(x), y), (x, forward.tangent(y))):
+            if pair[0] is not None and pair[1] is not None:
+                total = _sum(total, dispatch.run(primitive, result.device, pair, params), True)
+        return total
+
+    PUSHES[primitive] = push
 
 
 class _Step:
@@ -152,6 +231,11 @@ def chain(g: Array, slope: Any) -> Array:
         return elementwise.binary(ops.CHAIN, g, conj(slope))
     op = ops.MULTIPLY if cmath.isfinite(slope) else ops.CHAIN
     return elementwise.binary(op, g, slope.conjugate())
+
+
+def zeros(shape: Shape, like: Array) -> Array:
+    """Zeros that take no memory."""
+    return views.broadcast(elementwise.fill((), 0, like._dtype, like.device), shape)
 
 
 def as_array(value: Any, like: Array) -> Array:

@@ -19,7 +19,8 @@ from xtensor._namespace.elementwise import (
     sinh,
     sqrt,
 )
-from xtensor.autograd._rules.define import as_array, chain, conj, derivative, no_derivative
+from xtensor.autograd._forward import PUSHES
+from xtensor.autograd._rules.define import as_array, chain, conj, derivative, linear, no_derivative
 
 
 def _nonzero(x: Array) -> Array:
@@ -127,7 +128,12 @@ derivative(ops.SIGMOID, lambda g, x, out: chain(g, out * unary(ops.SIGMOID, -x))
 
 derivative(ops.WHERE, None, lambda g, x: where(x, g, 0.0), lambda g, x: where(x, 0.0, g))
 derivative(ops.CAST, lambda g: g)
-# Bilinear, as a product is: `jvp` differentiates this op where its first operand is zero.
+# Bilinear, as a product is: a transposed rule differentiates it where its first operand is zero.
 derivative(ops.CHAIN, lambda g, y: chain(g, y), _chain_by_slope)
 
+linear(ops.ADD, ops.SUBTRACT, ops.WHERE)
+# The sign of a complex number is not analytic, and its formula is its own transpose.
+PUSHES[ops.SIGN] = lambda forward, operands, _, out: (
+    None if (t := forward.tangent(*operands)) is None else _complex_sign(t, operands[0], out)
+)
 no_derivative(ops.FLOOR_DIVIDE, ops.CEIL, ops.FLOOR, ops.TRUNC, ops.ROUND, ops.STOP_GRADIENT)

@@ -6,7 +6,7 @@ from xtensor._core.dispatch import apply
 from xtensor._core.layout import Shape
 from xtensor._core.matrix_primitives import FFT, IRFFT, RFFT
 from xtensor._namespace.creation import positions
-from xtensor.autograd._rules.define import derivative
+from xtensor.autograd._rules.define import derivative, linear
 
 
 def _scale_pairs(half: Array, axis: int, size: int, factor: float) -> Array:
@@ -29,3 +29,4 @@ derivative(
 )
 derivative(RFFT, _rfft)
 derivative(IRFFT, _irfft)
+linear(FFT, RFFT, IRFFT)

@@ -9,15 +9,17 @@ from typing import Any
 
 from xtensor._core import dispatch, dtypes, elementwise, exchange, primitives, views
 from xtensor._core.array import Array
-from xtensor._core.errors import GradientError
 from xtensor._core.layout import Shape, overlaps_itself
 from xtensor._core.primitives import INDEX_ADD, PUT, TAKE
 from xtensor.autograd._cotangents import Cotangents, Place
+from xtensor.autograd._forward import PUSHES, Forward
 from xtensor.autograd._rules.define import (
     derivative,
     follow_results,
     joint_derivative,
+    linear,
     no_derivative,
+    zeros,
 )
 from xtensor.autograd._saved import restore, save
 from xtensor.autograd._tape import RULES, Step, Tape
@@ -69,14 +71,7 @@ def _take(
 def _written(tape: Tape, target: Array, source: Any) -> tuple[Place | None, Place | None, bool]:
     """The places of a write, and whether the target's old contents need a gradient."""
     origin, was_followed = tape.place(source), tape.place(target) is not None
-    if origin is not None and not was_followed:
-        if not views.holds_its_numbers(target):
-            raise GradientError(
-                f"a {target._dtype} view of {target._storage.dtype} memory cannot carry a "
-                "gradient; write to an array that was made with that dtype"
-            )
-        tape.follow(target._storage)
-    return tape.place(target), origin, was_followed
+    return tape.place(target) if origin is None else tape.written(target), origin, was_followed
 
 
 def _write(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], _: Any) -> Step | None:
@@ -113,18 +108,26 @@ def _scatter(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], _: A
             return
         view, index = target.over(cotangents.own(target.slot)), restore(saved)
         g = None if source is None else dispatch.apply(TAKE, view, index, axis=axis)
-        _put(
-            view,
-            views.broadcast(elementwise.fill((), 0, view._dtype, view.device), shape),
-            index,
-            axis,
-        )
+        _put(view, zeros(shape, view), index, axis)
         if source is not None and g is not None:
             numbers, last = _last_picks(index, target.shape[axis])
             stays = views.reshape(numbers == last, (index.size,) + (1,) * (len(shape) - axis - 1))
             cotangents.add(source, elementwise.where(stays, g, 0.0), is_new=True)
 
     return step
+
+
+def _push_write(forward: Forward, operands: tuple[Any, ...], *_: Any) -> None:
+    forward.overwrite(operands[0], forward.tangent(operands[1]))
+
+
+def _push_scatter(
+    forward: Forward, operands: tuple[Any, ...], params: dict[str, Any], _: Any
+) -> None:
+    target, values, index = operands
+    t = forward.tangent(values)
+    if (view := forward.writable(target, t)) is not None:
+        _put(view, zeros(values._shape, view) if t is None else t, index, params["axis"])
 
 
 def _transfer(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], result: Any) -> Step:
@@ -146,4 +149,6 @@ def _concat(g: Array, shapes: list[Shape], axis: int) -> list[Array]:
 RULES.update({TAKE: _take, primitives.WRITE: _write, PUT: _scatter, primitives.TRANSFER: _transfer})
 derivative(INDEX_ADD, lambda g, y, axis: dispatch.apply(TAKE, g, y, axis=axis))
 joint_derivative(primitives.CONCAT, _concat)
+PUSHES.update({primitives.WRITE: _push_write, PUT: _push_scatter})
+linear(TAKE, INDEX_ADD, primitives.CONCAT, primitives.TRANSFER)
 no_derivative(primitives.EMPTY, primitives.UPLOAD, primitives.IOTA, primitives.NONZERO)

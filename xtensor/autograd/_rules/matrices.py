@@ -32,7 +32,7 @@ class Use:
         self._seeds = seeds
 
     def refuse(self, is_asked: Array, message: str) -> None:
-        """`refuse`, except in the pass from zeros that `jvp` makes only to record it."""
+        """`refuse`, except in the pass from zeros that `jvp` makes only to transpose it."""
         is_live = elementwise.fill((), False, is_asked._dtype, is_asked.device)
         for seed in self._seeds:
             is_live = is_live | exchange.to_device(utility.any(seed != 0), is_asked.device)

@@ -2,7 +2,7 @@
 
 from xtensor._core.dispatch import apply
 from xtensor._core.primitives import CONV, CONV_FILTER_GRAD, CONV_IMAGE_GRAD, MATMUL
-from xtensor.autograd._rules.define import conj, derivative
+from xtensor.autograd._rules.define import bilinear, conj, derivative
 
 derivative(
     MATMUL,
@@ -24,3 +24,5 @@ derivative(
     lambda g, y, geometry: apply(CONV_IMAGE_GRAD, conj(y), g, geometry=geometry),
     lambda g, x, geometry: apply(CONV, conj(x), g, geometry=geometry),
 )
+for product in (MATMUL, CONV, CONV_IMAGE_GRAD, CONV_FILTER_GRAD):
+    bilinear(product)

@@ -7,7 +7,7 @@ from xtensor._core.array import Array
 from xtensor._core.layout import Shape, reduced_shape, with_size
 from xtensor._namespace.indexing import take_along_axis
 from xtensor._namespace.moments import STAGED_SUM
-from xtensor.autograd._rules.define import chain, derivative, no_derivative
+from xtensor.autograd._rules.define import chain, derivative, linear, no_derivative
 
 
 def _with_axes(total: Array, shape: Shape, axes: Shape) -> Array:
@@ -77,4 +77,5 @@ derivative(primitives.MIN, _extreme)
 derivative(primitives.CUMULATIVE_SUM, _cumulative_sum)
 derivative(primitives.CUMULATIVE_PROD, _cumulative_prod)
 derivative(primitives.SORT, _sort)
+linear(primitives.SUM, STAGED_SUM, primitives.CUMULATIVE_SUM)
 no_derivative(primitives.ARGMAX, primitives.ARGMIN, primitives.ARGSORT, primitives.SEARCHSORTED)
