@@ -1,21 +1,181 @@
 """Functions that are made of primitives, and count as one op."""
 
 import functools
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, ParamSpec, TypeVar
 
+from xtensor._core import dispatch
+from xtensor._core.array import Array
+from xtensor._core.backend import Backend
 from xtensor._core.dispatch import interceptor
+from xtensor._core.primitives import CALL, Primitive
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Function = Callable[..., Any]
+_SETTINGS = frozenset((int, float, bool, str, tuple, type(None)))
+_ALIGNMENT = 4  # in elements: a generated kernel may load so many at once
 
 
-def composite(function: Callable[P, R]) -> Callable[P, R]:
-    """Let interceptors see a function that is made of primitives as one step, as ONNX wants."""
+class Derivative(NamedTuple):
+    """`forward` takes the body's arguments, and gives `(result, kept)`.
 
-    @functools.wraps(function)
-    def announced(*args: P.args, **options: P.kwargs) -> R:
-        hook = interceptor.get()
-        return function(*args, **options) if hook is None else hook.call(function, args, options)
+    `kept` and the other two are the parameters of `CALL`, whose operands are the positional
+    arguments. Only the innermost transform gets them: outer ones see the ops of all three.
+    """
 
-    return announced
+    forward: Function
+    pullback: Function
+    pushforward: Function | None = None
+
+
+class Composite:
+    """A function that takes an array first, and gives a new array or a tuple of new arrays.
+
+    `kernels` has a function for some kinds of device. From the layouts of the body's arguments it
+    gives `launch(backend, *arrays)`, or None where it does not apply. Failing that, a Composite
+    that `fuses` gets a kernel made from its body's trace, in eager code on a GPU. A kernel's
+    gradient is another Composite, which computes the body again, unless `derivative` is given.
+    That of one which `is_idempotent` is taken at the result, so the argument need not be kept.
+
+    The way that a call takes never depends on earlier calls, so a resumed run has the same bits.
+    """
+
+    # Both are bound from above.
+    make_kernel: ClassVar[Function]
+    vjp: ClassVar[Function]
+
+    def __init__(
+        self,
+        name: str,
+        body: Function,
+        *,
+        derivative: Derivative | None = None,
+        kernels: Mapping[str, Function] | None = None,
+        fuses: bool = True,
+        is_idempotent: bool = False,
+    ) -> None:
+        self.name, self.body, self.derivative, self.kernels = name, body, derivative, kernels
+        self._fuses, self._is_idempotent = fuses, is_idempotent
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        is_usual = args and isinstance(args[0], Array)
+        if not is_usual or (options and not _SETTINGS.issuperset(map(type, options.values()))):
+            return self.body(*args, **options)
+        if self.derivative and (recorders := _recorders(args)):
+            return self._by_rule(self.derivative, recorders, args, options)
+        device, hook, launch = args[0]._storage.device, interceptor.get(), None
+        backend = device._backend
+        if self.kernels and device.kind in self.kernels and not dispatch.later_derivatives():
+            launch = self.kernels[device.kind](*args, **options)
+        if not launch and self._fuses and hasattr(backend, "shortcuts"):
+            launch = None if hook and hook.tracer else self._generated(backend, args, options)
+        if not launch:
+            return self.body(*args, **options)
+        arrays, is_followed = [], None
+        for x in args:
+            if isinstance(x, Array):
+                arrays.append(x)
+                is_followed = is_followed or x._storage.slots
+        if hook is None:
+            result = launch(backend, *arrays)
+        else:
+            # A tracer needs the results' shapes. Nothing will read the body's nodes.
+            body = functools.partial(self.body, *args, **options)
+            like = dispatch.unseen_by(_recorders(args), body) if hook.tracer else ()
+            result = hook.run(_Launched(self.name, launch, like), device, tuple(arrays), {})
+        if is_followed:
+            results = result if type(result) is tuple else (result,)
+            params = {
+                "name": self.name,
+                "kept": results if self._is_idempotent else args,
+                "pullback": functools.partial(self._pullback, options),
+            }
+            dispatch.record(CALL, args, params, results)
+        return result
+
+    def _generated(self, backend: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """The launch of the body as one kernel, or False."""
+        key: tuple[Any, ...] = (self, repr(options)) if options else (self,)
+        for x in args:
+            if isinstance(x, Array) and x._storage.device is backend.device:
+                key += (x._dtype, x._shape, x._strides, x._offset % _ALIGNMENT)
+            elif type(x) in _SETTINGS:
+                key += (repr(x),)  # which tells -0.0 from 0.0
+            else:
+                return False
+        launch = backend.shortcuts.get(key)
+        if launch is None:
+            launch = Composite.make_kernel(functools.partial(self.body, **options), args)
+            backend.remember(key, launch)
+        return launch
+
+    def _by_rule(
+        self, rule: Derivative, recorders: set[Any], args: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        inner = max(recorders, key=lambda each: each.serial)
+        result, kept = dispatch.unseen_by(
+            (inner,), functools.partial(rule.forward, *args, **options)
+        )
+        params = {"name": self.name, "kept": kept, "pullback": rule.pullback}
+        if rule.pushforward:
+            params["pushforward"] = rule.pushforward
+        results = result if type(result) is tuple else (result,)
+        dispatch.unseen_by(recorders - {inner}, dispatch.record, CALL, args, params, results)
+        return result
+
+    def _pullback(self, options: dict[str, Any], kept: Any, gs: Any, wanted: Any) -> list[Any]:
+        shares = iter(self._gradient(*kept, *gs, tuple(wanted), **options))
+        return [next(shares) if each else None for each in wanted]
+
+    @functools.cached_property
+    def _gradient(self) -> Function:
+        def gradient(*everything: Any, **options: Any) -> Any:
+            *values, wanted = everything
+            args, gs = values[: len(wanted)], values[len(wanted) :]
+
+            def of_wanted(*arrays: Array) -> Any:
+                new = iter(arrays)
+                given = (next(new) if each else x for x, each in zip(args, wanted, strict=True))
+                result = self.body(*given, **options)
+                return result if type(result) is tuple else (result,)
+
+            return Composite.vjp(of_wanted, *itertools.compress(args, wanted))[1](gs)
+
+        return Composite(f"{self.name} gradient", gradient).__call__
+
+
+def _recorders(args: tuple[Any, ...]) -> set[Any]:
+    followed = [x._storage for x in args if isinstance(x, Array) and x._storage.slots]
+    return {each for storage in followed for each in storage.open_tapes()}
+
+
+class _Launched(Primitive):
+    """One launch, as an interceptor sees it. Its result is `like` the body's."""
+
+    def __init__(self, name: str, launch: Function, like: Any) -> None:
+        is_one = isinstance(like, Array)
+        specs = [(x._shape, x._dtype) for x in ([like] if is_one else like)]
+        super().__init__(name, lambda *_: specs[0] if is_one else specs, register=False)
+        self._launch = launch
+
+    def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        return self._launch(backend, *operands)
+
+
+def composite(name: str, **traits: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Make a function the body of a `Composite`, which interceptors may then keep whole."""
+
+    def decorate(body: Callable[P, R]) -> Callable[P, R]:
+        whole = Composite(name, body, **traits)
+        call = whole.__call__
+
+        @functools.wraps(body)
+        def announced(*args: P.args, **options: P.kwargs) -> Any:
+            hook = interceptor.get()
+            return call(*args, **options) if hook is None else hook.call(whole, args, options)
+
+        return announced
+
+    return decorate

@@ -4,6 +4,7 @@ import math
 
 from xtensor._core import dtypes, elementwise, primitives, views
 from xtensor._core.array import Array
+from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise import where
 from xtensor._core.layout import Shape, as_axes, reduced_shape
@@ -57,14 +58,14 @@ def nanvar(
     return views.reshape(variance, reduced_shape(x.shape, axes, keepdims))
 
 
-@moments.one_kernel("nanvar")
+@composite("nanvar")
 def _real_nanvar(x: Array, axes: Shape, correction: float) -> Array:
     count, center = _count_and_center(elementwise.constant(x), axes)
     _, squares = moments.about_mean(*_sums(x, center, axes), count)
     return squares / where(count > correction, count - correction, math.nan)
 
 
-@moments.one_kernel("nan center")
+@composite("nan center")
 def _count_and_center(x: Array, axes: Shape) -> tuple[Array, Array]:
     """How many values are not NaN, and nearly their mean; for equal values, exactly."""
     is_present = x == x
@@ -77,7 +78,7 @@ def _count_and_center(x: Array, axes: Shape) -> tuple[Array, Array]:
     return count, minimum(maximum(mean, lowest), highest)
 
 
-@moments.one_kernel("nan deviations")
+@composite("nan deviations")
 def _sums(x: Array, center: Array, axes: Shape) -> tuple[Array, Array]:
     differences = where(x == x, x - center, 0)
     return moments.total(differences, axes), moments.total(differences**2, axes)

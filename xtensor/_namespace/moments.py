@@ -5,11 +5,9 @@ exceed their spread. So it comes in two parts: a center, and the mean of the exa
 that, which is summed in the same pass as their squares.
 """
 
-import functools
 import importlib
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,16 +15,18 @@ from numpy.typing import NDArray
 from xtensor._core import dispatch, host
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
+from xtensor._core.composite import Composite, composite
 from xtensor._core.elementwise import constant, where
 from xtensor._core.layout import Shape, reduced_shape
 from xtensor._core.primitives import SUM, Primitive
 from xtensor._namespace.elementwise import isfinite
 
-F = TypeVar("F", bound=Callable[..., Any])
 # Within this many standard deviations of zero, a plain mean is as good as the deviations.
 _NEAR_ZERO = 2
 _NEAR_ZERO_FOR_SQUARES = 200  # the mean's error enters their sum only as its own square
 _SERIAL_TERMS = 32
+Composite.make_kernel = lambda *a: importlib.import_module("xtensor._graph.single_kernel").make(*a)
+Composite.vjp = lambda *a: importlib.import_module("xtensor.autograd").vjp(*a)
 
 
 class Moments(NamedTuple):
@@ -37,19 +37,6 @@ class Moments(NamedTuple):
     values: Array
     center: Array | None = None  # None if there is nothing to subtract
     rest: Array | None = None
-
-
-def one_kernel(name: str) -> Callable[[F], F]:
-    """The compiler's `fused`, for the layers below it. It loads when a GPU first needs it."""
-
-    def decorate(function: Any) -> Any:
-        @functools.cache
-        def kernel() -> Any:
-            return importlib.import_module("xtensor._compile.eager_fusion").fused(name)(function)
-
-        return lambda x, *args: (function if x.device.kind == "cpu" else kernel())(x, *args)
-
-    return decorate
 
 
 def is_at_hand(x: Array) -> bool:
@@ -96,7 +83,7 @@ def total(x: Array, axes: Shape) -> Array:
 
 
 def first(x: Array, axes: Shape) -> Array:
-    """The elements at the start of `axes`, as constants. A fused function takes them separately."""
+    """The elements at the start of `axes`, as constants. A Composite takes them separately."""
     return constant(x._view(reduced_shape(x._shape, axes, True), x._strides)) if x.size else x
 
 
@@ -107,20 +94,20 @@ def about_mean(sums: Array, squares: Array, terms: Array | int) -> tuple[Array, 
     return mean, squares - sums * where(squares < math.inf, mean, 0)
 
 
-@one_kernel("center")
+@composite("center")
 def _center(x: Array, start: Array, axes: Shape) -> Array:
     """Nearly the mean; for equal values, exactly. What an odd `start` costs, the rest makes up."""
     center = start + total(x - start, axes) / count(x, axes)
     return where(isfinite(center), center, 0)
 
 
-@one_kernel("deviations")
+@composite("deviations")
 def _sums(x: Array, center: Array, axes: Shape) -> tuple[Array, Array]:
     differences = x - center
     return total(differences, axes), total(differences**2, axes)
 
 
-@one_kernel("moments")
+@composite("moments")
 def _finished(center: Array, sums: Array, squares: Array, terms: int) -> tuple[Array, ...]:
     rest, squares = about_mean(sums, squares, terms)
     return center + rest, squares, rest

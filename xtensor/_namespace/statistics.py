@@ -5,6 +5,7 @@ import math
 
 from xtensor._core import dispatch, dtypes, elementwise, elementwise_ops as ops, primitives, views
 from xtensor._core.array import Array
+from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, as_axes, as_axis, reduced_shape, with_size
 from xtensor._core.primitives import Primitive, Reduction
@@ -147,7 +148,7 @@ def _variance(name: str, x: Array, axis: Axes, correction: float, keepdims: bool
     return views.reshape(variance, reduced_shape(x._shape, axes, keepdims))
 
 
-@moments.one_kernel("var")
+@composite("var")
 def _real_variance(x: Array, start: Array, axes: Shape, divisor: float) -> Array:
     # The gradient is made of the deviations themselves.
     return (

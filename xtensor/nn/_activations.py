@@ -2,7 +2,6 @@
 
 import math
 
-from xtensor._compile.eager_fusion import fused
 from xtensor._core import dispatch, elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
 from xtensor._core.composite import composite
@@ -16,48 +15,33 @@ from xtensor.nn._module import Module
 from xtensor.special import ndtr
 
 
-@fused("relu", is_idempotent=True)
-def _relu(x: Array) -> Array:
+@composite("relu", is_idempotent=True)
+def relu(x: Array) -> Array:
+    """max(x, 0), with gradient 0 at 0."""
+    x = checks.ordered("relu", x)
     return where(x <= 0, 0, x)
 
 
-@composite
-def relu(x: Array) -> Array:
-    """max(x, 0), with gradient 0 at 0."""
-    return _relu(checks.ordered("relu", x))
-
-
-@fused("relu6", is_idempotent=True)
-def _relu6(x: Array) -> Array:
+@composite("relu6", is_idempotent=True)
+def relu6(x: Array) -> Array:
+    """x limited to [0, 6], with gradient 0 at both corners."""
+    x = checks.ordered("relu6", x)
     return where(x >= 6, 6, relu(x))
 
 
-def relu6(x: Array) -> Array:
-    """x limited to [0, 6], with gradient 0 at both corners."""
-    return _relu6(checks.ordered("relu6", x))
-
-
-@fused("leaky_relu")
-def _leaky_relu(x: Array, slope: float) -> Array:
-    return where(x > 0, x, x * slope)
-
-
-@composite
+@composite("leaky_relu")
 def leaky_relu(x: Array, *, negative_slope: float = 0.01) -> Array:
     """x where it is positive, else negative_slope * x."""
-    return _leaky_relu(_checks.real("leaky_relu", x), negative_slope)
+    x = _checks.real("leaky_relu", x)
+    return where(x > 0, x, x * negative_slope)
 
 
-@fused("elu")
-def _elu(x: Array, alpha: float) -> Array:
-    positive = x > 0
-    return where(positive, x, unary(ops.EXPM1, where(positive, 0, x)) * alpha)
-
-
-@composite
+@composite("elu")
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
     """x where it is positive, else alpha * (exp(x) - 1)."""
-    return _elu(_checks.real("elu", x), alpha)
+    x = _checks.real("elu", x)
+    positive = x > 0
+    return where(positive, x, unary(ops.EXPM1, where(positive, 0, x)) * alpha)
 
 
 def sigmoid(x: Array) -> Array:
@@ -65,7 +49,7 @@ def sigmoid(x: Array) -> Array:
     return unary(ops.SIGMOID, _checks.real("sigmoid", x))
 
 
-@composite
+@composite("softplus", fuses=False)
 def softplus(x: Array) -> Array:
     """log(1 + exp(x)), accurate in both tails."""
     return elementwise.binary(ops.LOGADDEXP, _checks.real("softplus", x), 0.0)
@@ -76,32 +60,25 @@ def log_sigmoid(x: Array) -> Array:
     return -softplus(-_checks.real("log_sigmoid", x))
 
 
-@fused("silu")
-def _silu(x: Array) -> Array:
+@composite("silu")
+def silu(x: Array) -> Array:
+    """x * sigmoid(x), also called swish."""
+    x = _checks.real("silu", x)
     return x * sigmoid(x)
 
 
-def silu(x: Array) -> Array:
-    """x * sigmoid(x), also called swish."""
-    return _silu(_checks.real("silu", x))
-
-
-@fused("gelu")
-def _gelu(x: Array, approximate: str) -> Array:
-    if approximate == "none":
-        return x * ndtr(x)
-    # (1 + tanh(u)) / 2 is sigmoid(2 u), which doesn't cancel for negative x.
-    return x * sigmoid((x + x**3 * 0.044715) * math.sqrt(8 / math.pi))
-
-
-@composite
+@composite("gelu")
 def gelu(x: Array, *, approximate: str = "none") -> Array:
     """x times the standard Gaussian's distribution function at x.
 
     With approximate="tanh": x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x³))).
     """
     _checks.choice("gelu", "approximate", approximate, "none", "tanh")
-    return _gelu(_checks.real("gelu", x), approximate)
+    x = _checks.real("gelu", x)
+    if approximate == "none":
+        return x * ndtr(x)
+    # (1 + tanh(u)) / 2 is sigmoid(2 u), which doesn't cancel for negative x.
+    return x * sigmoid((x + x**3 * 0.044715) * math.sqrt(8 / math.pi))
 
 
 def shifted(x: Array, axes: Shape) -> Array:
@@ -109,21 +86,20 @@ def shifted(x: Array, axes: Shape) -> Array:
     return x - stop_gradient(x.max(axes, keepdims=True)) if x.size else x
 
 
-@fused("softmax")
-def _softmax(x: Array, axes: Shape) -> Array:
+@composite("softmax")
+def softmax(x: Array, *, axis: int = -1) -> Array:
+    """exp(x) / sum(exp(x)) along `axis`."""
+    x = _checks.real("softmax", x)
+    axes = as_axes("softmax", axis, x.ndim)
     powers = unary(ops.EXP, shifted(x, axes))
     return powers / powers.sum(axes, keepdims=True)
 
 
-@composite
-def softmax(x: Array, *, axis: int = -1) -> Array:
-    """exp(x) / sum(exp(x)) along `axis`."""
-    x = _checks.real("softmax", x)
-    return _softmax(x, as_axes("softmax", axis, x.ndim))
-
-
-@fused("log_softmax")
-def _log_softmax(x: Array, axes: Shape) -> Array:
+@composite("log_softmax")
+def log_softmax(x: Array, *, axis: int = -1) -> Array:
+    """x - log(sum(exp(x))) along `axis`."""
+    x = _checks.real("log_softmax", x)
+    axes = as_axes("log_softmax", axis, x.ndim)
     x = shifted(x, axes)
     if not is_at_hand(x):
         others, peaks = _sums_of_powers(x, axes)
@@ -142,16 +118,9 @@ def _apart(powers: Array, axes: Shape) -> tuple[Array, Array]:
     return total(powers - peaks, axes), total(peaks, axes)
 
 
-@fused("sums of powers")
+@composite("sums of powers")
 def _sums_of_powers(x: Array, axes: Shape) -> tuple[Array, Array]:
     return _apart(unary(ops.EXP, x), axes)
-
-
-@composite
-def log_softmax(x: Array, *, axis: int = -1) -> Array:
-    """x - log(sum(exp(x))) along `axis`."""
-    x = _checks.real("log_softmax", x)
-    return _log_softmax(x, as_axes("log_softmax", axis, x.ndim))
 
 
 class ReLU(Module):

@@ -5,7 +5,6 @@ from typing import Any
 
 from xtensor._core import dispatch
 from xtensor._core.array import Array
-from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType, float32
 from xtensor._core.layout import Shape
 from xtensor._core.primitives import CONV, CONV_IMAGE_GRAD, Convolution
@@ -17,7 +16,6 @@ from xtensor.nn._windows import Padding
 from xtensor.nn.init._initializers import Initializer, Where, by_fan, parameter
 
 
-@composite
 def conv2d(
     x: Array,
     w: Array,
@@ -50,7 +48,6 @@ def conv2d(
     return _windows.in_format(dispatch.apply(CONV, images, w, geometry=geometry), data_format)
 
 
-@composite
 def conv_transpose2d(
     x: Array,
     w: Array,

@@ -2,9 +2,9 @@
 
 import math
 
-from xtensor._compile.eager_fusion import fused
 from xtensor._core import dispatch, elementwise, indexing, views
 from xtensor._core.array import Array
+from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType, as_dtype, float32
 from xtensor._core.layout import as_axis
 from xtensor._namespace import checks
@@ -53,7 +53,7 @@ def require_below(name: str, what: str, indices: Array, limit: int) -> None:
     _require_below(indices, limit, message)
 
 
-@fused("require")
+@composite("require")
 def _require_below(indices: Array, limit: int, message: str) -> tuple[()]:
     elementwise.require((indices >= 0) & (indices < limit), IndexError, message)
     return ()

@@ -2,9 +2,9 @@
 
 import math
 
-from xtensor._compile.eager_fusion import fused
 from xtensor._core import dispatch, dtypes, elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
+from xtensor._core.composite import composite
 from xtensor._core.elementwise import unary, where
 from xtensor._core.layout import broadcast_shapes
 from xtensor._namespace import checks
@@ -99,7 +99,7 @@ def cross_entropy(
     return _reduced(name, losses, reduction, shares)
 
 
-@fused("cross_entropy")
+@composite("cross_entropy")
 def _hard_losses(logits: Array, labels: Array) -> Array:
     """The labels and the losses have a last axis of size 1."""
     chosen, x = labels == iota(logits.shape[-1], labels.device), shifted(logits, (-1,))
@@ -112,12 +112,12 @@ def _others(x: Array, chosen: Array) -> Array:
     return total(where(chosen, 0, unary(ops.EXP, x)), (x.ndim - 1,))
 
 
-@fused("sums by label")
+@composite("sums by label")
 def _own_and_others(x: Array, chosen: Array) -> tuple[Array, Array]:
     return total(where(chosen, x, 0), (x.ndim - 1,)), _others(x, chosen)
 
 
-@fused("loss from sums")
+@composite("loss from sums")
 def _from_sums(own: Array, others: Array) -> Array:
     """`log(exp(own) + others) - own`, which is tiny only if `own` is the peak, and so is 0.
 

@@ -1,6 +1,5 @@
 """Normalisation over the batch, over an example's features, or over groups of its channels."""
 
-from xtensor._compile.eager_fusion import fused
 from xtensor._core import elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.composite import composite
@@ -25,14 +24,14 @@ def _check_shapes(name: str, x: Array, shape: Shape, **arrays: Array | None) -> 
             )
 
 
-@fused("standardize")
+@composite("standardize")
 def _standardized(x: Array, start: Array, axes: Shape, eps: float) -> Array:
     found = moments(x, start, axes)
     scale = 1 / sqrt(found.squares / count(x, axes) + eps)
     return _rescaled(found.values, found.center, found.rest, scale, None)
 
 
-@fused("rescale")
+@composite("rescale")
 def _rescaled(
     x: Array, center: Array | None, rest: Array | None, scale: Array, bias: Array | None
 ) -> Array:
@@ -61,7 +60,7 @@ def _by_channel(
     return _along(x, axis, scale), None if bias is None else _along(x, axis, bias)
 
 
-@composite
+@composite("batch_norm_given", fuses=False)
 def _batch_norm_given(
     x: Array,
     mean: Array,
@@ -125,7 +124,7 @@ def _last_axes(name: str, x: Array, count: int, **arrays: Array | None) -> Shape
     return tuple(range(x.ndim - count, x.ndim))
 
 
-@composite
+@composite("layer_norm", fuses=False)
 def layer_norm(
     x: Array,
     weight: Array | None = None,
@@ -140,7 +139,7 @@ def layer_norm(
     return _affine(_standardized(x, first(x, axes), axes, eps), weight, bias)
 
 
-@composite
+@composite("rms_norm", fuses=False)
 def rms_norm(x: Array, weight: Array | None = None, *, eps: float | None = None) -> Array:
     """x / sqrt(mean(x²) + eps) * weight over the last axis; eps is the dtype's unless given."""
     x = _checks.alike("rms_norm", x, weight)
@@ -149,7 +148,7 @@ def rms_norm(x: Array, weight: Array | None = None, *, eps: float | None = None)
     return _affine(x * (1 / sqrt((x**2).mean(axes, keepdims=True) + floor)), weight, None)
 
 
-@composite
+@composite("group_norm", fuses=False)
 def group_norm(
     x: Array,
     num_groups: int,

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from xtensor._compile.eager_fusion import fused
 from xtensor._core import elementwise
 from xtensor._core.array import Array
 from xtensor._core.composite import composite
@@ -34,12 +33,12 @@ def _tiles(
     )
 
 
-@fused("max_pool2d")
+@composite("maxima of windows")
 def _largest(tiles: Array) -> Array:
     return tiles.max(_TAPS, keepdims=True)
 
 
-@composite
+@composite("max_pool2d", fuses=False)
 def max_pool2d(
     x: Array,
     window: Sizes,
@@ -59,7 +58,7 @@ def max_pool2d(
     return _windows.in_format(pooled, data_format)
 
 
-@composite
+@composite("avg_pool2d", fuses=False)
 def avg_pool2d(
     x: Array,
     window: Sizes,
@@ -83,14 +82,14 @@ def avg_pool2d(
     return _windows.in_format(tiles.sum(_TAPS) / counts, data_format)
 
 
-@composite
+@composite("global_avg_pool2d", fuses=False)
 def global_avg_pool2d(x: Array, *, data_format: str = "NHWC") -> Array:
     """The mean of each channel of images (N, H, W, C), as (N, C)."""
     name = "global_avg_pool2d"
     return _windows.channels_last(name, _checks.alike(name, x), data_format).mean((1, 2))
 
 
-@composite
+@composite("global_max_pool2d", fuses=False)
 def global_max_pool2d(x: Array, *, data_format: str = "NHWC") -> Array:
     """The largest value of each channel of images (N, H, W, C), as (N, C)."""
     name = "global_max_pool2d"

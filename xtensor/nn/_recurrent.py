@@ -4,9 +4,9 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, ClassVar
 
-from xtensor._compile.eager_fusion import fused
 from xtensor._core import dispatch, elementwise, trees, views
 from xtensor._core.array import Array
+from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType, float32
 from xtensor._namespace import checks
 from xtensor._namespace.creation import iota
@@ -30,7 +30,7 @@ def _gates(x: Array, count: int) -> list[Array]:
     return [x[:, gate * size : (gate + 1) * size] for gate in range(count)]
 
 
-@fused("lstm")
+@composite("lstm")
 def _lstm_state(c: Array, i: Array, f: Array, g: Array, o: Array) -> State:
     c = sigmoid(f) * c + sigmoid(i) * tanh(g)
     return sigmoid(o) * tanh(c), c
@@ -40,7 +40,7 @@ def _lstm_cell(given: Array, recalled: Array, h: Array, c: Array) -> State:
     return _lstm_state(c, *_gates(given + recalled, 4))
 
 
-@fused("gru")
+@composite("gru")
 def _gru_state(h: Array, *gates: Array) -> State:
     r_x, z_x, n_x, r_h, z_h, n_h = gates
     candidate = tanh(n_x + sigmoid(r_x + r_h) * n_h)

@@ -1,12 +1,15 @@
-"""The nn functions that become one ONNX operator. Each rule has its function's parameter names."""
+"""The Composites that become one ONNX operator. Each rule has the body's parameter names."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from xtensor._core.array import Array
+from xtensor._core.composite import Composite
 from xtensor._core.dtypes import float32, float64
 from xtensor._core.layout import Shape
 from xtensor._core.primitives import Primitive
@@ -21,33 +24,40 @@ if TYPE_CHECKING:
 CHANNELS_FIRST = (0, 3, 1, 2)
 # The others have float32 attributes or lack float64 kernels, and are spelled out in float64.
 _IN_FLOAT64 = ("relu", "softmax", "log_softmax", "max_pool2d")
+_signature = functools.cache(inspect.signature)
 
 
 class Layer(Primitive):
-    """One call of an nn function. Its operands are the arguments `array_names`."""
+    """One call of a Composite. Its operands are the arguments `array_names`."""
 
-    def __init__(self, function: Callable[..., Any], array_names: list[str]) -> None:
-        super().__init__(function.__name__, None, register=False)
-        self.function, self.array_names = function, array_names
+    def __init__(self, whole: Composite, array_names: list[str]) -> None:
+        super().__init__(whole.name, None, register=False)
+        self.body, self.array_names = whole.body, array_names
 
     def arguments(self, operands: tuple[Any, ...], params: dict[str, Any]) -> dict[str, Any]:
         """All the arguments by name."""
         return dict(zip(self.array_names, operands, strict=True)) | params
 
     def execute(self, backend: Any, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
-        return self.function(**self.arguments(operands, params))
+        return self.body(**self.arguments(operands, params))
 
 
-def has_operator(function: Callable[..., Any], arguments: dict[str, Any]) -> bool:
-    """Whether this call has an ONNX operator of its own."""
-    name, x = function.__name__, arguments.get("x")
-    if name not in _RULES or not isinstance(x, Array) or not x.size:
-        return False
-    if name.endswith("softmax") and type(arguments["axis"]) is not int:
-        return False
-    if name == "_batch_norm_given" and x.ndim < 2:
-        return False
-    return x.dtype is float32 or (x.dtype is float64 and name in _IN_FLOAT64)
+def operator_arguments(
+    whole: Composite, args: tuple[Any, ...], options: dict[str, Any]
+) -> dict[str, Any] | None:
+    """A call's arguments by name, if it has an ONNX operator of its own."""
+    if (name := whole.name) not in _RULES:
+        return None
+    bound = _signature(whole.body).bind(*args, **options)
+    bound.apply_defaults()
+    if not isinstance(x := bound.arguments["x"], Array) or not x.size:
+        return None
+    if name.endswith("softmax") and type(bound.arguments["axis"]) is not int:
+        return None
+    if name == "batch_norm_given" and x.ndim < 2:
+        return None
+    fits = x.dtype is float32 or (x.dtype is float64 and name in _IN_FLOAT64)
+    return bound.arguments if fits else None
 
 
 def translate(graph: Translation, node: Node) -> Tensor | Held:
@@ -204,7 +214,7 @@ _RULES: dict[str, Callable[..., Tensor | Held]] = {
     "avg_pool2d": _pool("AveragePool"),
     "global_max_pool2d": _global_pool("GlobalMaxPool"),
     "global_avg_pool2d": _global_pool("GlobalAveragePool"),
-    "_batch_norm_given": _batch_norm,
+    "batch_norm_given": _batch_norm,
     "layer_norm": _layer_norm,
     "rms_norm": _rms_norm,
     "group_norm": _group_norm,

@@ -24,7 +24,7 @@ from xtensor._core.spec import ArraySpec
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow, Node, Value, View, evaluate
 from xtensor._graph.tracer import Tracer
-from xtensor.onnx._writing.layers import Layer, has_operator
+from xtensor.onnx._writing.layers import Layer, operator_arguments
 
 
 class Unexportable(ValueError):
@@ -70,23 +70,20 @@ class Trace(NamedTuple):
 
 
 class _ExportTracer(Tracer):
-    """Keeps nn functions whole."""
+    """Keeps whole the Composites for which ONNX has an operator."""
 
-    def call(
-        self, function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]
-    ) -> Any:
-        result = function(*args, **options)  # checks the arguments; its nodes may end up unused
-        bound = inspect.signature(function).bind(*args, **options)
-        bound.apply_defaults()
-        arguments = dict(bound.arguments)
-        if dispatch.differentiating.get() or not has_operator(function, arguments):
+    def call(self, whole: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        # This checks the arguments, and its nodes may end up unused. No kernel can be exported.
+        result = (whole.body if whole.kernels else whole)(*args, **options)
+        arguments = operator_arguments(whole, args, options)
+        if arguments is None or dispatch.differentiating.get():
             return result
         if self.view(result).value in self._constant_nodes:  # the function may yet read it
             return result
         names = [name for name, x in arguments.items() if isinstance(x, Array)]
         operands = tuple(self.view(arguments.pop(name)) for name in names)
         value = Value(result.shape, result.dtype, result.device)
-        self.add(Node(Layer(function, names), operands, arguments, (value,), user_line()))
+        self.add(Node(Layer(whole, names), operands, arguments, (value,), user_line()))
         return self.array(value)
 
 

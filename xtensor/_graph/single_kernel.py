@@ -1,17 +1,66 @@
 """A short trace as one kernel whose sizes are arguments, so that all shapes share its source."""
 
-from xtensor._backends.kernels import source
+from collections.abc import Callable
+from contextvars import copy_context
+from typing import Any
+
+from xtensor._backends.kernels import render_gpu, source
 from xtensor._backends.kernels.ir import COMBINERS, Access, Kernel, Step, Store
+from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.schedule import VECTOR, is_worth_one_kernel
 from xtensor._core import dtypes
 from xtensor._core.array import Array
+from xtensor._core.dispatch import interceptor
 from xtensor._core.elementwise_ops import Elementwise
+from xtensor._core.errors import TraceError
 from xtensor._core.layout import Shape, broadcast_shapes, broadcast_strides, contiguous_strides
 from xtensor._core.primitives import IOTA
 from xtensor._graph.dataflow import Node, Scalar, Value, View
+from xtensor._graph.tracer import Tracer
 
 
 class UnfitError(Exception):
     """The trace is more than one kernel can do."""
+
+
+def make(body: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """The launch of `body` for arguments with the layouts of `args`, or False if it is unfit."""
+    try:
+        # In a context of its own, so that no Ctrl-C can leave the tracer switched on.
+        return copy_context().run(_launch, body, args)
+    except (UnfitError, TraceError):
+        return False
+
+
+def _launch(body: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any]:
+    arrays = [x for x in args if isinstance(x, Array)]
+    if not all(x.size for x in arrays):
+        raise UnfitError
+    backend: Any = arrays[0].device._backend
+    tracer, limits = Tracer(), backend.runtime.limits
+    inputs = [Value(x._shape, x._dtype, x.device) for x in arrays]
+    traced = map(tracer.array, inputs)
+    interceptor.set(tracer)
+    result = body(*[next(traced) if isinstance(x, Array) else x for x in args])
+    results = [result] if isinstance(result, Array) else result
+    single = SingleKernel(tracer.nodes, inputs, arrays, list(map(tracer.view, results)))
+    if not is_worth_one_kernel(single.kernel, limits):
+        raise UnfitError
+    scalars, forms = single.scalars, [(each.shape, each.dtype) for each in single.outputs]
+    aligned = all(x._offset % VECTOR == 0 for x in arrays)
+    plan = render_gpu.plan(
+        single.kernel, limits, aligned=aligned, exact=False, scalar_words=len(scalars) // 8
+    )
+    if not all(limits.takes(len(each.pointers), scalars + each.words) for each in plan.passes):
+        raise UnfitError
+    wanted = 0 if isinstance(result, Array) else slice(len(results))
+
+    def launch(backend: Launcher, *operands: Array) -> Any:
+        outputs = tuple([backend.empty(shape=shape, dtype=dtype) for shape, dtype in forms])
+        backend.run_plan(plan, operands + outputs, scalars)
+        return outputs[wanted]
+
+    return launch
 
 
 class SingleKernel:
