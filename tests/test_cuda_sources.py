@@ -9,8 +9,11 @@ import xtensor as xt
 from xtensor import nn
 from xtensor._backends.cuda import nvrtc
 from xtensor._backends.kernels.backend import KernelBackend
+from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.products import Products
 from xtensor._backends.kernels.runtime import Runtime
 from xtensor._backends.kernels.schedule import Limits
+from xtensor._backends.kernels.target import KernelTarget
 from xtensor._core import primitives
 from xtensor._core.elementwise_ops import Elementwise
 
@@ -25,6 +28,7 @@ class BuildOnly(Runtime):
     limits = Limits("cuda", True, 256, 132, 48 << 10)
 
     def __init__(self):
+        super().__init__()
         self.cubins = {}
 
     def program(self, source):
@@ -37,7 +41,7 @@ class BuildOnly(Runtime):
     def time(self, work):
         return 0.0
 
-    allocate = take = pool_bytes = release_pool = write = launch = finish = lambda *_: 0
+    allocate = take = pool_bytes = release_pool = overlap = write = launch = finish = lambda *_: 0
 
 
 def arity(op):
@@ -50,7 +54,8 @@ def arity(op):
 def cubins():
     device = object.__new__(xt.Device)
     device.kind, device.index = "nvrtc", 0
-    device._backend = KernelBackend(device, BuildOnly())
+    device._backend = backend = KernelBackend(Launcher(device, BuildOnly()), Products())
+    backend.target = KernelTarget(backend)
     with xt.default_device(device):
         yield device._backend.runtime.cubins
     assert all(cubin.startswith(b"\x7fELF") for cubin in device._backend.runtime.cubins.values())

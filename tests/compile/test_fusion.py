@@ -1,7 +1,5 @@
 """What fuses into how many kernels, and that the fused kernels are right."""
 
-import copy
-
 import numpy as np
 import pytest
 import scipy.special
@@ -10,7 +8,10 @@ from support import arr, check
 
 import xtensor as xt
 from xtensor import nn
+from xtensor._backends.commands import CommandList
 from xtensor._backends.kernels import products
+from xtensor._backends.kernels.shortcuts import Shortcut, stand_in
+from xtensor._backends.kernels.specialization import Specializer
 from xtensor._compile import program
 
 
@@ -48,7 +49,7 @@ def programs(monkeypatch):
 
 
 def launches(built):
-    return sum(bool(launch.arrays) for op in built.operations for launch in op.launches)
+    return len(built.commands)
 
 
 def sample(shape, dtype=np.float32):
@@ -230,10 +231,13 @@ def test_every_tiling_of_a_product_is_right(device, gpu_shapes, monkeypatch, dty
     monkeypatch.setattr(products, "_TRIED_TILINGS", len(products.GPU_TILINGS))
     monkeypatch.setattr(products, "TUNED_WORK", 1)
     a, b = sample((260, 300), dtype).round(), sample((300, 132), dtype).round()
-    backend, operands = copy.copy(device._backend), (arr(a), arr(b.T.copy()).T)
-    backend.is_compiling, backend.shortcuts = True, None
-    for way in backend.matmul_ways(*operands).values():
-        check(way(backend, *operands), a @ b)
+    backend, operands = device._backend, (arr(a), arr(b.T.copy()).T)
+    recorder = backend.onto(CommandList(), Specializer(), tunes=True)
+    for way in backend.products.matmul_ways(recorder, *operands).values():
+        given = [stand_in(x) for x in operands]
+        commands, result = backend.record(way, given, Specializer(), tunes=True)
+        multiply = Shortcut(backend.launcher, Specializer(), commands, given, [result])
+        check(multiply(*operands)[0], a @ b)
     check(xt.compile(xt.matmul)(*operands), a @ b)
 
 

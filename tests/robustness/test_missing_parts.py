@@ -133,12 +133,12 @@ def test_small_work_groups(device, gpu_shapes, monkeypatch):
 
 @pytest.mark.devices("cuda")
 def test_no_cudnn_and_no_cublas(monkeypatch):
-    from xtensor._backends.cuda import backend
+    from xtensor._backends.cuda import products
 
     for loader, module in (("_cudnn", "convolution"), ("_cublas", "cublas")):
         monkeypatch.setitem(sys.modules, f"xtensor._backends.cuda.{module}", None)
-        unused = functools.cache(getattr(backend, loader).__wrapped__)
-        monkeypatch.setattr(backend, loader, unused)
+        unused = functools.cache(getattr(products, loader).__wrapped__)
+        monkeypatch.setattr(products, loader, unused)
     x, w = (xt.ones(shape, dtype=xt.float32) for shape in [(16, 56, 56, 64), (3, 3, 64, 64)])
     a = xt.ones((512, 512), dtype=xt.float32)
     for library, compute, wanted in (

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from xtensor._backends.target import target_of
 from xtensor._compile.lowering import Operation
 from xtensor._compile.tasks import describe
 from xtensor._core import dispatch, trees
@@ -96,11 +97,7 @@ class Profiler(dispatch.Interceptor):
 
     def _time(self, device: Device, work: Callable[[], Any]) -> tuple[float, float]:
         device._backend.synchronize()
-        start, backend = time.perf_counter(), device._backend
-        if device.kind != "cpu":
-            return start - self._began, backend.runtime.time(work)  # type: ignore[attr-defined]
-        work()
-        return start - self._began, time.perf_counter() - start
+        return time.perf_counter() - self._began, target_of(device).time(work)
 
     def run(
         self,

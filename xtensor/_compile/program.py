@@ -8,12 +8,10 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import Any
 
-from xtensor._backends.cpu import native
-from xtensor._backends.kernels.schedule import VECTOR, Limits
+from xtensor._backends.commands import Buffer, Command, CommandList
 from xtensor._backends.kernels.specialization import Specializer
-from xtensor._compile.buffers import Buffer, borrow_workspace, return_workspace
-from xtensor._compile.cuda_graphs import GraphReplay
-from xtensor._compile.lowering import TUNED, Launch, Lowering, Operation
+from xtensor._backends.target import Replayer, target_of
+from xtensor._compile.lowering import Lowering, Operation
 from xtensor._compile.passes.bundling import bundle
 from xtensor._compile.passes.common_subexpressions import share_common_subexpressions
 from xtensor._compile.passes.constant_folding import fold_constants
@@ -24,14 +22,12 @@ from xtensor._compile.passes.merging import merge
 from xtensor._compile.passes.placement import place
 from xtensor._compile.passes.separation import separate_results
 from xtensor._compile.passes.simplification import simplify
-from xtensor._core.device import Device
+from xtensor._core.array import Array
 from xtensor._core.dtypes import uint8
 from xtensor._core.locks import new_lock
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow
 
-# Below this many launches, a CUDA graph saves nothing.
-_GRAPH_LAUNCHES = 4
 Observer = Callable[[Operation, Callable[[], None]], None]
 
 
@@ -54,12 +50,8 @@ def alignments(graph: Dataflow) -> list[int]:
     widest = {value: value.dtype.itemsize for value in graph.inputs}
     for view in (view for node in graph.nodes for view in node.views if view.value in widest):
         widest[view.value] = max(widest[view.value], view.dtype.itemsize)
-    return [1 if value.device.kind == "cpu" else VECTOR * widest[value] for value in graph.inputs]
-
-
-def _limits(device: Device) -> Limits | None:
-    backend: Any = device._backend
-    return native.limits() if device.kind == "cpu" else backend.runtime.limits
+    vectors = [(target_of(value.device).vector, widest[value]) for value in graph.inputs]
+    return [1 if count == 1 else count * itemsize for count, itemsize in vectors]
 
 
 class Program:
@@ -73,63 +65,64 @@ class Program:
         for value in (value for node in graph.nodes for value in node.results):
             if not value.device._backend.has_doubles:
                 value.device._backend.empty(shape=(), dtype=value.dtype)  # which refuses doubles
-        limits = {device: found for device in devices if (found := _limits(device))}
+        limits = {device: found for device in devices if (found := target_of(device).limits)}
         tasks = merge(inline(graph, set(limits)), graph.results, limits)
         tasks, owners = place(tasks, graph, set(limits))
         steps = alignments(graph)
         kinds = {
             (n.primitive, repr(n.params), *(v[1:4] for v in n.views)): n
             for n in graph.nodes
-            if n.primitive in TUNED
+            if n.primitive in target_of(n.results[0].device).tuned
         }
         with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
             is_built = False
             while not is_built:
-                lowering = Lowering(owners, limits, specializer)
+                lowering = Lowering(owners, specializer)
                 self._inputs: list[Any] = [lowering.storage(value) for value in graph.inputs]
                 for number in misaligned:
-                    self._inputs[number].start = steps[number] // VECTOR
+                    self._inputs[number].start = (
+                        steps[number] // target_of(graph.inputs[number].device).vector
+                    )
                 for job in [
                     threads.submit(copy_context().run, lowering.tune, n) for n in kinds.values()
                 ]:
                     job.result()
                 for run in bundle(tasks, owners, limits):
                     lowering.add(run)
-                is_built = lowering.build(threads.map)
+                is_built = lowering.commands.build(threads.map)
 
-        self.operations = lowering.operations
+        self.operations, self.commands = lowering.operations, lowering.commands
         self._outputs: list[Any] = [lowering.storage(value) for value in graph.outputs]
-        self._faults = [device._backend.faults for device in lowering.raising]  # type: ignore[attr-defined]
-        self._adopted: list[Buffer] = []
         self.workspaces = self._plan_memory()
-        self._launches = [launch for each in self.operations for launch in each.launches]
-        self._bound = [*self._inputs, *self._outputs, *self.workspaces]
+        self.commands.parameters = [*self._inputs, *self._outputs, *self.workspaces]
+        self._makers = [
+            (_without_memory if each.is_adopted else target_of(each.device).allocate, each)
+            for each in self._outputs
+        ]
+        self._adopting = [number for number, each in enumerate(self._outputs) if each.is_adopted]
+        self._borrowed = [(target_of(each.device), each) for each in self.workspaces]
         self._lock = new_lock(threading.Lock)
-        self._graphs = None
-        is_one_gpu = len({*devices, *(each.device for each in self._bound)}) == 1
-        is_recorded = all(operation.is_recorded for operation in self.operations)
-        if is_one_gpu and is_recorded and len(self._launches) >= _GRAPH_LAUNCHES:
-            (device,) = devices
-            if device.kind == "cuda":
-                written = [value in graph.written for value in graph.inputs]
-                self._graphs = GraphReplay(
-                    device, self._bound, written, len(self._outputs), self._issue
-                )
+        self._replay: Replayer = self.commands.replay
+        devices.update(each.device for each in self.commands.parameters)
+        if lowering.is_recorded and len(devices) == 1:
+            written = [value in graph.written for value in graph.inputs]
+            self._replay = target_of(*devices).replayer(self.commands, written, len(self._outputs))
 
     def _plan_memory(self) -> list[Buffer]:
         """Move the temporaries of each device into one workspace."""
         lasting = {*self._inputs, *self._outputs}
         lives: dict[Buffer, Lifetime] = {}
-        launches = [(each, launch) for each in self.operations for launch in each.launches]
-        for number, (_, launch) in enumerate(launches):
-            for storage in (x._storage for x in launch.arrays):
+        for number, command in enumerate(self.commands):
+            for storage in (x._storage for x in command.arrays):
                 if isinstance(storage, Buffer) and storage not in lasting:
                     first = lives[storage].first if storage in lives else number
                     lives[storage] = Lifetime(storage.nbytes, first, number)
-        self._adopted = [buffer for buffer in lives if buffer.is_adopted]
-        for buffer in self._adopted:
-            release = functools.partial(setattr, buffer, "buffer", None)
-            launches[lives.pop(buffer).last][0].launches.append(Launch(release, ()))
+        self.commands.adopted = [each for each in self.commands.buffers() if each.is_adopted]
+        for buffer in self.commands.adopted:
+            if buffer in lives:
+                last = lives.pop(buffer).last
+                run, arrays = self.commands[last]
+                self.commands[last] = Command(functools.partial(_last_use, buffer, run), arrays)
         workspaces = []
         for device in dict.fromkeys(buffer.device for buffer in lives):
             offsets, total = plan_memory(
@@ -146,46 +139,35 @@ class Program:
         self, inputs: list[Storage], starts: list[int], observer: Observer | None = None
     ) -> list[Storage]:
         """The outputs' storages, for inputs that begin `starts` bytes into their storages."""
-        outputs = [each.fresh() for each in self._outputs]
-        workspaces = [borrow_workspace(each.device, each.size) for each in self.workspaces]
+        outputs = [fresh(each) for fresh, each in self._makers]
+        workspaces = [target.borrow_workspace(each) for target, each in self._borrowed]
         memory = [storage.buffer for storage in inputs + outputs + workspaces]
         starts = starts + [0] * (len(memory) - len(starts))
         try:
             with self._lock:
-                if self._graphs is not None and observer is None:
-                    self._graphs.run(memory, starts)
+                if observer is None:
+                    made = self._replay(memory, starts)
                 else:
-                    self._issue(memory, starts, observer, outputs)
+                    made = self.commands.replay(memory, starts, lambda: self._observe(observer))
         finally:
-            for workspace in workspaces:
-                return_workspace(workspace)
-            for faults in self._faults:
+            for (target, _), workspace in zip(self._borrowed, workspaces, strict=True):
+                target.return_workspace(workspace)
+            for faults in self.commands.faults:
                 faults.may_be_set = True
+        for number in self._adopting:
+            outputs[number].buffer = made[len(inputs) + number]
         return outputs
 
-    def _issue(
-        self,
-        memory: list[Any],
-        starts: list[int],
-        observer: Observer | None = None,
-        outputs: Sequence[Storage] = (),
-    ) -> None:
-        try:
-            for buffer, contents, start in zip(self._bound, memory, starts, strict=True):
-                if contents is not None:
-                    buffer.bind(contents, start)
-            if observer is None:
-                _make(self._launches)
-            else:
-                for operation in self.operations:
-                    observer(operation, functools.partial(_make, operation.launches))
-            for storage, buffer in zip(outputs, self._outputs, strict=False):
-                storage.buffer = buffer.buffer
-        finally:
-            for buffer in (*self._bound, *self._adopted):
-                buffer.buffer = None
+    def _observe(self, observer: Observer) -> None:
+        for operation in self.operations:
+            observer(operation, CommandList(self.commands[operation.commands]).issue)
 
 
-def _make(launches: list[Launch]) -> None:
-    for run, arrays in launches:
-        run(*arrays)
+def _without_memory(like: Storage) -> Storage:
+    return Storage(None, like.size, like.dtype, like.device)
+
+
+def _last_use(buffer: Buffer, run: Callable[..., Any], *arrays: Array) -> None:
+    """Make a launch, and then free an adopted temporary."""
+    run(*arrays)
+    buffer.buffer = None

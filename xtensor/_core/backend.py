@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from xtensor._core.matrix_backend import MatrixBackend
-
 if TYPE_CHECKING:
     from xtensor._core.array import Array
     from xtensor._core.device import Device
     from xtensor._core.dtypes import DType
     from xtensor._core.elementwise_ops import Elementwise
     from xtensor._core.layout import Shape
+    from xtensor._core.matrix_backend import MatrixBackend
     from xtensor._core.primitives import Convolution, Reduction
 
 
-class Backend(MatrixBackend, abc.ABC):
+class Backend(abc.ABC):
     """Computes primitives on one device. It knows nothing of gradients or tracing.
 
     Operands may be any strided view, empty ones too. Results are new and C-contiguous.
@@ -27,6 +26,14 @@ class Backend(MatrixBackend, abc.ABC):
     device: Device
     name: str
     has_doubles: bool
+    matrices: MatrixBackend
+    target: Any  # for the compiler: a `Target` of `_backends`, which is above this layer
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Primitives look all their methods up here."""
+            return getattr(object.__getattribute__(self, "matrices"), name)
 
     @abc.abstractmethod
     def empty(self, *, shape: Shape, dtype: DType) -> Array:

@@ -1,4 +1,4 @@
-"""The part of the back-end protocol for factorizations and Fourier transforms."""
+"""The part of a back end for factorizations and Fourier transforms."""
 
 from __future__ import annotations
 

@@ -1,5 +1,6 @@
 """The primitives in terms of NumPy."""
 
+import functools
 import math
 import platform
 from typing import Any
@@ -32,14 +33,21 @@ _BRANCH_FREE_SIZE = 4096
 _PIECE = 1 << 14  # of one long row
 
 
-class CpuBackend(CpuMatrices, Backend):
+class CpuBackend(Backend):
     """A storage's buffer is a C-contiguous NumPy array of any shape."""
 
     has_doubles = True
 
     def __init__(self, device: Device) -> None:
-        self.device = device
+        self.device, self.matrices = device, CpuMatrices(device)
         self.name = f"{platform.machine()} with NumPy {np.__version__}"
+
+    @functools.cached_property
+    def target(self) -> Any:
+        """Eager code never needs the C compiler's modules."""
+        from xtensor._backends.cpu.target import CpuTarget
+
+        return CpuTarget()
 
     def _compute(self, function: Any, *args: Any, **options: Any) -> Array:
         """The result of a NumPy function, without its floating-point warnings."""

@@ -27,7 +27,8 @@ _THREADED_SIZE = 1 << 17
 class CpuMatrices(MatrixBackend):
     """LAPACK and pocketfft."""
 
-    device: Device
+    def __init__(self, device: Device) -> None:
+        self.device = device
 
     def _adopt_all(self, results: Iterable[Matrices]) -> list[Array]:
         return [host.adopt(result, self.device) for result in results]

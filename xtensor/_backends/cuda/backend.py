@@ -1,90 +1,132 @@
-"""The CUDA back end."""
+"""The CUDA back end: its parts, and exchange with CuPy's arrays."""
 
-import functools
-import math
-import threading
-import warnings
-from typing import Any
+import contextlib
+import weakref
+from collections.abc import Iterator
+from typing import Any, cast
 
+import cupy
+
+from xtensor._backends.cuda.graphs import CudaTarget
 from xtensor._backends.cuda.matrices import CudaMatrices
-from xtensor._backends.cuda.runtime import CudaRuntime
-from xtensor._backends.kernels import products
-from xtensor._backends.kernels.tuning import Way
-from xtensor._core import dtypes
+from xtensor._backends.cuda.products import CudaProducts
+from xtensor._backends.cuda.runtime import CudaRuntime, address
+from xtensor._backends.kernels.backend import KernelBackend
+from xtensor._backends.kernels.launcher import Launcher
+from xtensor._core import capsules, dtypes, exchange, host
 from xtensor._core.array import Array
-from xtensor._core.precision import tf32_is_allowed
-from xtensor._core.primitives import CONV, Convolution, Primitive
+from xtensor._core.device import Device
+from xtensor._core.layout import contiguous_strides, extent, is_contiguous
+from xtensor._core.storage import Storage
 
-_CUDNN_WORK = 1 << 30  # the multiplications from which cuDNN is worth loading
-_CUBLAS_WORK = 1 << 28  # and those from which a compiled function tries cuBLAS
-_CUDNN_PLANS = 2  # how many of them a compiled function tries
-_LARGEST_RIVALLED = 1 << 32  # beyond this many multiplications our own product never wins
-_loading = threading.RLock()
-
-
-@functools.cache
-def _cublas(runtime: CudaRuntime) -> Any:
-    try:
-        from xtensor._backends.cuda.cublas import Cublas
-
-        return Cublas(runtime)
-    except (ImportError, OSError, RuntimeError) as error:
-        return _warn("cuBLAS", error)
+_ALIGNMENT = 64  # a storage starts where a vector of any dtype may
+_DEFAULT_STREAM = 1  # DLPack's number for the stream that all our work goes to
+_READ_ONLY = "another library's read-only array"
 
 
-@functools.cache
-def _cudnn(runtime: CudaRuntime) -> Any:
-    try:
-        from xtensor._backends.cuda.convolution import Cudnn
+class CudaBackend(KernelBackend):
+    """A storage's buffer is a `cupy.cuda.MemoryPointer`."""
 
-        return Cudnn(runtime)
-    except (ImportError, OSError, RuntimeError) as error:
-        return _warn("cuDNN", error)
+    runtime: CudaRuntime
 
+    def __init__(self, device: Device, runtime: CudaRuntime) -> None:
+        super().__init__(Launcher(device, runtime), CudaProducts(runtime))
+        self.matrices, self.target = CudaMatrices(self), CudaTarget(self, runtime)
 
-def _warn(library: str, error: Exception) -> None:
-    warnings.warn(
-        f"{library} cannot be loaded ({error}), so cuda uses xtensor's own kernels in its place, "
-        "which can be slower; install xtensor[cuda12] or xtensor[cuda13]",
-        stacklevel=2,
-    )
+    @contextlib.contextmanager
+    def with_cupy(self) -> Iterator[None]:
+        """Make CuPy's own functions use our device, stream and pool."""
+        runtime = self.runtime
+        try:
+            with runtime.current(), runtime.stream, cupy.cuda.using_allocator(runtime.pool.malloc):
+                yield
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            raise MemoryError(f"{self.device}: {error}") from None
 
+    def to_native(self, x: Array) -> Any:
+        """A CuPy array over the memory of `x`."""
+        itemsize = x._dtype.itemsize
+        strides = tuple(stride * itemsize for stride in x._strides)
+        start = x._storage.buffer + (x._offset * itemsize if x.size else 0)
+        return cupy.ndarray(x._shape, x._dtype._numpy, start, strides)
 
-class CudaBackend(CudaMatrices):
-    """The generated kernels, with NVIDIA's libraries for the heavy operations."""
+    def adopt(self, result: Any) -> Array:
+        """An array for a new CuPy result that nothing else refers to. Call it in `with_cupy`."""
+        dtype, shape = dtypes.FROM_NUMPY[result.dtype], result.shape
+        if not result.size:
+            return self.empty(shape=shape, dtype=dtype)
+        if not result.flags.c_contiguous or result.data.ptr % _ALIGNMENT:
+            return self.copy(self._over(result))
+        storage = Storage(result.data, result.size, dtype, self.device)
+        return Array(storage, dtype, shape, contiguous_strides(shape))
 
-    def matmul_ways(self, a: Array, b: Array) -> dict[str, Way]:
-        def library(*arguments: Any) -> Array | None:
-            with _loading:
-                handle = _cublas(self.runtime)
-            return handle and handle.matmul(*arguments)  # type: ignore[no-any-return]
+    def from_native(self, foreign: Any) -> Array:
+        """An array over the memory of anything with `__cuda_array_interface__`, on its GPU."""
+        pointer, is_readonly = foreign.__cuda_array_interface__["data"]
+        with self.with_cupy():
+            index = cupy.cuda.runtime.pointerGetAttributes(pointer).device if pointer else 0
+        home = cast(CudaBackend, Device(f"cuda:{max(index, 0)}")._backend)
+        with home.with_cupy():
+            native = cupy.asarray(foreign)  # waits for the stream that the interface names
+        return home._import(native, _READ_ONLY if is_readonly else None)
 
-        own, work = super().matmul_ways(a, b), a.size * b._shape[-1]
-        # A replay has no Python between its launches, and then our small products are the faster.
-        is_small = self.is_compiling and a._dtype is dtypes.float32 and work < _CUBLAS_WORK
-        if a._dtype.kind not in "fc" or products.is_thin(a, b) or is_small:
-            return own
-        if work > _LARGEST_RIVALLED:
-            own = dict([next(iter(own.items()))])
-        return {f"cuBLAS tf32={tf32_is_allowed()}": library, **own}
+    def from_dlpack(self, foreign: Any, *, may_copy: bool) -> Array:
+        """An array over a DLPack producer's memory, after the work that it has queued."""
+        # Not in `with_cupy`: a CuPy producer has to see the stream that its work is on.
+        with self.runtime.current():
+            capsule = exchange.request_capsule(foreign, may_copy=may_copy, stream=_DEFAULT_STREAM)
+            is_readonly, _ = capsules.flags(capsule)  # which CuPy ignores
+            native = cupy.from_dlpack(capsule)
+        if type(foreign).__module__.startswith("jax"):
+            return self._import(native, "a JAX array, which is immutable")
+        return self._import(native, _READ_ONLY if is_readonly else None)
 
-    def conv_ways(self, op: Primitive, geometry: Convolution, x: Array) -> dict[str, Way]:
-        def library(rank: int, *arguments: Any) -> Array | None:
-            with _loading:
-                handle = _cudnn(self.runtime)
-            return handle and handle.convolve(op, geometry, rank, *arguments)  # type: ignore[no-any-return]
+    def to_dlpack(self, x: Array, stream: Any, max_version: tuple[int, int] | None) -> Any:
+        """A capsule whose contents are ready for work on the consumer's `stream`."""
+        if self.faults.may_be_set:
+            self.synchronize()
+        with self.with_cupy():
+            return self.to_native(x).__dlpack__(stream=stream, max_version=max_version)
 
-        own = super().conv_ways(op, geometry, x)
-        work = math.prod(geometry.output) * math.prod(geometry.filter[:3])
-        # Tensor cores, and groups too narrow for our tiles, are where cuDNN is ahead at any size.
-        is_ahead = tf32_is_allowed() or (geometry.groups > 1 and geometry.filter[2] < 16)
-        is_too_large = max(math.prod(geometry.image), math.prod(geometry.output)) >= 2**31
-        is_too_small = work < (products.EXACT_WORK // 16 if is_ahead else _CUDNN_WORK)
-        if x._dtype is not dtypes.float32 or is_too_small or is_too_large:
-            return own
-        ranks = range(_CUDNN_PLANS if self.is_compiling else 1)
-        plans = {
-            f"cuDNN {n} tf32={tf32_is_allowed()}": functools.partial(library, n) for n in ranks
+    def array_interface(self, x: Array) -> dict[str, Any]:
+        """Version 3 of the CUDA array interface.
+
+        It names no stream, and waits instead: PyTorch would ignore one.
+        """
+        self.synchronize()
+        strides = tuple(stride * x._dtype.itemsize for stride in x._strides)
+        return {
+            "version": 3,
+            "shape": x._shape,
+            "typestr": x._dtype._numpy.str,
+            "strides": None if is_contiguous(x._shape, x._strides) else strides,
+            "data": (address(x) if x.size else 0, bool(x._readonly or x._storage.root.locks)),
+            "stream": None,
         }
-        # Its deterministic float32 gradients for NHWC take two to four times as long as ours.
-        return plans | own if is_ahead or op is CONV else own | plans
+
+    def _import(self, native: Any, readonly: str | None) -> Array:
+        dtype = dtypes.as_dtype(native.dtype)
+        if not native.size:
+            return self.empty(shape=native.shape, dtype=dtype)
+        if any(n % dtype.itemsize for n in (native.data.ptr, *native.strides)):
+            raise BufferError(f"a GPU cannot read {dtype} at unaligned addresses; pass a copy")
+        x = self._over(native)
+        # The owner may reuse its memory on another stream as soon as we let go of it.
+        weakref.finalize(x._storage, self._let_go, native).atexit = False
+        return host.imported(x, readonly and f"a view of {readonly}")
+
+    def _let_go(self, native: Any) -> None:
+        if not self.runtime.was_forked:
+            self.runtime.finish()
+
+    def _over(self, native: Any) -> Array:
+        dtype = dtypes.as_dtype(native.dtype)
+        strides = tuple(stride // dtype.itemsize for stride in native.strides)
+        low, high = extent(native.shape, strides, 0)
+        start = (native.data.ptr + low * dtype.itemsize) // _ALIGNMENT * _ALIGNMENT
+        offset = (native.data.ptr - start) // dtype.itemsize
+        memory = cupy.cuda.UnownedMemory(
+            start, (offset + high) * dtype.itemsize, native, self.device.index
+        )
+        storage = Storage(cupy.cuda.MemoryPointer(memory, 0), offset + high, dtype, self.device)
+        return Array(storage, dtype, native.shape, strides, offset)

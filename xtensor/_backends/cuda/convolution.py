@@ -11,7 +11,7 @@ from typing import Any
 import cudnn
 
 from xtensor._backends.cuda.runtime import CudaRuntime, address
-from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.schedule import VECTOR
 from xtensor._core import dtypes, views
 from xtensor._core.array import Array
@@ -86,7 +86,12 @@ class Cudnn:
         return graph, [], usable()
 
     def convolve(
-        self, op: Primitive, geometry: Convolution, rank: int, backend: Launcher, *operands: Array
+        self,
+        op: Primitive,
+        geometry: Convolution,
+        rank: int,
+        backend: KernelBackend,
+        *operands: Array,
     ) -> Array | None:
         """The result by the plan that cuDNN ranks `rank`; None if it has not so many."""
         with self._lock, self._runtime.current():
@@ -117,7 +122,7 @@ class Cudnn:
         out = backend.empty(
             shape=shape or (geometry.filter[3], *geometry.filter[:3]), dtype=first._dtype
         )
-        backend.submit(
+        backend.launcher.submit(
             launch, first, second, out, backend.empty(shape=(nbytes,), dtype=dtypes.uint8)
         )
         return out if shape else backend.copy(views.move_axis(out, 0, -1))

@@ -8,7 +8,7 @@ import numpy as np
 from nvmath.bindings import cublas
 
 from xtensor._backends.cuda.runtime import CudaRuntime, address
-from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.products import as_stack
 from xtensor._core import dtypes
 from xtensor._core.array import Array
@@ -44,7 +44,7 @@ class Cublas:
         self._workspace = runtime.allocate(_WORKSPACE_BYTES)
         self._stream = None
 
-    def matmul(self, backend: Launcher, a: Array, b: Array) -> Array | None:
+    def matmul(self, backend: KernelBackend, a: Array, b: Array) -> Array | None:
         """The products of two stacks; None for dtypes and sizes that cuBLAS does not take."""
         dtype, shape = a._dtype, (*a._shape[:-1], b._shape[-1])
         if dtype not in _DATA_TYPES or not (a.size and b.size):
@@ -73,7 +73,7 @@ class Cublas:
             self._runtime.call(self._gemm, *call, compute)
 
         out = backend.empty(shape=shape, dtype=dtype)
-        backend.submit(launch, a, b, out)
+        backend.launcher.submit(launch, a, b, out)
         return out
 
     def _gemm(self, function: Callable[..., None], *arguments: int) -> None:

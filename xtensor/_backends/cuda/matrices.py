@@ -6,24 +6,25 @@ Their factorizations take one matrix a call, so stacks of many keep to our own k
 import contextlib
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cupy
 import cupyx
 import numpy as np
 
-from xtensor._backends.cuda.interop import CupyInterop
 from xtensor._backends.cuda.runtime import address
 from xtensor._backends.kernels import blocks
 from xtensor._backends.kernels.factorizations import LU
-from xtensor._backends.kernels.matrices import unstack
-from xtensor._backends.kernels.products import as_stack
+from xtensor._backends.kernels.matrices import KernelMatrices, unstack
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.errors import LinAlgError, fault_code
 from xtensor._core.layout import Shape
 from xtensor._core.matrix_primitives import INDEFINITE, NOT_CONVERGED, SINGULAR
 from xtensor._core.primitives import MAX, SUM
+
+if TYPE_CHECKING:
+    from xtensor._backends.cuda.backend import CudaBackend
 
 _LETTERS = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
 _UPPER = 1  # CUBLAS_FILL_MODE_UPPER
@@ -64,55 +65,63 @@ def _cusolver(name: str, a: Array) -> tuple[Any, Any, int]:
     return getattr(cusolver, name), getattr(cusolver, f"{name}_bufferSize"), handle
 
 
-class CudaMatrices(CupyInterop):
+class CudaMatrices(KernelMatrices):
     """cuSOLVER and cuFFT."""
+
+    backend: "CudaBackend"
 
     def _require(self, op: ops.Elementwise, x: Array, value: Any, message: str) -> None:
         """Report a LinAlgError unless `op(x, value)` holds throughout."""
-        holds = self.map(op, (x, value), x._shape, dtypes.bool)
-        self.map(ops.REQUIRE, (holds, fault_code(LinAlgError, message)), x._shape, dtypes.bool)
+        holds = self.backend.map(op, (x, value), x._shape, dtypes.bool)
+        self.backend.map(
+            ops.REQUIRE, (holds, fault_code(LinAlgError, message)), x._shape, dtypes.bool
+        )
 
     def _cholesky(self, a: Array) -> Array:
         if not _suits_library(a):
             return super()._cholesky(a)
         # To cuSOLVER, which is column-major, this is the upper triangle of the conjugate.
-        work, (count, size, _) = blocks.triangle(self, a, lower=True), a._shape
-        failures = self.zeros((count,), dtypes.int32)
-        with self.with_cupy():
+        work, (count, size, _) = blocks.triangle(self.backend, a, lower=True), a._shape
+        failures = self.backend.zeros((count,), dtypes.int32)
+        with self.backend.with_cupy():
             potrf, measure, handle = _cusolver("potrf", a)
             length = measure(handle, _UPPER, size, address(work), size)
-            scratch = self.empty(shape=(length,), dtype=a._dtype)
+            scratch = self.backend.empty(shape=(length,), dtype=a._dtype)
             for matrix, failure in zip(work, failures, strict=True):
                 matrix_at, scratch_at = address(matrix), address(scratch)
                 potrf(handle, _UPPER, size, matrix_at, size, scratch_at, length, address(failure))
         self._require(ops.EQUAL, failures, 0, INDEFINITE)
-        return blocks.triangle(self, work, lower=True)
+        return blocks.triangle(self.backend, work, lower=True)
 
     def _lu(self, a: Array) -> LU:
         if not _suits_library(a):
             return super()._lu(a)
-        work, (count, size, _) = self.copy(a.mT), a._shape
-        pivots = self.empty(shape=(count, size), dtype=dtypes.int32)
-        status = self.empty(shape=(), dtype=dtypes.int32)  # a zero pivot shows on the diagonal too
-        with self.with_cupy():
+        work, (count, size, _) = self.backend.copy(a.mT), a._shape
+        pivots = self.backend.empty(shape=(count, size), dtype=dtypes.int32)
+        status = self.backend.empty(
+            shape=(), dtype=dtypes.int32
+        )  # a zero pivot shows on the diagonal too
+        with self.backend.with_cupy():
             getrf, measure, handle = _cusolver("getrf", a)
             length = measure(handle, size, size, address(work), size)
-            scratch = self.empty(shape=(length,), dtype=a._dtype)
+            scratch = self.backend.empty(shape=(length,), dtype=a._dtype)
             for matrix, swaps in zip(work, pivots, strict=True):
                 outputs = map(address, (scratch, swaps, status))
                 getrf(handle, size, size, address(matrix), size, *outputs)
-        order = self.empty(shape=(count, size), dtype=dtypes.int64)
-        signs = self.empty(shape=(count,), dtype=a._dtype)
+        order = self.backend.empty(shape=(count, size), dtype=dtypes.int64)
+        signs = self.backend.empty(shape=(count,), dtype=a._dtype)
         arrays = {"signs": signs, "pivots": pivots, "order": order}
-        blocks.run(self, "matrix_order.c", count * size, arrays, {"count": count, "size": size})
+        blocks.run(
+            self.backend, "matrix_order.c", count * size, arrays, {"count": count, "size": size}
+        )
         self._keep_nan(a, work)
         return LU(work.mT, order, signs)
 
     def _keep_nan(self, a: Array, factors: Array) -> None:
         """Make the factors NaN for each matrix that has one; cuSOLVER's pivoting can drop it."""
-        is_nan = self.map(ops.ISNAN, (a,), a._shape, dtypes.bool)
-        has_nan = self.reduce(MAX, is_nan, axes=(1, 2), keepdims=True)
-        self.map(ops.WHERE, (has_nan, math.nan, factors), factors._shape, a._dtype, factors)
+        is_nan = self.backend.map(ops.ISNAN, (a,), a._shape, dtypes.bool)
+        has_nan = self.backend.reduce(MAX, is_nan, axes=(1, 2), keepdims=True)
+        self.backend.map(ops.WHERE, (has_nan, math.nan, factors), factors._shape, a._dtype, factors)
 
     def _substitute(self, a: Array, b: Array, *, lower: bool, is_unit: bool, name: str) -> None:
         if not _suits_library(a):
@@ -122,28 +131,28 @@ class CudaMatrices(CupyInterop):
         if not is_unit:
             zero = 0j if a._dtype.kind == "c" else 0.0
             self._require(ops.NOT_EQUAL, blocks.diagonal(a), zero, SINGULAR.format(name=name))
-        with self.with_cupy():
-            for matrix, sides in zip(self.contiguous(a.mT).mT, b, strict=True):
-                operands = self.to_native(matrix), self.to_native(sides)
+        with self.backend.with_cupy():
+            for matrix, sides in zip(self.backend.contiguous(a.mT).mT, b, strict=True):
+                operands = self.backend.to_native(matrix), self.backend.to_native(sides)
                 solution = solve_triangular(*operands, lower=lower, unit_diagonal=is_unit)
-                self.write(sides, self.adopt(solution))
+                self.backend.write(sides, self.backend.adopt(solution))
 
     def _normalized(self, a: Array) -> tuple[Array, Array]:
         """A contiguous stack whose largest elements are near 1, and the unit of each matrix.
 
         cuSOLVER squares elements as they are, and may not return from ones that aren't finite.
         """
-        a, real = self.contiguous(a), dtypes.real_of(a._dtype)
+        a, real = self.backend.contiguous(a), dtypes.real_of(a._dtype)
         parts = views.reinterpret(views.reshape(a, (a._shape[0], a[0].size)), real)
-        sizes = self.map(ops.ABS, (parts,), parts._shape, real)
-        largest = self.reduce(MAX, sizes, axes=(1,), keepdims=False)
+        sizes = self.backend.map(ops.ABS, (parts,), parts._shape, real)
+        largest = self.backend.reduce(MAX, sizes, axes=(1,), keepdims=False)
         out, units = (
-            self.empty(shape=a._shape, dtype=a._dtype),
-            self.empty(shape=largest._shape, dtype=real),
+            self.backend.empty(shape=a._shape, dtype=a._dtype),
+            self.backend.empty(shape=largest._shape, dtype=real),
         )
         arrays = {"x": a, "largest": largest, "out": out, "units": units}
         numbers = {"count": a._shape[0], "cells": a[0].size}
-        blocks.run(self, "matrix_normalize.c", a.size, arrays, numbers)
+        blocks.run(self.backend, "matrix_normalize.c", a.size, arrays, numbers)
         return out, units
 
     def _decompose(
@@ -157,8 +166,8 @@ class CudaMatrices(CupyInterop):
     ) -> list[Array]:
         """The results of a CuPy function on a stack; result number `scaled` grows with `a`."""
         a, units = self._normalized(a)
-        with self.with_cupy(), cupyx.errstate(linalg="raise"):
-            stack, natives = self.to_native(a), []
+        with self.backend.with_cupy(), cupyx.errstate(linalg="raise"):
+            stack, natives = self.backend.to_native(a), []
             if is_batched and a._shape[0] > 1:
                 # Where Jacobi's method gives up, the slower one for single matrices gets its turn.
                 with contextlib.suppress(np.linalg.LinAlgError):
@@ -167,12 +176,12 @@ class CudaMatrices(CupyInterop):
                 natives = natives or _each(function, stack, **options)
             except np.linalg.LinAlgError:
                 raise LinAlgError(NOT_CONVERGED.format(name=function.__name__)) from None
-            results = [self.adopt(native) for native in natives]
-        ones = self.map(ops.DIVIDE, (units, units), units._shape, units._dtype)  # or NaN
+            results = [self.backend.adopt(native) for native in natives]
+        ones = self.backend.map(ops.DIVIDE, (units, units), units._shape, units._dtype)  # or NaN
         for position, x in enumerate(results):
-            factors = self.copy(units if position == scaled else ones, x._dtype)
+            factors = self.backend.copy(units if position == scaled else ones, x._dtype)
             factors = views.reshape(factors, units._shape + (1,) * (x.ndim - 1))
-            self.map(ops.MULTIPLY, (x, factors), x._shape, x._dtype, x)
+            self.backend.map(ops.MULTIPLY, (x, factors), x._shape, x._dtype, x)
         return results
 
     def _qr(self, a: Array, *, complete: bool) -> list[Array]:
@@ -181,14 +190,14 @@ class CudaMatrices(CupyInterop):
         return self._decompose(cupy.linalg.qr, a, 1, mode="complete" if complete else "reduced")
 
     def _hermitian(self, function: Callable[..., Any], a: Array) -> list[Array]:
-        lower = blocks.triangle(self, as_stack(self, a), lower=True)
+        lower = blocks.triangle(self.backend, self._stack(a), lower=True)
         if a._dtype.kind == "c":
-            self.write(blocks.diagonal(lower).imag, 0.0)
+            self.backend.write(blocks.diagonal(lower).imag, 0.0)
         is_batched = a._shape[-1] <= _JACOBI_EIGH
         return unstack(self._decompose(function, lower, 0, is_batched=is_batched, UPLO="L"), a)
 
     def _singular(self, a: Array, scaled: int, **options: Any) -> list[Array]:
-        stack, is_batched = as_stack(self, a), max(a._shape[-2:]) <= _JACOBI_SVD
+        stack, is_batched = self._stack(a), max(a._shape[-2:]) <= _JACOBI_SVD
         results = self._decompose(cupy.linalg.svd, stack, scaled, is_batched=is_batched, **options)
         return unstack(results, a)
 
@@ -205,17 +214,21 @@ class CudaMatrices(CupyInterop):
         elif columns >= rows * 11 // 6:  # LAPACK starts with an LQ factorization
             guide = self.qr(a.mT, complete=False)[1].mT
         else:  # with a row, as a first column of zeros makes cuSOLVER do
-            guide = self.zeros((columns + 1, columns + 1), a._dtype)
-            self.write(guide[:rows, 1:], a)
+            guide = self.backend.zeros((columns + 1, columns + 1), a._dtype)
+            self.backend.write(guide[:rows, 1:], a)
         wanted = self._singular(guide.mT, 1, full_matrices=False)[2].mT[:rows, :rows]
-        products = self.map(ops.MULTIPLY, (u, wanted), u._shape, u._dtype)
-        overlaps = self.reduce(SUM, products, axes=(0,), keepdims=True)
-        signs = self.map(ops.COPYSIGN, (1.0, overlaps), overlaps._shape, u._dtype)
+        products = self.backend.map(ops.MULTIPLY, (u, wanted), u._shape, u._dtype)
+        overlaps = self.backend.reduce(SUM, products, axes=(0,), keepdims=True)
+        signs = self.backend.map(ops.COPYSIGN, (1.0, overlaps), overlaps._shape, u._dtype)
         for vectors in (u, vh.mT):
-            self.map(ops.MULTIPLY, (vectors, signs), vectors._shape, u._dtype, vectors)
+            self.backend.map(ops.MULTIPLY, (vectors, signs), vectors._shape, u._dtype, vectors)
 
     def eigh(self, a: Array) -> list[Array]:
-        return self._hermitian(cupy.linalg.eigh, a) if a.size else [self.eigvalsh(a), self.copy(a)]
+        return (
+            self._hermitian(cupy.linalg.eigh, a)
+            if a.size
+            else [self.eigvalsh(a), self.backend.copy(a)]
+        )
 
     def eigvalsh(self, a: Array) -> Array:
         return self._hermitian(cupy.linalg.eigvalsh, a)[0] if a.size else self.svdvals(a)
@@ -228,24 +241,28 @@ class CudaMatrices(CupyInterop):
                 self._orient_like_lapack(a, u, vh[: len(a)])
             return [u, s, vh]
         u, v = (self.qr(x, complete=full)[0] for x in (a, a.mT))
-        return [u, self.svdvals(a), self.copy(v.mT)]
+        return [u, self.svdvals(a), self.backend.copy(v.mT)]
 
     def svdvals(self, a: Array) -> Array:
         if a.size:
             return self._singular(a, 0, compute_uv=False)[0]
         shape = (*a._shape[:-2], min(a._shape[-2:]))
-        return self.empty(shape=shape, dtype=dtypes.real_of(a._dtype))
+        return self.backend.empty(shape=shape, dtype=dtypes.real_of(a._dtype))
 
     def _cufft(
         self, function: Callable[..., Any], x: Array, divisor: float, **options: Any
     ) -> Array:
         # cuFFT reads real input as if it were complex, and needs it aligned like that.
-        x = self.copy(x) if x._dtype.kind == "f" and x._offset % 2 else self.contiguous(x)
-        with self.with_cupy():
-            out = self.adopt(function(self.to_native(x), **options))
+        x = (
+            self.backend.copy(x)
+            if x._dtype.kind == "f" and x._offset % 2
+            else self.backend.contiguous(x)
+        )
+        with self.backend.with_cupy():
+            out = self.backend.adopt(function(self.backend.to_native(x), **options))
         if divisor != 1:
             parts = views.reinterpret(out, dtypes.real_of(out._dtype))
-            self.map(ops.MULTIPLY, (parts, 1 / divisor), parts._shape, parts._dtype, parts)
+            self.backend.map(ops.MULTIPLY, (parts, 1 / divisor), parts._shape, parts._dtype, parts)
         return out
 
     def fft(self, x: Array, *, axes: Shape, inverse: bool, power: float) -> Array:
@@ -269,8 +286,12 @@ class CudaMatrices(CupyInterop):
         # cuFFT's result is undefined unless a spectrum is exactly that of a real signal. So the
         # other axes go first, and then the imaginary parts of the end bins are cleared.
         *others, axis = axes
-        x = self.fft(x, axes=tuple(others), inverse=True, power=power) if others else self.copy(x)
+        x = (
+            self.fft(x, axes=tuple(others), inverse=True, power=power)
+            if others
+            else self.backend.copy(x)
+        )
         ends = views.narrow(x, axis, 0, 1 if size % 2 else 2, size // 2)
-        self.write(ends.imag, 0.0)
+        self.backend.write(ends.imag, 0.0)
         options = {"n": size, "axis": axis, "norm": _UNSCALED[True]}
         return self._cufft(cupy.fft.irfft, x, size**power, **options)

@@ -18,6 +18,7 @@ from xtensor._backends.kernels import cache
 from xtensor._backends.kernels.runtime import Runtime
 from xtensor._backends.kernels.schedule import Limits
 from xtensor._core.array import Array
+from xtensor._core.storage import Storage
 
 _PARAMETER_WORDS = 512  # CUDA allows a kernel 4 KiB of parameters
 # Larger blocks come in 16 sizes between two powers of two, and no further apart than this step.
@@ -116,6 +117,10 @@ class CudaRuntime(Runtime):
 
     def release_pool(self) -> None:
         self.call(self.pool.free_all_blocks)
+
+    def overlap(self, a: Storage, b: Storage) -> bool:
+        ends = [each.buffer.ptr + each.size * each.dtype.itemsize for each in (a, b)]
+        return bool(max(a.buffer.ptr, b.buffer.ptr) < min(ends))
 
     def write(self, target: Array, data: NDArray[np.generic]) -> None:
         # From pageable memory this returns once the driver has its own copy of the data.

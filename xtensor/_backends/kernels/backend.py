@@ -1,18 +1,41 @@
 """The primitives on any GPU runtime, from generated kernels and templates."""
 
+import functools
 import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from xtensor._backends.kernels import products, source
-from xtensor._backends.kernels.matrices import KernelMatrices
-from xtensor._backends.kernels.schedule import ceil_div
-from xtensor._backends.kernels.tuning import Way, best_way
+import numpy as np
+from numpy.typing import NDArray
+
+from xtensor._backends.commands import CommandList
+from xtensor._backends.kernels import plans, source
+from xtensor._backends.kernels.launcher import Launcher, eager_specializer
+from xtensor._backends.kernels.products import Products
+from xtensor._backends.kernels.render_gpu import Plan
+from xtensor._backends.kernels.schedule import VECTOR, ceil_div
+from xtensor._backends.kernels.shortcuts import Shortcut, stand_in
+from xtensor._backends.kernels.specialization import Specializer
+from xtensor._backends.kernels.tuning import best_way
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
+from xtensor._core.backend import Backend
+from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
-from xtensor._core.layout import Shape, reshaped_strides, with_size
+from xtensor._core.layout import Shape, is_contiguous, reduced_shape, reshaped_strides, with_size
 from xtensor._core.precision import tf32_is_allowed
-from xtensor._core.primitives import CONV, CONV_FILTER_GRAD, CONV_IMAGE_GRAD, Convolution, Primitive
+from xtensor._core.primitives import (
+    CONV,
+    CONV_FILTER_GRAD,
+    CONV_IMAGE_GRAD,
+    Convolution,
+    Primitive,
+    Reduction,
+)
+from xtensor._core.storage import Storage
 
+R = TypeVar("R")
+_SHORTCUTS = 2048
 _SCAN_CHUNK = 32
 _SORT_RUN = 32
 _MERGE_PART = 8
@@ -29,12 +52,176 @@ def _combine(op: Elementwise, x: Array) -> str:
     return source.expression(op, "ab", x._dtype, x._dtype)
 
 
-class KernelBackend(KernelMatrices):
-    """A complete back end. CUDA replaces some methods with calls to its libraries."""
+class KernelBackend(Backend):
+    """A device's package adds the parts `matrices` and `target`, and exchange with its library."""
+
+    def __init__(self, launcher: Launcher, products: Products) -> None:
+        self.launcher, self.products = launcher, products
+        self.device, self.runtime, self.faults = launcher.device, launcher.runtime, launcher.faults
+        self.name, self.has_doubles = self.runtime.name, self.runtime.has_doubles
+        # The launches of earlier eager calls, by op and layouts.
+        self.shortcuts: dict[tuple[Any, ...], Any] = {}
+
+    def onto(
+        self, commands: CommandList, specializer: Specializer, *, tunes: bool
+    ) -> "KernelBackend":
+        """A back end that allocates nothing, and adds its launches to `commands`."""
+        return KernelBackend(self.launcher.onto(commands, specializer, tunes=tunes), self.products)
+
+    def record(
+        self,
+        work: Callable[..., R],
+        operands: Sequence[Array],
+        specializer: Specializer,
+        *,
+        tunes: bool,
+    ) -> tuple[CommandList, R]:
+        """The built launches of `work(backend, *operands)`, and what it gives."""
+        while True:
+            commands = CommandList()
+            result = work(self.onto(commands, specializer, tunes=tunes), *operands)
+            if commands.build():
+                return commands, result
+
+    def remember(self, key: tuple[Any, ...], shortcut: Any) -> None:
+        """Keep `shortcut` for calls like this one."""
+        if len(self.shortcuts) >= _SHORTCUTS:
+            self.shortcuts.clear()
+        self.shortcuts[key] = shortcut
+
+    def _cached(self, key: tuple[Any, ...], work: Callable[..., Array], *operands: Array) -> Array:
+        """`work(self, *operands)`, whose launches depend only on `key` and the layouts."""
+        if self.launcher.commands is not None:
+            return work(self, *operands)
+        for x in operands:
+            key += (x._dtype, x._shape, x._strides, x._offset % VECTOR)
+        shortcut: Shortcut | None = self.shortcuts.get(key)
+        if shortcut is None or shortcut.specializer.turns_hot():
+            specializer = eager_specializer(is_hot=shortcut is not None)
+            given = [stand_in(x) for x in operands]
+            commands, result = self.record(work, given, specializer, tunes=False)
+            shortcut = Shortcut(self.launcher, specializer, commands, given, [result])
+            self.remember(key, shortcut)
+        return shortcut(*operands)[0]
+
+    def run_plan(self, plan: Plan, arrays: Sequence[Array], scalars: bytes = b"") -> Plan:
+        """Launch a generated kernel."""
+        return self.launcher.run_plan(plan, arrays, scalars)
+
+    def empty(self, *, shape: Shape, dtype: DType) -> Array:
+        if not self.has_doubles and dtype in dtypes.SINGLE_OF:
+            raise TypeError(
+                f"{self.device} ({self.name}) has no double precision, so no {dtype}; "
+                f"use {dtypes.SINGLE_OF[dtype]}"
+            )
+        return self.launcher.empty(shape=shape, dtype=dtype)
+
+    def upload(self, *, data: NDArray[Any]) -> Array:
+        out = self.empty(shape=data.shape, dtype=dtypes.FROM_NUMPY[data.dtype])
+        if data.size:
+            self.runtime.write(out, np.ascontiguousarray(data))
+        return out
+
+    def download(self, x: Array) -> NDArray[Any]:
+        self.runtime.refuse_if_forked()
+        data = np.empty(x._shape, x._dtype._numpy)
+        if data.size:
+            self.runtime.read(self.contiguous(x), data)
+        self.launcher.raise_fault()
+        return data
+
+    def synchronize(self) -> None:
+        self.runtime.refuse_if_forked()
+        self.runtime.finish()
+        self.launcher.raise_fault()
+
+    def copy(self, x: Array, dtype: DType | None = None) -> Array:
+        """A C-contiguous copy, in `dtype` if given."""
+        return self.map(ops.CAST, (x,), x._shape, dtype or x._dtype)
+
+    def contiguous(self, x: Array) -> Array:
+        """`x` itself if it is C-contiguous, else a copy."""
+        return x if is_contiguous(x._shape, x._strides) else self.copy(x)
+
+    def zeros(self, shape: Shape, dtype: DType) -> Array:
+        """A new array of zeros."""
+        return self.map(ops.CAST, (0,), shape, dtype)
+
+    def map(
+        self,
+        op: Elementwise,
+        operands: tuple[Any, ...],
+        shape: Shape,
+        dtype: DType,
+        out: Array | None = None,
+    ) -> Array:
+        # The commonest op is one kernel, so it launches that itself. Scalars are not in the key.
+        key: tuple[Any, ...] = (op, dtype, shape)
+        arrays = []
+        for x in operands:
+            if isinstance(x, Array):
+                key += (x._dtype, x._shape, x._strides, x._offset % VECTOR)
+                arrays.append(x)
+            else:
+                key += (None,)
+        if out is not None:
+            key += (out._strides, out._offset % VECTOR)
+        if (known := self.shortcuts.get(key)) is None:
+            out = self.empty(shape=shape, dtype=dtype) if out is None else out
+            return self._first_map(key, op, out, operands, arrays) if out.size else out
+        launch, words, scalars, size, strides = known
+        if out is None:
+            buffer = self.runtime.allocate(size * dtype.itemsize)
+            out = Array(Storage(buffer, size, dtype, self.device), dtype, shape, strides)
+        for position, scalar_dtype in scalars:
+            words = source.scalar_words(operands[position], scalar_dtype) + words
+        if op.raises:
+            launch(words, out, *arrays, self.faults.buffer)
+            self.faults.may_be_set = True
+        else:
+            launch(words, out, *arrays)
+        return out
+
+    def _first_map(
+        self,
+        key: tuple[Any, ...],
+        op: Elementwise,
+        out: Array,
+        operands: tuple[Any, ...],
+        arrays: list[Array],
+    ) -> Array:
+        runtime, kinds = self.runtime, enumerate(op.operand_dtypes(operands, out._dtype))
+        scalars = [(n, dtype) for n, dtype in kinds if not isinstance(operands[n], Array)]
+        words = b"".join(source.scalar_words(operands[n], dtype) for n, dtype in scalars)
+        plan = plans.elementwise(op, out, operands, runtime.limits)
+        plan = self.launcher.run_plan(plan, [out, *arrays], words)
+        if self.launcher.commands is None:
+            (only,) = plan.passes
+            program, threads = runtime.program(only.source), plan.limits.group_size
+            launch = functools.partial(runtime.launch, program, only.groups, threads)
+            self.remember(key, (launch, only.words, scalars[::-1], out.size, out._strides))
+        return out
+
+    def write(self, target: Array, source: Any) -> None:
+        self.map(ops.CAST, (source,), target._shape, target._dtype, target)
+
+    def reduce(self, op: Reduction, x: Array, *, axes: Shape, keepdims: bool) -> Array:
+        return self._cached(
+            (op, axes, keepdims), lambda backend, x: backend._reduce(op, x, axes, keepdims), x
+        )
+
+    def _reduce(self, op: Reduction, x: Array, axes: Shape, keepdims: bool) -> Array:
+        shape = reduced_shape(x._shape, axes, keepdims)
+        if 0 in x._shape:
+            dtype = dtypes.int64 if op.gives_position else x._dtype
+            return self.map(ops.CAST, (int(op.name == "prod"),), shape, dtype)
+        out = self.empty(shape=shape, dtype=dtypes.int64 if op.gives_position else x._dtype)
+        self.launcher.run_plan(plans.reduction(op, out, x, axes, self.runtime.limits), (out, x))
+        return out
 
     def iota(self, *, size: int) -> Array:
         out = self.empty(shape=(size,), dtype=dtypes.int64)
-        self.run_template("iota.c", size, {"out": out}, {"size": size})
+        self.launcher.run_template("iota.c", size, {"out": out}, {"size": size})
         return out
 
     def cumulative_sum(self, x: Array, *, axis: int) -> Array:
@@ -53,11 +240,13 @@ class KernelBackend(KernelMatrices):
         threads, combine = outer * chunks * inner, _combine(op, x)
         if chunks > 1:
             arrays["totals"] = self.empty(shape=(outer, chunks, inner), dtype=x._dtype)
-            self.run_template(
+            self.launcher.run_template(
                 "scan.c", threads, arrays, numbers | {"totals_only": 1}, COMBINE=combine
             )
             arrays["totals"] = self._scan(op, arrays["totals"], 1)
-        self.run_template("scan.c", threads, arrays, numbers | {"totals_only": 0}, COMBINE=combine)
+        self.launcher.run_template(
+            "scan.c", threads, arrays, numbers | {"totals_only": 0}, COMBINE=combine
+        )
         return out
 
     def _picking(self, x: Array, index: Array, axis: int) -> tuple[Array, dict[str, int]]:
@@ -73,7 +262,7 @@ class KernelBackend(KernelMatrices):
         out = self.empty(shape=with_size(x._shape, axis, index.size), dtype=x._dtype)
         x, numbers = self._picking(x, index, axis)
         arrays = {"x": x, "index": self.contiguous(index), "out": out}
-        self.run_template("take.c", out.size, arrays, numbers)
+        self.launcher.run_template("take.c", out.size, arrays, numbers)
         return out
 
     def put(self, target: Array, values: Array, index: Array, *, axis: int) -> None:
@@ -89,7 +278,7 @@ class KernelBackend(KernelMatrices):
             else:
                 cells, winners = picks, self.empty(shape=(), dtype=dtypes.uint32)
             arrays = {"x": x, "values": part, "index": picks, "cells": cells, "winners": winners}
-            self.run_template("put.c", part.size, arrays, numbers | {"compete": compete})
+            self.launcher.run_template("put.c", part.size, arrays, numbers | {"compete": compete})
             if x is not target:
                 self.write(target, x)
 
@@ -102,7 +291,7 @@ class KernelBackend(KernelMatrices):
         arrays = {"winners": self.empty(shape=(size,), dtype=dtypes.uint32), "index": index}
         for clear in (1, 0):
             numbers = {"picks": index.size, "clear": clear}
-            self.run_template("put_winners.c", index.size, arrays, numbers)
+            self.launcher.run_template("put_winners.c", index.size, arrays, numbers)
         return index, arrays["winners"]
 
     def index_add(self, x: Array, index: Array, *, axis: int, size: int) -> Array:
@@ -114,9 +303,9 @@ class KernelBackend(KernelMatrices):
         numbers["chunk_size"] = max(math.isqrt(picks), 16)  # bounds both passes' serial work
         combine = _combine(ops.ADD, x)
         arrays = {"x": self.contiguous(x), "bins": bins, "order": order, "pieces": pieces}
-        self.run_template("index_add_pieces.c", x.size, arrays, numbers, COMBINE=combine)
+        self.launcher.run_template("index_add_pieces.c", x.size, arrays, numbers, COMBINE=combine)
         arrays = {"pieces": pieces, "bins": bins, "out": out}
-        self.run_template("index_add_bins.c", x.size, arrays, numbers, COMBINE=combine)
+        self.launcher.run_template("index_add_bins.c", x.size, arrays, numbers, COMBINE=combine)
         return out
 
     def nonzero(self, mask: Array) -> Array:
@@ -124,13 +313,13 @@ class KernelBackend(KernelMatrices):
         counts = self.empty(shape=(chunks,), dtype=dtypes.int64)
         numbers = {"size": mask.size, "chunk_size": _SCAN_CHUNK}
         arrays = {"mask": mask, "ends": counts, "out": counts}
-        self.run_template("compact.c", chunks, arrays, numbers | {"counts_only": 1})
+        self.launcher.run_template("compact.c", chunks, arrays, numbers | {"counts_only": 1})
         ends = self._scan(ops.ADD, counts, 0)
         # The result's size is the one number that has to come to the host.
         count = int(self.download(ends[-1])) if chunks else 0
         out = self.empty(shape=(count,), dtype=dtypes.int64)
         arrays = {"mask": mask, "ends": ends, "out": out}
-        self.run_template("compact.c", chunks, arrays, numbers | {"counts_only": 0})
+        self.launcher.run_template("compact.c", chunks, arrays, numbers | {"counts_only": 0})
         return out
 
     def sort(self, x: Array, *, descending: bool) -> Array:
@@ -148,12 +337,12 @@ class KernelBackend(KernelMatrices):
         numbers = {"size": size, "rows": rows, "descending": descending, "with_order": with_order}
         keys, order = buffers()
         arrays = {"x": self.contiguous(x), "keys": keys, "order": order}
-        self.run_template("sort_runs.c", x.size, arrays, numbers, RUN=_SORT_RUN)
+        self.launcher.run_template("sort_runs.c", x.size, arrays, numbers, RUN=_SORT_RUN)
         width, threads = _SORT_RUN, rows * ceil_div(size, _MERGE_PART)
         while width < size:
             arrays = {"keys": keys, "order": order}
             keys, order = arrays["merged_keys"], arrays["merged_order"] = buffers()
-            self.run_template(
+            self.launcher.run_template(
                 "sort_merge.c", threads, arrays, numbers | {"width": width}, PART=_MERGE_PART
             )
             width *= 2
@@ -163,25 +352,17 @@ class KernelBackend(KernelMatrices):
         out = self.empty(shape=values._shape, dtype=dtypes.int64)
         arrays = {"x": x, "values": self.contiguous(values), "out": out}
         numbers = {"size": x.size, "step": x._strides[0], "count": out.size, "right": right}
-        self.run_template("searchsorted.c", out.size, arrays, numbers)
+        self.launcher.run_template("searchsorted.c", out.size, arrays, numbers)
         return out
-
-    def matmul_ways(self, a: Array, b: Array) -> dict[str, Way]:
-        """How a product can be computed, the likely best first."""
-        return products.matmul_ways(self, a, b)
-
-    def conv_ways(self, op: Primitive, geometry: Convolution, x: Array) -> dict[str, Way]:
-        """How a convolution or one of its transposes can be computed, the likely best first."""
-        return products.conv_ways(self, op, geometry, x._dtype)
 
     def matmul(self, a: Array, b: Array) -> Array:
         if 0 in a._shape or 0 in b._shape:
             return self.zeros((*a._shape[:-1], b._shape[-1]), a._dtype)
 
         def multiply(backend: KernelBackend, a: Array, b: Array) -> Array:
-            return best_way(backend, "matmul", backend.matmul_ways(a, b), a, b)
+            return best_way(backend, "matmul", self.products.matmul_ways(backend, a, b), a, b)
 
-        return self.by_recipe(("matmul", tf32_is_allowed()), multiply, a, b)
+        return self._cached(("matmul", tf32_is_allowed()), multiply, a, b)
 
     def _convolve(
         self, op: Primitive, a: Array, b: Array, geometry: Convolution, shape: Shape
@@ -190,9 +371,10 @@ class KernelBackend(KernelMatrices):
             return self.zeros(shape, a._dtype)
 
         def convolve(backend: KernelBackend, a: Array, b: Array) -> Array:
-            return best_way(backend, f"{op} {geometry}", backend.conv_ways(op, geometry, a), a, b)
+            ways = self.products.conv_ways(backend, op, geometry, a._dtype)
+            return best_way(backend, f"{op} {geometry}", ways, a, b)
 
-        return self.by_recipe((op, geometry, tf32_is_allowed()), convolve, a, b)
+        return self._cached((op, geometry, tf32_is_allowed()), convolve, a, b)
 
     def conv(self, x: Array, w: Array, *, geometry: Convolution) -> Array:
         return self._convolve(CONV, x, w, geometry, geometry.output)

@@ -6,7 +6,7 @@ Sizes and strides reach the kernels as launch words, so each is built once for a
 from typing import Any
 
 from xtensor._backends.kernels import source
-from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.runtime import GroupTooLargeError
 from xtensor._backends.kernels.schedule import SERIAL_TERMS, ceil_div, power_of_two
 from xtensor._core import views
@@ -51,23 +51,23 @@ def diagonal(x: Array) -> Array:
     return x._view((x._shape[0], min(x._shape[1:])), (batch, down + across))
 
 
-def identity(backend: Launcher, shape: Shape, dtype: DType) -> Array:
+def identity(backend: KernelBackend, shape: Shape, dtype: DType) -> Array:
     """New matrices with ones on the diagonal."""
     out = backend.zeros(shape, dtype)
     backend.write(diagonal(out), 1)
     return out
 
 
-def triangle(backend: Launcher, x: Array, *, lower: bool) -> Array:
+def triangle(backend: KernelBackend, x: Array, *, lower: bool) -> Array:
     """A copy of one triangle, with zeros for the rest."""
     out = backend.empty(shape=x._shape, dtype=x._dtype)
     numbers = sizes(x) | strides(x=x) | {"lower": lower}
-    backend.run_template("matrix_triangle.c", x.size, {"x": x, "out": out}, numbers)
+    backend.launcher.run_template("matrix_triangle.c", x.size, {"x": x, "out": out}, numbers)
     return out
 
 
 def run(
-    backend: Launcher,
+    backend: KernelBackend,
     name: str,
     threads: int,
     arrays: dict[str, Array],
@@ -82,13 +82,13 @@ def run(
     arithmetic = source.template(f"matrix_{kind}.h") + source.template("matrix_teams.h")
     if "code" in numbers:
         arrays = arrays | {"faults": backend.faults.buffer}
-    backend.run_template(name, threads, arrays, numbers, ARITHMETIC=arithmetic, **settings)
+    backend.launcher.run_template(name, threads, arrays, numbers, ARITHMETIC=arithmetic, **settings)
     if numbers.get("code"):
-        backend.faults.may_be_set = True
+        backend.launcher.expect_fault()
 
 
 def run_teams(
-    backend: Launcher,
+    backend: KernelBackend,
     name: str,
     x: Array,
     arrays: dict[str, Array],
@@ -108,7 +108,7 @@ def run_teams(
 
 
 def _multiply(
-    backend: Launcher, c: Array, a: Array, b: Array, parts: int = 1, **flags: bool
+    backend: KernelBackend, c: Array, a: Array, b: Array, parts: int = 1, **flags: bool
 ) -> None:
     limits, itemsize = backend.runtime.limits, c._dtype.itemsize
     (count, rows, depth), columns = a._shape, b._shape[2]
@@ -129,7 +129,7 @@ def _multiply(
 
 
 def subtract_product(
-    backend: Launcher,
+    backend: KernelBackend,
     c: Array,
     a: Array,
     b: Array,
@@ -147,7 +147,7 @@ def subtract_product(
         _multiply(backend, c, a, b, conjugate_a=conjugate_a, upper_only=upper_only)
 
 
-def conjugate_product(backend: Launcher, a: Array, b: Array) -> Array:
+def conjugate_product(backend: KernelBackend, a: Array, b: Array) -> Array:
     """`conj(a) @ b`, summed in parts if it is deep: to fill the device, and for accuracy."""
     (count, rows, depth), columns = a._shape, b._shape[2]
     to_fill = 32 * backend.runtime.limits.threads // (count * rows * columns)
@@ -162,7 +162,7 @@ def conjugate_product(backend: Launcher, a: Array, b: Array) -> Array:
 
 
 def substitute(
-    backend: Launcher,
+    backend: KernelBackend,
     a: Array,
     divisors: Array | None,
     b: Array,

@@ -7,8 +7,8 @@ matrices are a single panel, and many of them share a work group.
 from typing import NamedTuple
 
 from xtensor._backends.kernels import blocks
+from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.blocks import cut, diagonal, panels, strides
-from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.schedule import ceil_div
 from xtensor._core import dtypes, views
 from xtensor._core.array import Array
@@ -27,7 +27,7 @@ class LU(NamedTuple):
 
 
 def solve_triangular(
-    backend: Launcher, a: Array, b: Array, *, lower: bool, is_unit: bool, code: int = 0
+    backend: KernelBackend, a: Array, b: Array, *, lower: bool, is_unit: bool, code: int = 0
 ) -> None:
     """Overwrite `b` with the solution. A zero on the diagonal is reported under `code`."""
     size = a._shape[1]
@@ -39,7 +39,7 @@ def solve_triangular(
             blocks.subtract_product(backend, cut(b, rest), cut(a, rest, panel), known)
 
 
-def cholesky(backend: Launcher, a: Array) -> Array:
+def cholesky(backend: KernelBackend, a: Array) -> Array:
     """The lower factor."""
     work, size = backend.copy(a.mT).mT, a._shape[1]
     code = fault_code(LinAlgError, INDEFINITE)
@@ -56,7 +56,7 @@ def cholesky(backend: Launcher, a: Array) -> Array:
     return blocks.triangle(backend, work, lower=True)
 
 
-def lu(backend: Launcher, a: Array) -> LU:
+def lu(backend: KernelBackend, a: Array) -> LU:
     """LU with partial pivoting."""
     work, (count, size, _) = backend.copy(a.mT).mT, a._shape
     pivots = backend.empty(shape=(count, size), dtype=dtypes.int32)
@@ -69,7 +69,7 @@ def lu(backend: Launcher, a: Array) -> LU:
         outputs = arrays | {"order": order, "signs": signs}
         blocks.run_teams(backend, "matrix_lu_panel.c", remaining, outputs, numbers)
         if len(panel) < size:
-            backend.run_template("matrix_lu_swap.c", count * size, arrays, numbers)
+            backend.launcher.run_template("matrix_lu_swap.c", count * size, arrays, numbers)
         if rest := range(panel.stop, size):
             beside = cut(work, panel, rest)
             blocks.substitute(backend, cut(work, panel, panel), None, beside, lower=True)
@@ -77,15 +77,17 @@ def lu(backend: Launcher, a: Array) -> LU:
     return LU(work, order, signs)
 
 
-def reorder(backend: Launcher, b: Array, order: Array) -> Array:
+def reorder(backend: KernelBackend, b: Array, order: Array) -> Array:
     """A copy of `b` with each matrix's rows in its `order`."""
     out = backend.empty(shape=b._shape, dtype=b._dtype)
     arrays = {"x": b, "order": order, "out": out}
-    backend.run_template("matrix_reorder.c", b.size, arrays, blocks.sizes(b) | strides(x=b))
+    backend.launcher.run_template(
+        "matrix_reorder.c", b.size, arrays, blocks.sizes(b) | strides(x=b)
+    )
     return out
 
 
-def determinant(backend: Launcher, of: LU, *, as_logarithm: bool) -> list[Array]:
+def determinant(backend: KernelBackend, of: LU, *, as_logarithm: bool) -> list[Array]:
     """The determinant alone, or its sign and the logarithm of its magnitude."""
     factors, (count, size, _) = of.factors, of.factors._shape
     out = backend.empty(shape=(count,), dtype=factors._dtype)
@@ -106,7 +108,7 @@ class _Reflectors(NamedTuple):
     overlaps: Array
     divisors: Array
 
-    def apply(self, backend: Launcher, c: Array, *, adjoint: bool) -> None:
+    def apply(self, backend: KernelBackend, c: Array, *, adjoint: bool) -> None:
         """Multiply `c` from the left, in place."""
         weights = blocks.conjugate_product(backend, self.transposed, c)
         t = self.overlaps.mT if adjoint else self.overlaps
@@ -114,7 +116,7 @@ class _Reflectors(NamedTuple):
         blocks.subtract_product(backend, c, self.transposed.mT, weights)
 
 
-def _reflect_panel(backend: Launcher, panel: Array) -> _Reflectors:
+def _reflect_panel(backend: KernelBackend, panel: Array) -> _Reflectors:
     """Leave R at the top of `panel`, and give the reflectors that made it."""
     (count, rows, width), dtype, limits = panel._shape, panel._dtype, backend.runtime.limits
     vectors = backend.empty(shape=(count, width, rows), dtype=dtype)
@@ -126,7 +128,7 @@ def _reflect_panel(backend: Launcher, panel: Array) -> _Reflectors:
     return _Reflectors(vectors, blocks.conjugate_product(backend, vectors, vectors.mT), divisors)
 
 
-def qr(backend: Launcher, a: Array, *, complete: bool) -> list[Array]:
+def qr(backend: KernelBackend, a: Array, *, complete: bool) -> list[Array]:
     """Q and R."""
     count, rows, columns = a._shape
     if not complete and rows > 4 * (height := max(_PIECE_ROWS, 8 * columns)):
@@ -145,7 +147,7 @@ def qr(backend: Launcher, a: Array, *, complete: bool) -> list[Array]:
     return [q, blocks.triangle(backend, cut(work, range(inner)), lower=False)]
 
 
-def _tall_qr(backend: Launcher, a: Array, height: int) -> list[Array]:
+def _tall_qr(backend: KernelBackend, a: Array, height: int) -> list[Array]:
     """QR of pieces of about `height` rows, and then of their R's on top of one another."""
     count, rows, columns = a._shape
     pieces = ceil_div(rows, height)

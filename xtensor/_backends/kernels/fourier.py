@@ -6,7 +6,7 @@ The private functions transform the middle axis of a contiguous (outer, size, in
 import math
 
 from xtensor._backends.kernels import source
-from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.schedule import ceil_div, power_of_two
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
@@ -38,13 +38,18 @@ def _word(value: float, dtype: DType) -> int:
 
 
 def _roots(
-    backend: Launcher, dtype: DType, count: int, period: int, inverse: bool, is_chirp: bool = False
+    backend: KernelBackend,
+    dtype: DType,
+    count: int,
+    period: int,
+    inverse: bool,
+    is_chirp: bool = False,
 ) -> Array:
     out = backend.empty(shape=(count,), dtype=dtype)
     copies = 4 if count == period and period % 4 == 0 else 1
     numbers = {"count": count // copies, "copies": copies, "period": period, "is_chirp": is_chirp}
     numbers["direction"] = 1 if inverse else -1
-    backend.run_template("fft_roots.c", count // copies, {"out": out}, numbers)
+    backend.launcher.run_template("fft_roots.c", count // copies, {"out": out}, numbers)
     return out
 
 
@@ -52,26 +57,28 @@ def _sizes(x: Array) -> dict[str, int]:
     return dict(zip(("outer", "size", "inner"), x._shape, strict=True))
 
 
-def _stockham(backend: Launcher, x: Array, roots: Array, scale: float) -> Array:
+def _stockham(backend: KernelBackend, x: Array, roots: Array, scale: float) -> Array:
     size, span = x._shape[1], 1
     for radix in _radices(size) or ():
         out = backend.empty(shape=x._shape, dtype=x._dtype)
         numbers = _sizes(x) | {"span": span, "root_step": size // (span * radix)}
         numbers["scale"] = _word(scale if span == 1 else 1.0, x._dtype)
         arrays = {"x": x, "roots": roots, "out": out}
-        backend.run_template("fft_pass.c", x.size // radix, arrays, numbers, RADIX=radix)
+        backend.launcher.run_template("fft_pass.c", x.size // radix, arrays, numbers, RADIX=radix)
         x, span = out, span * radix
     return x
 
 
-def _modulate(backend: Launcher, x: Array, weights: Array, length: int) -> Array:
+def _modulate(backend: KernelBackend, x: Array, weights: Array, length: int) -> Array:
     out = backend.empty(shape=with_size(x._shape, 1, length), dtype=x._dtype)
     arrays = {"x": x, "weights": weights, "out": out}
-    backend.run_template("fft_modulate.c", out.size, arrays, _sizes(x) | {"length": length})
+    backend.launcher.run_template(
+        "fft_modulate.c", out.size, arrays, _sizes(x) | {"length": length}
+    )
     return out
 
 
-def _bluestein(backend: Launcher, x: Array, inverse: bool, scale: float) -> Array:
+def _bluestein(backend: KernelBackend, x: Array, inverse: bool, scale: float) -> Array:
     """The transform as a convolution with a chirp, which may be padded to an easy length."""
     size, dtype = x._shape[1], x._dtype
     length = min(odd * power_of_two(ceil_div(2 * size - 1, odd)) for odd in (1, 3, 5))
@@ -79,13 +86,13 @@ def _bluestein(backend: Launcher, x: Array, inverse: bool, scale: float) -> Arra
     forward, backward = (_roots(backend, dtype, length, length, way) for way in (False, True))
     taps = backend.empty(shape=(1, length, 1), dtype=dtype)
     numbers = {"size": size, "length": length, "scale": _word(1 / length, dtype)}
-    backend.run_template("fft_filter.c", length, {"chirp": chirp, "out": taps}, numbers)
+    backend.launcher.run_template("fft_filter.c", length, {"chirp": chirp, "out": taps}, numbers)
     x = _stockham(backend, _modulate(backend, x, chirp, length), forward, scale)
     x = _modulate(backend, x, _stockham(backend, taps, forward, 1.0), length)
     return _modulate(backend, _stockham(backend, x, backward, 1.0), chirp, size)
 
 
-def _transform(backend: Launcher, x: Array, inverse: bool, scale: float) -> Array:
+def _transform(backend: KernelBackend, x: Array, inverse: bool, scale: float) -> Array:
     size = x._shape[1]
     if size == 1:
         out = backend.empty(shape=x._shape, dtype=x._dtype)
@@ -97,15 +104,17 @@ def _transform(backend: Launcher, x: Array, inverse: bool, scale: float) -> Arra
     return _stockham(backend, x, _roots(backend, x._dtype, size, size, inverse), scale)
 
 
-def _untangle(backend: Launcher, x: Array, points: int, length: int, inverse: bool) -> Array:
+def _untangle(backend: KernelBackend, x: Array, points: int, length: int, inverse: bool) -> Array:
     out = backend.empty(shape=with_size(x._shape, 1, length), dtype=x._dtype)
     roots = x if points % 2 else _roots(backend, x._dtype, length, points, inverse)
     numbers = _sizes(x) | {"points": points, "length": length, "inverse": inverse}
-    backend.run_template("fft_real.c", out.size, {"x": x, "roots": roots, "out": out}, numbers)
+    backend.launcher.run_template(
+        "fft_real.c", out.size, {"x": x, "roots": roots, "out": out}, numbers
+    )
     return out
 
 
-def _lines(backend: Launcher, x: Array, axis: int) -> Array:
+def _lines(backend: KernelBackend, x: Array, axis: int) -> Array:
     shape = math.prod(x._shape[:axis]), x._shape[axis], math.prod(x._shape[axis + 1 :])
     return views.reshape(backend.contiguous(x), shape)
 
@@ -121,7 +130,7 @@ def _parts(z: Array) -> Array:
     return views.reshape(views.reinterpret(z, dtypes.real_of(z._dtype)), (*z._shape, 2))
 
 
-def fft(backend: Launcher, x: Array, axes: Shape, inverse: bool, power: float) -> Array:
+def fft(backend: KernelBackend, x: Array, axes: Shape, inverse: bool, power: float) -> Array:
     """The complex transform over `axes`; `x` itself if there are none."""
     for axis in axes:
         lines = _transform(backend, _lines(backend, x, axis), inverse, x._shape[axis] ** -power)
@@ -129,7 +138,7 @@ def fft(backend: Launcher, x: Array, axes: Shape, inverse: bool, power: float) -
     return x
 
 
-def rfft(backend: Launcher, x: Array, axes: Shape, power: float) -> Array:
+def rfft(backend: KernelBackend, x: Array, axes: Shape, power: float) -> Array:
     """The transform of real input."""
     lines, dtype = _lines(backend, x, axes[-1]), complex_of(x._dtype)
     outer, points, inner = lines._shape
@@ -144,7 +153,7 @@ def rfft(backend: Launcher, x: Array, axes: Shape, power: float) -> Array:
     return fft(backend, z, axes[:-1], False, power)
 
 
-def irfft(backend: Launcher, x: Array, axes: Shape, points: int, power: float) -> Array:
+def irfft(backend: KernelBackend, x: Array, axes: Shape, points: int, power: float) -> Array:
     """The transform to real output."""
     z = _lines(backend, fft(backend, x, axes[:-1], True, power), axes[-1])
     z = _untangle(backend, z, points, points if points % 2 else points // 2, True)

@@ -5,13 +5,14 @@ from typing import Any
 
 from xtensor._backends import lapack
 from xtensor._backends.kernels import blocks, factorizations, fourier
+from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.factorizations import LU
-from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.products import as_stack
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.errors import LinAlgError, fault_code
 from xtensor._core.layout import Shape, with_size
+from xtensor._core.matrix_backend import MatrixBackend
 from xtensor._core.matrix_primitives import SINGULAR, complex_of
 
 
@@ -20,90 +21,102 @@ def unstack(results: Sequence[Array], a: Array) -> list[Array]:
     return [views.reshape(x, a._shape[:-2] + x._shape[1:]) for x in results]
 
 
-class KernelMatrices(Launcher):
+class KernelMatrices(MatrixBackend):
     """Factorizations and Fourier transforms on any GPU runtime.
 
     The private methods take stacks that aren't empty and have one batch axis.
     """
 
+    def __init__(self, backend: KernelBackend) -> None:
+        self.backend = backend
+
+    def _stack(self, x: Array) -> Array:
+        return as_stack(self.backend, x)
+
     def _cholesky(self, a: Array) -> Array:
-        return factorizations.cholesky(self, a)
+        return factorizations.cholesky(self.backend, a)
 
     def _lu(self, a: Array) -> LU:
-        return factorizations.lu(self, a)
+        return factorizations.lu(self.backend, a)
 
     def _qr(self, a: Array, *, complete: bool) -> list[Array]:
-        return factorizations.qr(self, a, complete=complete)
+        return factorizations.qr(self.backend, a, complete=complete)
 
     def _substitute(self, a: Array, b: Array, *, lower: bool, is_unit: bool, name: str) -> None:
         """Overwrite the contiguous `b` with the solution; `name` goes into an error."""
         code = 0 if is_unit else fault_code(LinAlgError, SINGULAR.format(name=name))
-        factorizations.solve_triangular(self, a, b, lower=lower, is_unit=is_unit, code=code)
+        factorizations.solve_triangular(self.backend, a, b, lower=lower, is_unit=is_unit, code=code)
 
     def _solve(self, name: str, a: Array, b: Array) -> Array:
         factors, order, _ = self._lu(a)
-        x = factorizations.reorder(self, b, order)
+        x = factorizations.reorder(self.backend, b, order)
         self._substitute(factors, x, lower=True, is_unit=True, name=name)
         self._substitute(factors, x, lower=False, is_unit=False, name=name)
         return x
 
     def _identities(self, shape: Shape, like: Array) -> Array:
         """A read-only view that repeats one identity matrix."""
-        one = blocks.identity(self, (1, *shape[-2:]), like._dtype)
+        one = blocks.identity(self.backend, (1, *shape[-2:]), like._dtype)
         return views.broadcast(views.reshape(one, shape[-2:]), shape)
 
     def cholesky(self, a: Array) -> Array:
         return (
-            views.reshape(self._cholesky(as_stack(self, a)), a._shape) if a.size else self.copy(a)
+            views.reshape(self._cholesky(self._stack(a)), a._shape)
+            if a.size
+            else self.backend.copy(a)
         )
 
     def solve(self, a: Array, b: Array) -> Array:
         if not b.size:
-            return self.copy(b)
-        return views.reshape(self._solve("solve", as_stack(self, a), as_stack(self, b)), b._shape)
+            return self.backend.copy(b)
+        return views.reshape(self._solve("solve", self._stack(a), self._stack(b)), b._shape)
 
     def solve_triangular(self, a: Array, b: Array, *, lower: bool, unit_diagonal: bool) -> Array:
-        x = self.copy(b)
+        x = self.backend.copy(b)
         if x.size:
-            stacks = as_stack(self, a), as_stack(self, x)
+            stacks = self._stack(a), self._stack(x)
             self._substitute(*stacks, lower=lower, is_unit=unit_diagonal, name="solve_triangular")
         return x
 
     def inv(self, a: Array) -> Array:
         if not a.size:
-            return self.copy(a)
-        stack = as_stack(self, a)
+            return self.backend.copy(a)
+        stack = self._stack(a)
         return views.reshape(self._solve("inv", stack, self._identities(stack._shape, a)), a._shape)
 
     def lu(self, a: Array) -> list[Array]:
         if not a.size:
-            return [self.copy(a), self.zeros(a._shape[:-1], dtypes.int64), self.det(a)]
-        factors, order, signs = self._lu(as_stack(self, a))
-        return unstack([self.copy(factors), order, signs], a)
+            return [
+                self.backend.copy(a),
+                self.backend.zeros(a._shape[:-1], dtypes.int64),
+                self.det(a),
+            ]
+        factors, order, signs = self._lu(self._stack(a))
+        return unstack([self.backend.copy(factors), order, signs], a)
 
     def det(self, a: Array) -> Array:
         if not a.size:
-            return self.map(ops.CAST, (1,), a._shape[:-2], a._dtype)
-        factored = self._lu(as_stack(self, a))
-        return unstack(factorizations.determinant(self, factored, as_logarithm=False), a)[0]
+            return self.backend.map(ops.CAST, (1,), a._shape[:-2], a._dtype)
+        factored = self._lu(self._stack(a))
+        return unstack(factorizations.determinant(self.backend, factored, as_logarithm=False), a)[0]
 
     def slogdet(self, a: Array) -> list[Array]:
         if not a.size:
-            return [self.det(a), self.zeros(a._shape[:-2], dtypes.real_of(a._dtype))]
-        factored = self._lu(as_stack(self, a))
-        return unstack(factorizations.determinant(self, factored, as_logarithm=True), a)
+            return [self.det(a), self.backend.zeros(a._shape[:-2], dtypes.real_of(a._dtype))]
+        factored = self._lu(self._stack(a))
+        return unstack(factorizations.determinant(self.backend, factored, as_logarithm=True), a)
 
     def qr(self, a: Array, *, complete: bool) -> list[Array]:
         if a.size:
-            return unstack(self._qr(as_stack(self, a), complete=complete), a)
+            return unstack(self._qr(self._stack(a), complete=complete), a)
         *batch, rows, columns = a._shape
         inner = rows if complete else min(rows, columns)
-        q = self.copy(self._identities((*batch, rows, inner), a))
-        return [q, self.empty(shape=(*batch, inner, columns), dtype=a._dtype)]
+        q = self.backend.copy(self._identities((*batch, rows, inner), a))
+        return [q, self.backend.empty(shape=(*batch, inner, columns), dtype=a._dtype)]
 
     def _on_host(self, function: Callable[..., Any], a: Array, **options: Any) -> list[Array]:
         """What has no kernels goes to LAPACK. The docs list each such function."""
-        return [self.upload(data=x) for x in function(self.download(a), **options)]
+        return [self.backend.upload(data=x) for x in function(self.backend.download(a), **options)]
 
     def eigh(self, a: Array) -> list[Array]:
         return self._on_host(lapack.eigh, a)
@@ -124,15 +137,19 @@ class KernelMatrices(Launcher):
         return self._on_host(lapack.eigvals, a)[0]
 
     def fft(self, x: Array, *, axes: Shape, inverse: bool, power: float) -> Array:
-        return fourier.fft(self, x, axes, inverse, power) if x.size else self.copy(x)
+        return (
+            fourier.fft(self.backend, x, axes, inverse, power) if x.size else self.backend.copy(x)
+        )
 
     def rfft(self, x: Array, *, axes: Shape, power: float) -> Array:
         if x.size:
-            return fourier.rfft(self, x, axes, power)
+            return fourier.rfft(self.backend, x, axes, power)
         shape = with_size(x._shape, axes[-1], x._shape[axes[-1]] // 2 + 1)
-        return self.empty(shape=shape, dtype=complex_of(x._dtype))
+        return self.backend.empty(shape=shape, dtype=complex_of(x._dtype))
 
     def irfft(self, x: Array, *, axes: Shape, size: int, power: float) -> Array:
         if x.size:
-            return fourier.irfft(self, x, axes, size, power)
-        return self.empty(shape=with_size(x._shape, axes[-1], size), dtype=dtypes.real_of(x._dtype))
+            return fourier.irfft(self.backend, x, axes, size, power)
+        return self.backend.empty(
+            shape=with_size(x._shape, axes[-1], size), dtype=dtypes.real_of(x._dtype)
+        )

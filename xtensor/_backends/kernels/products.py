@@ -1,20 +1,20 @@
 """Matrix products and convolutions: one tiled kernel, with several ways to find its operands."""
 
+from __future__ import annotations
+
 import functools
 import math
 import string
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from xtensor._backends.kernels import render_gpu, source
-from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
-from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels import plans, source
 from xtensor._backends.kernels.runtime import GroupTooLargeError
 from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div
 from xtensor._backends.kernels.tuning import Way
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
-from xtensor._core.layout import Shape, contiguous_strides, extent, reshaped_strides
+from xtensor._core.layout import Shape, extent, reshaped_strides
 from xtensor._core.primitives import (
     CONV,
     CONV_FILTER_GRAD,
@@ -23,6 +23,9 @@ from xtensor._core.primitives import (
     Convolution,
     Primitive,
 )
+
+if TYPE_CHECKING:
+    from xtensor._backends.kernels.backend import KernelBackend
 
 # From this many multiplications on, a kernel is worth building for one exact shape.
 EXACT_WORK = 1 << 24
@@ -46,6 +49,9 @@ class Tiling(NamedTuple):
     def threads(self) -> int:
         """The size of a group on a GPU."""
         return self.tile_m * self.tile_n // (self.own_m * self.own_n)
+
+
+Shaping = tuple[Tiling, int]  # with the depth that one group sums
 
 
 class Operand(NamedTuple):
@@ -85,8 +91,8 @@ GPU_TILINGS = {
 _TRIED_TILINGS = 3
 
 
-def _shapings(product: Product, dtype: DType, limits: Limits) -> list[tuple[Tiling, int]]:
-    """Tilings, each with the depth that one group sums; the likely best first."""
+def _shapings(product: Product, dtype: DType, limits: Limits) -> list[Shaping]:
+    """The likely best first."""
 
     def groups(tiling: Tiling) -> int:
         tiles = ceil_div(product.rows, tiling.tile_m) * ceil_div(product.columns, tiling.tile_n)
@@ -128,9 +134,9 @@ def _shapings(product: Product, dtype: DType, limits: Limits) -> list[tuple[Tili
     return list(dict.fromkeys(shapings))
 
 
-def _ways(backend: Launcher, product: Product, dtype: DType, function: Way) -> dict[str, Way]:
+def _ways(backend: KernelBackend, product: Product, dtype: DType, function: Way) -> dict[str, Way]:
     shapings = _shapings(product, dtype, backend.runtime.limits)
-    is_tuned = backend.is_compiling and math.prod(product[:4]) >= TUNED_WORK
+    is_tuned = backend.launcher.tunes and math.prod(product[:4]) >= TUNED_WORK
     return {
         str(each): functools.partial(function, product, each)
         for each in shapings[: None if is_tuned else 1]
@@ -144,37 +150,36 @@ def _multiply_add(dtype: DType, limits: Limits) -> str:
     return source.expression(ops.ADD, [product, "c"], dtype, dtype)
 
 
+class _Factors(NamedTuple):
+    """Two operands, and the source that finds their elements from `numbers`."""
+
+    a: Operand
+    b: Operand
+    locate: str
+    numbers: dict[str, int]
+
+
 def _run(
-    backend: Launcher,
-    shape: Shape,
-    product: Product,
-    shaping: tuple[Tiling, int],
-    a: Operand,
-    b: Operand,
-    locate: str,
-    numbers: dict[str, int],
+    backend: KernelBackend, shape: Shape, product: Product, shaping: Shaping, factors: _Factors
 ) -> Array:
-    """`locate` is the source that finds the operands' elements, from `numbers`."""
     limits = backend.runtime.limits
     while True:
         try:
-            return _launch(backend, limits, shape, product, shaping, a, b, locate, numbers)
+            return _launch(backend, limits, shape, product, shaping, factors)
         except GroupTooLargeError as error:
             limits = error.within(limits)
-            shaping = _shapings(product, a.array._dtype, limits)[0]
+            shaping = _shapings(product, factors.a.array._dtype, limits)[0]
 
 
 def _launch(
-    backend: Launcher,
+    backend: KernelBackend,
     limits: Limits,
     shape: Shape,
     product: Product,
-    shaping: tuple[Tiling, int],
-    a: Operand,
-    b: Operand,
-    locate: str,
-    numbers: dict[str, int],
+    shaping: Shaping,
+    factors: _Factors,
 ) -> Array:
+    a, b, locate, numbers = factors
     dtype, (tiling, part_depth) = a.array._dtype, shaping
     size = tiling.threads if limits.is_gpu else 1
     groups = ceil_div(product.rows, tiling.tile_m) * ceil_div(product.columns, tiling.tile_n)
@@ -183,10 +188,10 @@ def _launch(
     out = backend.empty(shape=(parts, *shape) if parts > 1 else shape, dtype=dtype)
 
     is_large = math.prod(product[:4]) >= (
-        _COMPILED_EXACT_WORK if backend.is_compiling else EXACT_WORK
+        _COMPILED_EXACT_WORK if backend.launcher.tunes else EXACT_WORK
     )
     reaches = [abs(n) for x in (a.array, b.array, out) for n in extent(x._shape, x._strides, 0)]
-    backend.run_template(
+    backend.launcher.run_template(
         "product_gpu.c" if limits.is_gpu else "product_cpu.c",
         groups * parts * size,
         {"left_operand": a.array, "right_operand": b.array, "out": out},
@@ -208,7 +213,7 @@ def _launch(
     return backend.reduce(SUM, out, axes=(0,), keepdims=False) if parts > 1 else out
 
 
-def as_stack(backend: Launcher, x: Array) -> Array:
+def as_stack(backend: KernelBackend, x: Array) -> Array:
     """Matrices with exactly one batch axis; copied if their layout needs more."""
     shape = (math.prod(x._shape[:-2]), *x._shape[-2:])
     if reshaped_strides(x._shape, x._strides, shape) is None:
@@ -228,46 +233,22 @@ def is_thin(a: Array, b: Array) -> bool:
     return min(rows, columns) <= 2 or rows * columns <= 64
 
 
-def matmul_ways(backend: Launcher, a: Array, b: Array) -> dict[str, Way]:
-    """The ways to multiply two equally long stacks of matrices."""
-    (rows, depth), columns = a._shape[-2:], b._shape[-1]
-    product = Product(math.prod(a._shape[:-2]), rows, columns, depth, rows * columns, columns)
-    if is_thin(a, b):
-        return {"sums": _summed_products}
-    return _ways(backend, product, a._dtype, _tiled_matmul)
-
-
 def _tiled_matmul(
-    product: Product, shaping: tuple[Tiling, int], backend: Launcher, a: Array, b: Array
+    product: Product, shaping: Shaping, backend: KernelBackend, a: Array, b: Array
 ) -> Array:
     shape = (*a._shape[:-1], b._shape[-1])
     a, b = as_stack(backend, a), as_stack(backend, b)
     names = ("a_batch", "a_row", "a_column", "b_batch", "b_row", "b_column")
     operands = _matrix_operand(a, 2), _matrix_operand(b, 1)
     numbers = dict(zip(names, a._strides + b._strides, strict=True))
-    return _run(
-        backend, shape, product, shaping, *operands, source.template("operands_matmul.h"), numbers
-    )
+    factors = _Factors(*operands, source.template("operands_matmul.h"), numbers)
+    return _run(backend, shape, product, shaping, factors)
 
 
-def _summed_products(backend: Launcher, a: Array, b: Array) -> Array:
+def _summed_products(backend: KernelBackend, a: Array, b: Array) -> Array:
     out = backend.empty(shape=(*a._shape[:-1], b._shape[-1]), dtype=a._dtype)
-    walks = (*a._strides[:-1], 0, a._strides[-1]), (*b._strides[:-2], 0, *b._strides[:-3:-1])
-    aligned, limits = (a._offset | b._offset) % VECTOR == 0, backend.runtime.limits
-    plan = _sums_plan((*out._shape, a._shape[-1]), walks, a._dtype, aligned, limits)
-    backend.run_plan(plan, (out, a, b))
+    backend.launcher.run_plan(plans.summed_products(out, a, b, backend.runtime.limits), (out, a, b))
     return out
-
-
-@functools.lru_cache(maxsize=1024)
-def _sums_plan(
-    box: Shape, walks: tuple[Shape, ...], dtype: DType, aligned: bool, limits: Limits
-) -> render_gpu.Plan:
-    loads = (Step("load", dtype, access=Access(n, walk)) for n, walk in enumerate(walks, 1))
-    steps = (*loads, Step("compute", dtype, ops.MULTIPLY, (0, 1)), Step("reduce", dtype, SUM, (2,)))
-    store = Store(3, Access(0, (*contiguous_strides(box[:-1]), 0)))
-    kernel = Kernel(box, (len(box) - 1,), steps, (store,), (dtype,) * 3)
-    return render_gpu.plan(kernel, limits, aligned=aligned, exact=False, scalar_words=0)
 
 
 def _numbers(geometry: Convolution) -> dict[str, int]:
@@ -285,29 +266,44 @@ def _numbers(geometry: Convolution) -> dict[str, int]:
     }
 
 
-def conv_ways(
-    backend: Launcher, op: Primitive, geometry: Convolution, dtype: DType
-) -> dict[str, Way]:
-    """The ways to compute a convolution, or one of its two transposes, as a product of patches."""
-    numbers, groups = _numbers(geometry), geometry.groups
-    inputs, outputs = numbers["inputs"], numbers["outputs"]
-    pixels, taps = math.prod(geometry.output[:3]), math.prod(geometry.filter[:2])
-    locate = string.Template(source.template("operands_conv.h"))
-    if op is CONV_IMAGE_GRAD:
-        shape, channels = geometry.image, outputs
-        product = Product(groups, math.prod(shape[:3]), inputs, taps * outputs, inputs, shape[3])
-        text = source.template("operands_conv_transposed.h")
-    else:
-        shape, channels = geometry.output if op is CONV else geometry.filter, inputs
-        rows, depth = (pixels, taps * inputs) if op is CONV else (taps * inputs, pixels)
-        product = Product(groups, rows, outputs, depth, outputs, shape[3])
-        text = locate.substitute(FOR_FILTERS=int(op is not CONV))
+class Products:
+    """The ways to compute each, the likely best first. A subclass adds a vendor's libraries."""
 
-    def way(
-        product: Product, shaping: tuple[Tiling, int], backend: Launcher, a: Array, b: Array
-    ) -> Array:
-        patches = Operand(backend.contiguous(a), op is not CONV_FILTER_GRAD, channels % VECTOR == 0)
-        other = Operand(backend.contiguous(b), op is CONV_IMAGE_GRAD, outputs % VECTOR == 0)
-        return _run(backend, shape, product, shaping, patches, other, text, numbers)
+    def matmul_ways(self, backend: KernelBackend, a: Array, b: Array) -> dict[str, Way]:
+        """For two equally long stacks of matrices."""
+        (rows, depth), columns = a._shape[-2:], b._shape[-1]
+        product = Product(math.prod(a._shape[:-2]), rows, columns, depth, rows * columns, columns)
+        if is_thin(a, b):
+            return {"sums": _summed_products}
+        return _ways(backend, product, a._dtype, _tiled_matmul)
 
-    return _ways(backend, product, dtype, way)
+    def conv_ways(
+        self, backend: KernelBackend, op: Primitive, geometry: Convolution, dtype: DType
+    ) -> dict[str, Way]:
+        """For a convolution, or one of its two transposes, as a product of patches."""
+        numbers, groups = _numbers(geometry), geometry.groups
+        inputs, outputs = numbers["inputs"], numbers["outputs"]
+        pixels, taps = math.prod(geometry.output[:3]), math.prod(geometry.filter[:2])
+        locate = string.Template(source.template("operands_conv.h"))
+        if op is CONV_IMAGE_GRAD:
+            shape, channels = geometry.image, outputs
+            product = Product(
+                groups, math.prod(shape[:3]), inputs, taps * outputs, inputs, shape[3]
+            )
+            text = source.template("operands_conv_transposed.h")
+        else:
+            shape, channels = geometry.output if op is CONV else geometry.filter, inputs
+            rows, depth = (pixels, taps * inputs) if op is CONV else (taps * inputs, pixels)
+            product = Product(groups, rows, outputs, depth, outputs, shape[3])
+            text = locate.substitute(FOR_FILTERS=int(op is not CONV))
+
+        def way(
+            product: Product, shaping: Shaping, backend: KernelBackend, a: Array, b: Array
+        ) -> Array:
+            patches = Operand(
+                backend.contiguous(a), op is not CONV_FILTER_GRAD, channels % VECTOR == 0
+            )
+            other = Operand(backend.contiguous(b), op is CONV_IMAGE_GRAD, outputs % VECTOR == 0)
+            return _run(backend, shape, product, shaping, _Factors(patches, other, text, numbers))
+
+        return _ways(backend, product, dtype, way)

@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from xtensor._backends.kernels.schedule import Limits
 from xtensor._core.array import Array
 from xtensor._core.errors import DeviceError
+from xtensor._core.storage import Storage
 
-# Something that queues work on the arrays it is called with, and reads none of them on the host.
+# Something that queues work on arrays, of which it uses only the dtypes and where they start.
 Launch = Callable[..., Any]
-# Each is given the name of a device that is full, and lets go of what it keeps only to save time.
-RELEASERS: list[Callable[[str], None]] = []
 # A pool is looked at each time it has handed out this many bytes, and may always keep as many.
 _POOL_SLACK = 64 << 20
 
@@ -56,6 +55,8 @@ class Runtime(abc.ABC):
 
     def __init__(self) -> None:
         self._until_trim, self._pool_allowance = _POOL_SLACK, 0
+        # When the device is full, each lets go of what it keeps only to save time.
+        self.releasers: list[Callable[[], None]] = []
         os.register_at_fork(after_in_child=self._abandon)
 
     def _abandon(self) -> None:
@@ -89,8 +90,8 @@ class Runtime(abc.ABC):
     def _take_after_freeing(self, nbytes: int) -> Any:
         if nbytes <= self.capacity:
             gc.collect()
-            for release in RELEASERS:
-                release(self.device)
+            for release in self.releasers:
+                release()
             self.release_pool()
             if (buffer := self.take(nbytes)) is not None:
                 return buffer
@@ -120,6 +121,10 @@ class Runtime(abc.ABC):
     @abc.abstractmethod
     def release_pool(self) -> None:
         """Give the pool's idle memory back to the driver."""
+
+    @abc.abstractmethod
+    def overlap(self, a: Storage, b: Storage) -> bool:
+        """Whether two imports from other libraries may have memory in common."""
 
     @abc.abstractmethod
     def write(self, target: Array, data: NDArray[np.generic]) -> None:

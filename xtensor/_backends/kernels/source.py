@@ -63,6 +63,8 @@ def scalar_words(value: Any, dtype: DType) -> bytes:
         return scalar_words(value.real, real) + scalar_words(value.imag, real)
     if dtype.kind == "f" and abs(value) < 1e38:
         return struct.pack("d" if dtype.itemsize == 8 else "f4x", value)
+    if dtype.kind in "iu" and isinstance(value, int):
+        return value.to_bytes(dtype.itemsize, "little", signed=dtype.kind == "i").ljust(8, b"\0")
     number: np.generic = quiet.copy().run(dtype._numpy.type, value)
     return number.tobytes().ljust(8, b"\0")
 

@@ -1,17 +1,21 @@
 """Times the ways to compute something, once for each device and shape, and remembers the best."""
 
+from __future__ import annotations
+
 import concurrent.futures
-import copy
 import functools
 import os
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from xtensor._backends.kernels import cache
-from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.specialization import Specializer
 from xtensor._core.array import Array
 from xtensor._core.layout import extent
+
+if TYPE_CHECKING:
+    from xtensor._backends.kernels.backend import KernelBackend
 
 # Queues a computation on a back end, or gives None if it cannot handle the operands.
 Way = Callable[..., Array | None]
@@ -19,11 +23,11 @@ _winners: dict[str, str] = {}
 _timing = threading.Lock()
 
 
-def best_way(backend: Launcher, what: str, ways: Mapping[str, Way], *operands: Array) -> Array:
+def best_way(backend: KernelBackend, what: str, ways: Mapping[str, Way], *operands: Array) -> Array:
     """The result by the first of `ways` that works; for a compiled function, by the fastest."""
     names = list(ways)
-    if backend.is_compiling and len(names) > 1:
-        real: Any = backend.device._backend
+    if backend.launcher.tunes and len(names) > 1:
+        real = cast("KernelBackend", backend.device._backend)  # which does not record
         layouts = [(x._dtype, x._shape, x._strides, x._offset % 4) for x in operands]
         key = f"tuning {real.runtime.identity} {what} {layouts} {names}"
         if key not in _winners:
@@ -35,7 +39,7 @@ def best_way(backend: Launcher, what: str, ways: Mapping[str, Way], *operands: A
     raise AssertionError(f"no way to compute {what}")
 
 
-def _race(backend: Launcher, ways: Mapping[str, Way], operands: tuple[Array, ...]) -> str:
+def _race(backend: KernelBackend, ways: Mapping[str, Way], operands: tuple[Array, ...]) -> str:
     samples = [_sample(backend, x) for x in operands]
     with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
         entries = list(threads.map(functools.partial(_entry, backend, samples), ways.values()))
@@ -48,7 +52,7 @@ def _race(backend: Launcher, ways: Mapping[str, Way], operands: tuple[Array, ...
     return min(times, key=times.__getitem__)
 
 
-def _sample(backend: Launcher, x: Array) -> Array:
+def _sample(backend: KernelBackend, x: Array) -> Array:
     """An array with the layout of `x`, which has no memory yet."""
     low, high = extent(x._shape, x._strides, 0)
     offset = -low + (x._offset + low) % 4
@@ -56,20 +60,12 @@ def _sample(backend: Launcher, x: Array) -> Array:
     return Array(storage, x._dtype, x._shape, x._strides, offset)
 
 
-def _entry(backend: Launcher, samples: list[Array], way: Way) -> Callable[[], None] | None:
+def _entry(backend: KernelBackend, samples: list[Array], way: Way) -> Callable[[], Any] | None:
     """A function that makes the launches of `way`, and does nothing else."""
-    launches: list[Callable[[], None]] = []
-    twin: Any = copy.copy(backend)
-    twin.is_compiling, twin.shortcuts = True, None
-    twin.submit = lambda launch, *arrays: launches.append(functools.partial(launch, *arrays))
     try:
-        if way(twin, *samples) is None:
-            return None
+        commands, result = backend.record(way, samples, Specializer(), tunes=True)
+        commands.parameters = commands.buffers()
+        memory = [backend.runtime.allocate(each.nbytes or 1) for each in commands.parameters]
     except MemoryError:
         return None
-
-    def run() -> None:
-        for launch in launches:
-            launch()
-
-    return run
+    return None if result is None else functools.partial(commands.replay, memory, [0] * len(memory))

@@ -6,6 +6,10 @@ import numpy as np
 import pyopencl.array
 
 from xtensor._backends.kernels.backend import KernelBackend
+from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.matrices import KernelMatrices
+from xtensor._backends.kernels.products import Products
+from xtensor._backends.kernels.target import KernelTarget
 from xtensor._backends.opencl.runtime import OpenCLRuntime, list_devices, read_bytes
 from xtensor._core import dtypes, host
 from xtensor._core.array import Array
@@ -18,6 +22,10 @@ class OpenCLBackend(KernelBackend):
     """A storage's buffer is a PyOpenCL buffer in the runtime's context."""
 
     runtime: OpenCLRuntime
+
+    def __init__(self, device: Device, runtime: OpenCLRuntime) -> None:
+        super().__init__(Launcher(device, runtime), Products())
+        self.matrices, self.target = KernelMatrices(self), KernelTarget(self)
 
     def to_native(self, x: Array) -> Any:
         """A PyOpenCL array over the memory of `x`, on the queue that orders our work."""

@@ -22,6 +22,7 @@ from xtensor._backends.kernels.schedule import SMALLEST_TEAM, Limits
 from xtensor._backends.opencl import pocl
 from xtensor._core.array import Array
 from xtensor._core.errors import DeviceError
+from xtensor._core.storage import Storage
 
 # The host waits rather than run more than twice this many launches ahead of the device.
 _BACKLOG = 512
@@ -144,7 +145,8 @@ class OpenCLRuntime(Runtime):
             self.limits = self.limits.with_group_size(most)
 
     def take(self, nbytes: int) -> Any:
-        self.refuse_if_forked()
+        if self.was_forked:
+            self.refuse_if_forked()
         if self.pool.active_bytes + nbytes > self.capacity:
             return None  # PoCL would grant it, and Linux end the process at the first use
         try:
@@ -165,6 +167,9 @@ class OpenCLRuntime(Runtime):
                 self.pool.free_held()
         except cl.Error as error:
             raise self.failure("free memory", error) from None
+
+    def overlap(self, a: Storage, b: Storage) -> bool:
+        return type(a.buffer) is type(b.buffer) and bool(a.buffer == b.buffer)
 
     def write(self, target: Array, data: NDArray[np.generic]) -> None:
         offset = target._offset * target._dtype.itemsize

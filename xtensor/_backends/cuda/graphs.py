@@ -1,13 +1,31 @@
 """Replays a program on cuda as one CUDA graph, which has the addresses of its memory built in."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from xtensor._compile.buffers import Buffer
-from xtensor._core.device import Device
+from xtensor._backends.commands import CommandList
+from xtensor._backends.kernels.backend import KernelBackend
+from xtensor._backends.kernels.target import KernelTarget
+from xtensor._backends.target import Replayer
 
+if TYPE_CHECKING:
+    from xtensor._backends.cuda.runtime import CudaRuntime
+
+_FEWEST_LAUNCHES = 4  # below this many, a graph saves nothing
 _MOST_GRAPHS = 8
 _LARGEST_STAGED = 16 << 20  # next to a larger array's copy, the launches cost nothing
+
+
+class CudaTarget(KernelTarget):
+    """Replays by graphs."""
+
+    def __init__(self, backend: KernelBackend, runtime: "CudaRuntime") -> None:
+        super().__init__(backend)
+        self._cuda = runtime
+
+    def replayer(self, commands: CommandList, written: list[bool], outputs: int) -> Replayer:
+        if len(commands) < _FEWEST_LAUNCHES:
+            return commands.replay
+        return GraphReplay(self._cuda, commands, written, outputs).run
 
 
 class GraphReplay:
@@ -18,16 +36,10 @@ class GraphReplay:
     """
 
     def __init__(
-        self,
-        device: Device,
-        buffers: list[Buffer],
-        written: list[bool],
-        outputs: int,
-        issue: Callable[[list[Any], list[int]], None],
+        self, runtime: "CudaRuntime", commands: CommandList, written: list[bool], outputs: int
     ) -> None:
-        """`buffers` are the inputs, each `written` or not, then the outputs, then the rest."""
-        backend: Any = device._backend
-        self._runtime, self._buffers, self._issue = backend.runtime, buffers, issue
+        buffers = commands.parameters
+        self._runtime, self._buffers, self._issue = runtime, buffers, commands.replay
         self._inputs = len(written)
         movable = [not each for each in written] + [True] * outputs
         self._stageable = [
@@ -40,7 +52,7 @@ class GraphReplay:
         self._previous: list[int] = []
         self._misses = 0
 
-    def run(self, memory: list[Any], starts: list[int]) -> None:
+    def run(self, memory: list[Any], starts: list[int]) -> list[Any]:
         """Queue the program's launches on `memory`."""
         runtime = self._runtime
         addresses = [buffer.ptr + start for buffer, start in zip(memory, starts, strict=True)]
@@ -62,6 +74,7 @@ class GraphReplay:
                 runtime.copy(addresses[number], stage.ptr, self._buffers[number].nbytes)
         if graph is None:
             self._note_miss(key)
+        return memory
 
     def _note_miss(self, key: tuple[int, ...]) -> None:
         self._misses += 1

@@ -1,0 +1,142 @@
+"""Launches that are recorded once, over arrays without memory, and replayed on any memory."""
+
+import math
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xtensor._backends.kernels.runtime import GroupTooLargeError, Launch
+from xtensor._core.array import Array
+from xtensor._core.device import Device
+from xtensor._core.dtypes import DType
+from xtensor._core.layout import Shape, contiguous_strides
+from xtensor._core.storage import Storage
+
+
+class Buffer(Storage):
+    """Launches are made once, with arrays over these, and `bind` then points them at memory."""
+
+    def __init__(self, size: int, dtype: DType, device: Device) -> None:
+        super().__init__(None, size, dtype, device)
+        self.views: dict[int, Array] = {}
+        self.start = 0  # the bytes that the views' offsets include at present
+        self.is_adopted = False  # it takes over the result of a primitive that allocates its own
+        self.address = 0  # of memory on the host
+        self._unmoved: tuple[int, list[tuple[Array, int]]] | None = None  # `start` and the offsets
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its elements."""
+        return self.size * self.dtype.itemsize
+
+    def bind(self, buffer: Any, start: int = 0) -> None:
+        """Let the elements be those from byte `start` of a back end's `buffer`."""
+        self.buffer = buffer
+        if isinstance(buffer, np.ndarray):
+            self.address = buffer.ctypes.data
+        if start != self.start:
+            if self._unmoved is None:
+                self._unmoved = self.start, [(view, view._offset) for view in self.views.values()]
+            first, offsets = self._unmoved
+            self.start = -1  # so that the next call does it all again if Ctrl-C falls in the loop
+            for view, offset in offsets:
+                view._offset = offset + (start - first) // view._dtype.itemsize
+            self.start = start
+
+
+def placeholder(shape: Shape, dtype: DType, device: Device) -> Array:
+    """A contiguous array over a new Buffer."""
+    return Array(Buffer(math.prod(shape), dtype, device), dtype, shape, contiguous_strides(shape))
+
+
+class Faults:
+    """The buffer in which a GPU's kernels report bad values: a code, a value and a limit."""
+
+    def __init__(self, buffer: Array) -> None:
+        self.buffer = buffer
+        self.lock = threading.Lock()
+        self.may_be_set = False
+
+
+class Unbuilt(NamedTuple):
+    """A launch of generated code: `bind(build(source))` gives the function."""
+
+    build: Callable[[str], Any]
+    source: str
+    bind: Callable[[Any], Launch]
+
+
+class Command(NamedTuple):
+    """One call of a replay: `run(*arrays)`."""
+
+    run: Any
+    arrays: tuple[Array, ...]
+
+
+class CommandList(list[Command]):
+    """Add launches, `build` them, and name the `parameters`; then `replay` them at will."""
+
+    def __init__(self, commands: Iterable[Command] = ()) -> None:
+        super().__init__(commands)
+        self.faults: set[Faults] = set()  # which whoever replays has to mark as perhaps set
+        self.parameters: list[Buffer] = []  # each replay brings their memory
+        self.adopted: list[Buffer] = []  # these get theirs from a command
+
+    def add(self, run: Launch | Unbuilt, *arrays: Array) -> None:
+        """Note the launch `run(*arrays)`."""
+        for x in arrays:
+            if isinstance(x._storage, Buffer):
+                x._storage.views[id(x)] = x
+        self.append(Command(run, arrays))
+
+    def buffers(self) -> list[Buffer]:
+        """Those that the commands use, in the order of their first use."""
+        storages = dict.fromkeys(x._storage for _, arrays in self for x in arrays)
+        return [each for each in storages if isinstance(each, Buffer)]
+
+    def build(self, each: Callable[..., Iterable[Any]] = map) -> bool:
+        """Build the generated code. `each` may be a parallel `map`.
+
+        False if a kernel allows fewer threads than planned. Its runtime remembers that, so another
+        recording plans it anew.
+        """
+
+        def attempt(job: tuple[Callable[[str], Any], str]) -> Any:
+            try:
+                return job[0](job[1])
+            except GroupTooLargeError as error:
+                return error
+
+        jobs = list(dict.fromkeys(run[:2] for run, _ in self if isinstance(run, Unbuilt)))
+        built = dict(zip(jobs, each(attempt, jobs), strict=True))
+        if any(isinstance(program, GroupTooLargeError) for program in built.values()):
+            return False
+        self[:] = [
+            Command(run.bind(built[run[:2]]) if isinstance(run, Unbuilt) else run, arrays)
+            for run, arrays in self
+        ]
+        return True
+
+    def replay(
+        self, memory: list[Any], starts: list[int], issue: Callable[[], None] | None = None
+    ) -> list[Any]:
+        """Make the launches, or let `issue` do so, with each parameter from `starts` of `memory`.
+
+        An adopted parameter gets None, and has its memory in the result. One replay runs at a time.
+        """
+        try:
+            for buffer, contents, start in zip(self.parameters, memory, starts, strict=True):
+                if contents is not None:
+                    buffer.bind(contents, start)
+            (issue or self.issue)()
+            return [buffer.buffer for buffer in self.parameters] if self.adopted else memory
+        finally:
+            for buffer in (*self.parameters, *self.adopted):
+                buffer.buffer = None
+
+    def issue(self) -> None:
+        """Make the launches on the memory that is bound."""
+        for run, arrays in self:
+            run(*arrays)

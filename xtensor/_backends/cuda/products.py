@@ -1,0 +1,102 @@
+"""Where cuBLAS and cuDNN compete with the tiled template."""
+
+import functools
+import math
+import threading
+import warnings
+from typing import TYPE_CHECKING
+
+from xtensor._backends.cuda.runtime import CudaRuntime
+from xtensor._backends.kernels import products
+from xtensor._backends.kernels.backend import KernelBackend
+from xtensor._backends.kernels.tuning import Way
+from xtensor._core import dtypes
+from xtensor._core.array import Array
+from xtensor._core.dtypes import DType
+from xtensor._core.precision import tf32_is_allowed
+from xtensor._core.primitives import CONV, Convolution, Primitive
+
+if TYPE_CHECKING:
+    from xtensor._backends.cuda.convolution import Cudnn
+    from xtensor._backends.cuda.cublas import Cublas
+
+_CUDNN_WORK = 1 << 30  # the multiplications from which cuDNN is worth loading
+_CUBLAS_WORK = 1 << 28  # and those from which a compiled function tries cuBLAS
+_CUDNN_PLANS = 2  # how many of them a compiled function tries
+_LARGEST_RIVALLED = 1 << 32  # beyond this many multiplications our own product never wins
+_loading = threading.RLock()
+
+
+@functools.cache
+def _cublas(runtime: CudaRuntime) -> "Cublas | None":
+    try:
+        from xtensor._backends.cuda.cublas import Cublas
+
+        return Cublas(runtime)
+    except (ImportError, OSError, RuntimeError) as error:
+        _warn("cuBLAS", error)
+        return None
+
+
+@functools.cache
+def _cudnn(runtime: CudaRuntime) -> "Cudnn | None":
+    try:
+        from xtensor._backends.cuda.convolution import Cudnn
+
+        return Cudnn(runtime)
+    except (ImportError, OSError, RuntimeError) as error:
+        _warn("cuDNN", error)
+        return None
+
+
+def _warn(library: str, error: Exception) -> None:
+    warnings.warn(
+        f"{library} cannot be loaded ({error}), so cuda uses xtensor's own kernels in its place, "
+        "which can be slower; install xtensor[cuda12] or xtensor[cuda13]",
+        stacklevel=2,
+    )
+
+
+class CudaProducts(products.Products):
+    """The generated kernels, with NVIDIA's libraries for the heavy operations."""
+
+    def __init__(self, runtime: CudaRuntime) -> None:
+        self._runtime = runtime
+
+    def matmul_ways(self, backend: KernelBackend, a: Array, b: Array) -> dict[str, Way]:
+        def library(backend: KernelBackend, a: Array, b: Array) -> Array | None:
+            with _loading:
+                handle = _cublas(self._runtime)
+            return handle.matmul(backend, a, b) if handle else None
+
+        own, work = super().matmul_ways(backend, a, b), a.size * b._shape[-1]
+        # A replay has no Python between its launches, and then our small products are the faster.
+        is_small = backend.launcher.tunes and a._dtype is dtypes.float32 and work < _CUBLAS_WORK
+        if a._dtype.kind not in "fc" or products.is_thin(a, b) or is_small:
+            return own
+        if work > _LARGEST_RIVALLED:
+            own = dict([next(iter(own.items()))])
+        return {f"cuBLAS tf32={tf32_is_allowed()}": library, **own}
+
+    def conv_ways(
+        self, backend: KernelBackend, op: Primitive, geometry: Convolution, dtype: DType
+    ) -> dict[str, Way]:
+        def library(rank: int, backend: KernelBackend, a: Array, b: Array) -> Array | None:
+            with _loading:
+                handle = _cudnn(self._runtime)
+            return handle.convolve(op, geometry, rank, backend, a, b) if handle else None
+
+        own = super().conv_ways(backend, op, geometry, dtype)
+        work = math.prod(geometry.output) * math.prod(geometry.filter[:3])
+        # Tensor cores, and groups too narrow for our tiles, are where cuDNN is ahead at any size.
+        is_ahead = tf32_is_allowed() or (geometry.groups > 1 and geometry.filter[2] < 16)
+        is_too_large = max(math.prod(geometry.image), math.prod(geometry.output)) >= 2**31
+        is_too_small = work < (products.EXACT_WORK // 16 if is_ahead else _CUDNN_WORK)
+        if dtype is not dtypes.float32 or is_too_small or is_too_large:
+            return own
+        ranks = range(_CUDNN_PLANS if backend.launcher.tunes else 1)
+        plans = {
+            f"cuDNN {n} tf32={tf32_is_allowed()}": functools.partial(library, n) for n in ranks
+        }
+        # Its deterministic float32 gradients for NHWC take two to four times as long as ours.
+        return plans | own if is_ahead or op is CONV else own | plans

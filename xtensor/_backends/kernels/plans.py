@@ -1,0 +1,73 @@
+"""The generated kernels of single primitives."""
+
+from typing import Any
+
+from xtensor._backends.kernels import render_gpu
+from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
+from xtensor._backends.kernels.render_gpu import Plan
+from xtensor._backends.kernels.schedule import VECTOR, Limits
+from xtensor._core import dtypes, elementwise_ops as ops
+from xtensor._core.array import Array
+from xtensor._core.elementwise_ops import Elementwise
+from xtensor._core.layout import (
+    Shape,
+    broadcast_strides,
+    contiguous_strides,
+    reduced_shape,
+    with_size,
+)
+from xtensor._core.primitives import SUM, Reduction
+
+
+def _plan(
+    box: Shape,
+    axes: Shape,
+    steps: list[Step],
+    strides: Shape,
+    arrays: list[Array],
+    limits: Limits,
+    words: int = 0,
+) -> Plan:
+    """The last of `steps` goes to the first of `arrays`, which is walked by `strides`."""
+    stores = (Store(len(steps) - 1, Access(0, strides)),)
+    kernel = Kernel(box, axes, tuple(steps), stores, tuple(x._dtype for x in arrays))
+    aligned = all(x._offset % VECTOR == 0 for x in arrays)
+    return render_gpu.plan(kernel, limits, aligned=aligned, exact=False, scalar_words=words)
+
+
+def elementwise(op: Elementwise, out: Array, operands: tuple[Any, ...], limits: Limits) -> Plan:
+    """It takes `out` and the arrays among the operands, and the scalars as words."""
+    steps, arrays, words = [], [out], 0
+    for x, dtype in zip(operands, op.operand_dtypes(operands, out._dtype), strict=True):
+        if isinstance(x, Array):
+            access = Access(len(arrays), broadcast_strides(x._shape, x._strides, out._shape))
+            steps.append(Step("load", x._dtype, access=access))
+            arrays.append(x)
+        else:
+            steps.append(Step("scalar", dtype, value=words))
+            words += 2 if dtype.kind == "c" else 1
+    steps.append(Step("compute", out._dtype, op, tuple(range(len(operands)))))
+    return _plan(out._shape, (), steps, out._strides, arrays, limits, words)
+
+
+def reduction(op: Reduction, out: Array, x: Array, axes: Shape, limits: Limits) -> Plan:
+    """It takes the contiguous `out`, and `x`."""
+    steps = [Step("load", x._dtype, access=Access(1, x._strides))]
+    if op.gives_position:
+        along = Access(0, with_size((0,) * x.ndim, axes[0], 1))
+        steps.append(Step("position", dtypes.int64, access=along))
+        steps += [Step("reduce", x._dtype, op, (0, 1)), Step("winner", dtypes.int64, args=(2,))]
+    else:
+        steps.append(Step("reduce", x._dtype, op, (0,)))
+    kept = contiguous_strides(reduced_shape(x._shape, axes, True))
+    strides = tuple(0 if axis in axes else step for axis, step in enumerate(kept))
+    return _plan(x._shape, axes, steps, strides, [out, x], limits)
+
+
+def summed_products(out: Array, a: Array, b: Array, limits: Limits) -> Plan:
+    """The product of two stacks of matrices, without tiles. It takes these three arrays."""
+    walks = (*a._strides[:-1], 0, a._strides[-1]), (*b._strides[:-2], 0, *b._strides[:-3:-1])
+    box, dtype = (*out._shape, a._shape[-1]), a._dtype
+    steps = [Step("load", dtype, access=Access(n, walk)) for n, walk in enumerate(walks, 1)]
+    steps += [Step("compute", dtype, ops.MULTIPLY, (0, 1)), Step("reduce", dtype, SUM, (2,))]
+    return _plan(box, (out.ndim,), steps, (*out._strides, 0), [out, a, b], limits)

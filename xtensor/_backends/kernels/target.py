@@ -1,0 +1,91 @@
+"""Compiled functions on any GPU runtime."""
+
+from collections.abc import Callable
+from typing import Any
+
+from xtensor._backends.commands import CommandList
+from xtensor._backends.kernels import render_gpu
+from xtensor._backends.kernels.backend import KernelBackend
+from xtensor._backends.kernels.ir import Kernel
+from xtensor._backends.kernels.schedule import VECTOR, Limits
+from xtensor._backends.kernels.specialization import Specializer
+from xtensor._backends.target import Target
+from xtensor._core import primitives
+from xtensor._core.array import Array
+from xtensor._core.primitives import CONV, CONV_FILTER_GRAD, CONV_IMAGE_GRAD, MATMUL, Primitive
+from xtensor._core.storage import Storage
+
+_TUNED = {MATMUL, CONV, CONV_IMAGE_GRAD, CONV_FILTER_GRAD}
+# These queue all their work through the launcher, and read nothing on the host.
+_RECORDABLE = {
+    *(primitives.IOTA, primitives.WRITE, primitives.PUT, primitives.TAKE, primitives.INDEX_ADD),
+    *(primitives.CUMULATIVE_SUM, primitives.CUMULATIVE_PROD, primitives.SEARCHSORTED),
+    *(primitives.SORT, primitives.ARGSORT, *_TUNED),
+}
+
+
+class KernelTarget(Target):
+    """Records by running the eager code on a back end that only notes its launches."""
+
+    vector = VECTOR
+    tuned = _TUNED
+
+    def __init__(self, backend: KernelBackend) -> None:
+        super().__init__()
+        self._backend, self._runtime = backend, backend.runtime
+        self._runtime.releasers.append(self._idle.clear)
+
+    @property
+    def limits(self) -> Limits:
+        return self._runtime.limits
+
+    def record_kernels(
+        self,
+        commands: CommandList,
+        specializer: Specializer,
+        kernels: list[Kernel],
+        arrays: list[Array],
+    ) -> None:
+        limits = self.limits
+        aligned = [
+            all(arrays[pointer]._offset % VECTOR == 0 for pointer in kernel.used_pointers())
+            for kernel in kernels
+        ]
+        if len(kernels) > 1:
+            plan = render_gpu.plan_together(kernels, aligned, limits)
+        else:
+            plan = render_gpu.plan(
+                kernels[0], limits, aligned=aligned[0], exact=True, scalar_words=0
+            )
+        self._backend.launcher.onto(commands, specializer, tunes=True).run_plan(plan, arrays)
+
+    def record(
+        self,
+        commands: CommandList,
+        specializer: Specializer,
+        op: Primitive,
+        operands: tuple[Any, ...],
+        params: dict[str, Any],
+    ) -> list[Array] | None:
+        if op not in _RECORDABLE:
+            return None
+        recorder = self._backend.onto(commands, specializer, tunes=True)
+        result = op.execute(recorder, operands, params)
+        return [] if result is None else [result]
+
+    def time(self, work: Callable[[], Any]) -> float:
+        return self._runtime.time(work)
+
+    def overlap(self, a: Storage, b: Storage) -> bool:
+        return self._runtime.overlap(a, b)
+
+    def allocate(self, like: Storage) -> Storage:
+        buffer = self._runtime.allocate(like.size * like.dtype.itemsize or 1)
+        return Storage(buffer, like.size, like.dtype, like.device)
+
+    def pool_bytes(self) -> tuple[int, int]:
+        return self._runtime.pool_bytes()
+
+    def release_memory(self) -> None:
+        super().release_memory()
+        self._runtime.release_pool()
