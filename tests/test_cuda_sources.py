@@ -11,7 +11,7 @@ from xtensor._backends.cuda import nvrtc
 from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.products import Products
-from xtensor._backends.kernels.runtime import Runtime
+from xtensor._backends.kernels.runtime import Faults, Runtime
 from xtensor._backends.kernels.schedule import Limits
 from xtensor._backends.kernels.target import KernelTarget
 from xtensor._core import primitives
@@ -54,7 +54,10 @@ def arity(op):
 def cubins():
     device = object.__new__(xt.Device)
     device.kind, device.index = "nvrtc", 0
-    device._backend = backend = KernelBackend(Launcher(device, BuildOnly()), Products())
+    runtime = BuildOnly()
+    device._backend = backend = KernelBackend(
+        Launcher(runtime, Faults(device, runtime)), Products()
+    )
     backend.target = KernelTarget(backend)
     with xt.default_device(device):
         yield device._backend.runtime.cubins

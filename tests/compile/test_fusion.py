@@ -232,12 +232,11 @@ def test_every_tiling_of_a_product_is_right(device, gpu_shapes, monkeypatch, dty
     monkeypatch.setattr(products, "TUNED_WORK", 1)
     a, b = sample((260, 300), dtype).round(), sample((300, 132), dtype).round()
     backend, operands = device._backend, (arr(a), arr(b.T.copy()).T)
-    recorder = backend.onto(CommandList(), Specializer(), tunes=True)
+    recorder = backend.onto(CommandList(Specializer()))
     for way in backend.products.matmul_ways(recorder, *operands).values():
-        given = [stand_in(x) for x in operands]
-        commands, result = backend.record(way, given, Specializer(), tunes=True)
-        multiply = Shortcut(backend.launcher, Specializer(), commands, given, [result])
-        check(multiply(*operands)[0], a @ b)
+        given, commands = [stand_in(x) for x in operands], CommandList(Specializer())
+        result = backend.record(way, given, commands)
+        check(Shortcut(backend.launcher, commands, given, result)(*operands), a @ b)
     check(xt.compile(xt.matmul)(*operands), a @ b)
 
 

@@ -1,13 +1,13 @@
 """Launches that are recorded once, over arrays without memory, and replayed on any memory."""
 
 import math
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xtensor._backends.kernels.runtime import GroupTooLargeError, Launch
+from xtensor._backends.kernels.runtime import Faults, GroupTooLargeError, Launch
+from xtensor._backends.kernels.specialization import Specializer
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
@@ -51,15 +51,6 @@ def placeholder(shape: Shape, dtype: DType, device: Device) -> Array:
     return Array(Buffer(math.prod(shape), dtype, device), dtype, shape, contiguous_strides(shape))
 
 
-class Faults:
-    """The buffer in which a GPU's kernels report bad values: a code, a value and a limit."""
-
-    def __init__(self, buffer: Array) -> None:
-        self.buffer = buffer
-        self.lock = threading.Lock()
-        self.may_be_set = False
-
-
 class Unbuilt(NamedTuple):
     """A launch of generated code: `bind(build(source))` gives the function."""
 
@@ -78,8 +69,9 @@ class Command(NamedTuple):
 class CommandList(list[Command]):
     """Add launches, `build` them, and name the `parameters`; then `replay` them at will."""
 
-    def __init__(self, commands: Iterable[Command] = ()) -> None:
-        super().__init__(commands)
+    def __init__(self, specializer: Specializer, *, tunes: bool = True) -> None:
+        """If it `tunes`, the ways to compute a product are timed as it is recorded."""
+        self.specializer, self.tunes = specializer, tunes
         self.faults: set[Faults] = set()  # which whoever replays has to mark as perhaps set
         self.parameters: list[Buffer] = []  # each replay brings their memory
         self.adopted: list[Buffer] = []  # these get theirs from a command
@@ -136,7 +128,7 @@ class CommandList(list[Command]):
             for buffer in (*self.parameters, *self.adopted):
                 buffer.buffer = None
 
-    def issue(self) -> None:
-        """Make the launches on the memory that is bound."""
-        for run, arrays in self:
+    def issue(self, part: slice | None = None) -> None:
+        """Make the launches, or a part of them, on the memory that is bound."""
+        for run, arrays in self[part] if part else self:
             run(*arrays)

@@ -7,7 +7,6 @@ from typing import Any
 from xtensor._backends.commands import CommandList
 from xtensor._backends.kernels.ir import Kernel
 from xtensor._backends.kernels.schedule import Limits
-from xtensor._backends.kernels.specialization import Specializer
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.primitives import Primitive
@@ -36,7 +35,6 @@ class Target(abc.ABC):
     def record_kernels(
         self,
         commands: CommandList,
-        specializer: Specializer,
         kernels: list[Kernel],
         arrays: list[Array],
     ) -> None:
@@ -46,7 +44,6 @@ class Target(abc.ABC):
     def record(
         self,
         commands: CommandList,
-        specializer: Specializer,
         op: Primitive,
         operands: tuple[Any, ...],
         params: dict[str, Any],

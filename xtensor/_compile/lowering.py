@@ -29,9 +29,8 @@ class Lowering:
     """Collects the operations of one program, and the buffers that they use."""
 
     def __init__(self, owners: Mapping[Value, Value], specializer: Specializer) -> None:
-        self._owners, self._specializer = owners, specializer
+        self._owners, self.commands = owners, CommandList(specializer)
         self.storages: dict[Value, Storage] = {}
-        self.commands = CommandList()
         self.operations: list[Operation] = []
         self.is_recorded = True  # no command calls a back end
 
@@ -49,15 +48,14 @@ class Lowering:
 
     def tune(self, node: Node) -> None:
         """Find the fastest way to compute `node`, which the back end then remembers."""
-        Lowering(self._owners, self._specializer)._add_primitive(node)
+        Lowering(self._owners, self.commands.specializer)._add_primitive(node)
 
     def add(self, tasks: list[Task]) -> None:
         """Lower one task, or several kernels that share a launch."""
         first = len(self.commands)
         if tasks[0].kernel is not None:
             kernels, arrays = self._numbered([unroll(task.kernel) for task in tasks if task.kernel])
-            target = target_of(tasks[0].device)
-            target.record_kernels(self.commands, self._specializer, kernels, arrays)
+            target_of(tasks[0].device).record_kernels(self.commands, kernels, arrays)
         else:
             self._add_primitive(tasks[0].nodes[0])
         if len(self.commands) > first:
@@ -79,8 +77,7 @@ class Lowering:
                 operands=(node.views[0]._replace(value=result), *node.operands[1:])
             )
         operands = [self._array(x) if isinstance(x, View) else x.number for x in node.operands]
-        target = target_of(device)
-        made = target.record(self.commands, self._specializer, op, tuple(operands), node.params)
+        made = target_of(device).record(self.commands, op, tuple(operands), node.params)
         if made is not None:
             self.storages.update(zip(node.results, (x._storage for x in made), strict=False))
             return

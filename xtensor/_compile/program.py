@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import Any
 
-from xtensor._backends.commands import Buffer, Command, CommandList
+from xtensor._backends.commands import Buffer, Command
 from xtensor._backends.kernels.specialization import Specializer
 from xtensor._backends.target import Replayer, target_of
 from xtensor._compile.lowering import Lowering, Operation
@@ -160,7 +160,7 @@ class Program:
 
     def _observe(self, observer: Observer) -> None:
         for operation in self.operations:
-            observer(operation, CommandList(self.commands[operation.commands]).issue)
+            observer(operation, functools.partial(self.commands.issue, operation.commands))
 
 
 def _without_memory(like: Storage) -> Storage:

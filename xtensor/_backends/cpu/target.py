@@ -14,7 +14,6 @@ from xtensor._backends.kernels import render_cpu
 from xtensor._backends.kernels.ir import Kernel
 from xtensor._backends.kernels.runtime import Launch
 from xtensor._backends.kernels.schedule import Limits
-from xtensor._backends.kernels.specialization import Specializer
 from xtensor._backends.target import Target
 from xtensor._core import host
 from xtensor._core.array import Array
@@ -35,7 +34,7 @@ class CpuTarget(Target):
         return native.limits()
 
     def record_kernels(
-        self, commands: CommandList, _: Specializer, kernels: list[Kernel], arrays: list[Array]
+        self, commands: CommandList, kernels: list[Kernel], arrays: list[Array]
     ) -> None:
         limits = self.limits
         assert limits is not None
@@ -49,7 +48,6 @@ class CpuTarget(Target):
     def record(
         self,
         commands: CommandList,
-        _: Specializer,
         op: Primitive,
         operands: tuple[Any, ...],
         params: dict[str, Any],

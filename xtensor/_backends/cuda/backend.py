@@ -13,6 +13,7 @@ from xtensor._backends.cuda.products import CudaProducts
 from xtensor._backends.cuda.runtime import CudaRuntime, address
 from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.launcher import Launcher
+from xtensor._backends.kernels.runtime import Faults
 from xtensor._core import capsules, dtypes, exchange, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device
@@ -30,8 +31,8 @@ class CudaBackend(KernelBackend):
     runtime: CudaRuntime
 
     def __init__(self, device: Device, runtime: CudaRuntime) -> None:
-        super().__init__(Launcher(device, runtime), CudaProducts(runtime))
-        self.matrices, self.target = CudaMatrices(self), CudaTarget(self, runtime)
+        super().__init__(Launcher(runtime, Faults(device, runtime)), CudaProducts(runtime))
+        self.matrices, self.target = CudaMatrices(self), CudaTarget(self)
 
     @contextlib.contextmanager
     def with_cupy(self) -> Iterator[None]:

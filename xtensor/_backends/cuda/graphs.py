@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 from xtensor._backends.commands import CommandList
-from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.target import KernelTarget
 from xtensor._backends.target import Replayer
 
@@ -18,14 +17,12 @@ _LARGEST_STAGED = 16 << 20  # next to a larger array's copy, the launches cost n
 class CudaTarget(KernelTarget):
     """Replays by graphs."""
 
-    def __init__(self, backend: KernelBackend, runtime: "CudaRuntime") -> None:
-        super().__init__(backend)
-        self._cuda = runtime
+    _runtime: "CudaRuntime"
 
     def replayer(self, commands: CommandList, written: list[bool], outputs: int) -> Replayer:
         if len(commands) < _FEWEST_LAUNCHES:
             return commands.replay
-        return GraphReplay(self._cuda, commands, written, outputs).run
+        return GraphReplay(self._runtime, commands, written, outputs).run
 
 
 class GraphReplay:

@@ -73,9 +73,8 @@ class CudaMatrices(KernelMatrices):
     def _require(self, op: ops.Elementwise, x: Array, value: Any, message: str) -> None:
         """Report a LinAlgError unless `op(x, value)` holds throughout."""
         holds = self.backend.map(op, (x, value), x._shape, dtypes.bool)
-        self.backend.map(
-            ops.REQUIRE, (holds, fault_code(LinAlgError, message)), x._shape, dtypes.bool
-        )
+        code = fault_code(LinAlgError, message)
+        self.backend.map(ops.REQUIRE, (holds, code), x._shape, dtypes.bool)
 
     def _cholesky(self, a: Array) -> Array:
         if not _suits_library(a):
@@ -98,9 +97,7 @@ class CudaMatrices(KernelMatrices):
             return super()._lu(a)
         work, (count, size, _) = self.backend.copy(a.mT), a._shape
         pivots = self.backend.empty(shape=(count, size), dtype=dtypes.int32)
-        status = self.backend.empty(
-            shape=(), dtype=dtypes.int32
-        )  # a zero pivot shows on the diagonal too
+        status = self.backend.empty(shape=(), dtype=dtypes.int32)  # the diagonal shows zero pivots
         with self.backend.with_cupy():
             getrf, measure, handle = _cusolver("getrf", a)
             length = measure(handle, size, size, address(work), size)
@@ -111,9 +108,8 @@ class CudaMatrices(KernelMatrices):
         order = self.backend.empty(shape=(count, size), dtype=dtypes.int64)
         signs = self.backend.empty(shape=(count,), dtype=a._dtype)
         arrays = {"signs": signs, "pivots": pivots, "order": order}
-        blocks.run(
-            self.backend, "matrix_order.c", count * size, arrays, {"count": count, "size": size}
-        )
+        numbers = {"count": count, "size": size}
+        blocks.run(self.backend, "matrix_order.c", count * size, arrays, numbers)
         self._keep_nan(a, work)
         return LU(work.mT, order, signs)
 
@@ -146,10 +142,8 @@ class CudaMatrices(KernelMatrices):
         parts = views.reinterpret(views.reshape(a, (a._shape[0], a[0].size)), real)
         sizes = self.backend.map(ops.ABS, (parts,), parts._shape, real)
         largest = self.backend.reduce(MAX, sizes, axes=(1,), keepdims=False)
-        out, units = (
-            self.backend.empty(shape=a._shape, dtype=a._dtype),
-            self.backend.empty(shape=largest._shape, dtype=real),
-        )
+        out = self.backend.empty(shape=a._shape, dtype=a._dtype)
+        units = self.backend.empty(shape=largest._shape, dtype=real)
         arrays = {"x": a, "largest": largest, "out": out, "units": units}
         numbers = {"count": a._shape[0], "cells": a[0].size}
         blocks.run(self.backend, "matrix_normalize.c", a.size, arrays, numbers)
@@ -224,11 +218,9 @@ class CudaMatrices(KernelMatrices):
             self.backend.map(ops.MULTIPLY, (vectors, signs), vectors._shape, u._dtype, vectors)
 
     def eigh(self, a: Array) -> list[Array]:
-        return (
-            self._hermitian(cupy.linalg.eigh, a)
-            if a.size
-            else [self.eigvalsh(a), self.backend.copy(a)]
-        )
+        if a.size:
+            return self._hermitian(cupy.linalg.eigh, a)
+        return [self.eigvalsh(a), self.backend.copy(a)]
 
     def eigvalsh(self, a: Array) -> Array:
         return self._hermitian(cupy.linalg.eigvalsh, a)[0] if a.size else self.svdvals(a)
@@ -253,11 +245,8 @@ class CudaMatrices(KernelMatrices):
         self, function: Callable[..., Any], x: Array, divisor: float, **options: Any
     ) -> Array:
         # cuFFT reads real input as if it were complex, and needs it aligned like that.
-        x = (
-            self.backend.copy(x)
-            if x._dtype.kind == "f" and x._offset % 2
-            else self.backend.contiguous(x)
-        )
+        is_aligned = x._dtype.kind != "f" or x._offset % 2 == 0
+        x = self.backend.contiguous(x) if is_aligned else self.backend.copy(x)
         with self.backend.with_cupy():
             out = self.backend.adopt(function(self.backend.to_native(x), **options))
         if divisor != 1:
@@ -286,11 +275,10 @@ class CudaMatrices(KernelMatrices):
         # cuFFT's result is undefined unless a spectrum is exactly that of a real signal. So the
         # other axes go first, and then the imaginary parts of the end bins are cleared.
         *others, axis = axes
-        x = (
-            self.fft(x, axes=tuple(others), inverse=True, power=power)
-            if others
-            else self.backend.copy(x)
-        )
+        if others:
+            x = self.fft(x, axes=tuple(others), inverse=True, power=power)
+        else:
+            x = self.backend.copy(x)
         ends = views.narrow(x, axis, 0, 1 if size % 2 else 2, size // 2)
         self.backend.write(ends.imag, 0.0)
         options = {"n": size, "axis": axis, "norm": _UNSCALED[True]}

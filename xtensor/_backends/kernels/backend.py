@@ -15,7 +15,6 @@ from xtensor._backends.kernels.products import Products
 from xtensor._backends.kernels.render_gpu import Plan
 from xtensor._backends.kernels.schedule import VECTOR, ceil_div
 from xtensor._backends.kernels.shortcuts import Shortcut, stand_in
-from xtensor._backends.kernels.specialization import Specializer
 from xtensor._backends.kernels.tuning import best_way
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
@@ -62,26 +61,25 @@ class KernelBackend(Backend):
         # The launches of earlier eager calls, by op and layouts.
         self.shortcuts: dict[tuple[Any, ...], Any] = {}
 
-    def onto(
-        self, commands: CommandList, specializer: Specializer, *, tunes: bool
-    ) -> "KernelBackend":
+    def onto(self, commands: CommandList) -> "KernelBackend":
         """A back end that allocates nothing, and adds its launches to `commands`."""
-        return KernelBackend(self.launcher.onto(commands, specializer, tunes=tunes), self.products)
+        return KernelBackend(Launcher(self.runtime, self.faults, commands), self.products)
 
-    def record(
-        self,
-        work: Callable[..., R],
-        operands: Sequence[Array],
-        specializer: Specializer,
-        *,
-        tunes: bool,
-    ) -> tuple[CommandList, R]:
-        """The built launches of `work(backend, *operands)`, and what it gives."""
+    def record(self, work: Callable[..., R], operands: Sequence[Array], commands: CommandList) -> R:
+        """What `work(backend, *operands)` gives. Its launches, built, fill the empty `commands`."""
         while True:
-            commands = CommandList()
-            result = work(self.onto(commands, specializer, tunes=tunes), *operands)
+            result = work(self.onto(commands), *operands)
             if commands.build():
-                return commands, result
+                return result
+            commands.clear()
+
+    def shortcut(
+        self, work: Callable[..., Any], operands: Sequence[Array], *, is_hot: bool = False
+    ) -> Shortcut:
+        """`work(backend, *operands)` as a function of other operands with the same layouts."""
+        commands = CommandList(eager_specializer(is_hot=is_hot), tunes=False)
+        given = [stand_in(x) for x in operands]
+        return Shortcut(self.launcher, commands, given, self.record(work, given, commands))
 
     def remember(self, key: tuple[Any, ...], shortcut: Any) -> None:
         """Keep `shortcut` for calls like this one."""
@@ -97,12 +95,10 @@ class KernelBackend(Backend):
             key += (x._dtype, x._shape, x._strides, x._offset % VECTOR)
         shortcut: Shortcut | None = self.shortcuts.get(key)
         if shortcut is None or shortcut.specializer.turns_hot():
-            specializer = eager_specializer(is_hot=shortcut is not None)
-            given = [stand_in(x) for x in operands]
-            commands, result = self.record(work, given, specializer, tunes=False)
-            shortcut = Shortcut(self.launcher, specializer, commands, given, [result])
+            shortcut = self.shortcut(work, operands, is_hot=shortcut is not None)
             self.remember(key, shortcut)
-        return shortcut(*operands)[0]
+        result: Array = shortcut(*operands)
+        return result
 
     def run_plan(self, plan: Plan, arrays: Sequence[Array], scalars: bytes = b"") -> Plan:
         """Launch a generated kernel."""
@@ -127,13 +123,13 @@ class KernelBackend(Backend):
         data = np.empty(x._shape, x._dtype._numpy)
         if data.size:
             self.runtime.read(self.contiguous(x), data)
-        self.launcher.raise_fault()
+        self.faults.check()
         return data
 
     def synchronize(self) -> None:
         self.runtime.refuse_if_forked()
         self.runtime.finish()
-        self.launcher.raise_fault()
+        self.faults.check()
 
     def copy(self, x: Array, dtype: DType | None = None) -> Array:
         """A C-contiguous copy, in `dtype` if given."""
@@ -168,7 +164,7 @@ class KernelBackend(Backend):
             key += (out._strides, out._offset % VECTOR)
         if (known := self.shortcuts.get(key)) is None:
             out = self.empty(shape=shape, dtype=dtype) if out is None else out
-            return self._first_map(key, op, out, operands, arrays) if out.size else out
+            return self._first_map(key, op, out, operands) if out.size else out
         launch, words, scalars, size, strides = known
         if out is None:
             buffer = self.runtime.allocate(size * dtype.itemsize)
@@ -188,13 +184,13 @@ class KernelBackend(Backend):
         op: Elementwise,
         out: Array,
         operands: tuple[Any, ...],
-        arrays: list[Array],
     ) -> Array:
         runtime, kinds = self.runtime, enumerate(op.operand_dtypes(operands, out._dtype))
         scalars = [(n, dtype) for n, dtype in kinds if not isinstance(operands[n], Array)]
         words = b"".join(source.scalar_words(operands[n], dtype) for n, dtype in scalars)
         plan = plans.elementwise(op, out, operands, runtime.limits)
-        plan = self.launcher.run_plan(plan, [out, *arrays], words)
+        arrays = [x for x in (out, *operands) if isinstance(x, Array)]
+        plan = self.launcher.run_plan(plan, arrays, words)
         if self.launcher.commands is None:
             (only,) = plan.passes
             program, threads = runtime.program(only.source), plan.limits.group_size

@@ -80,10 +80,8 @@ def lu(backend: KernelBackend, a: Array) -> LU:
 def reorder(backend: KernelBackend, b: Array, order: Array) -> Array:
     """A copy of `b` with each matrix's rows in its `order`."""
     out = backend.empty(shape=b._shape, dtype=b._dtype)
-    arrays = {"x": b, "order": order, "out": out}
-    backend.launcher.run_template(
-        "matrix_reorder.c", b.size, arrays, blocks.sizes(b) | strides(x=b)
-    )
+    arrays, numbers = {"x": b, "order": order, "out": out}, blocks.sizes(b) | strides(x=b)
+    backend.launcher.run_template("matrix_reorder.c", b.size, arrays, numbers)
     return out
 
 

@@ -71,10 +71,8 @@ def _stockham(backend: KernelBackend, x: Array, roots: Array, scale: float) -> A
 
 def _modulate(backend: KernelBackend, x: Array, weights: Array, length: int) -> Array:
     out = backend.empty(shape=with_size(x._shape, 1, length), dtype=x._dtype)
-    arrays = {"x": x, "weights": weights, "out": out}
-    backend.launcher.run_template(
-        "fft_modulate.c", out.size, arrays, _sizes(x) | {"length": length}
-    )
+    arrays, numbers = {"x": x, "weights": weights, "out": out}, _sizes(x) | {"length": length}
+    backend.launcher.run_template("fft_modulate.c", out.size, arrays, numbers)
     return out
 
 
@@ -108,9 +106,8 @@ def _untangle(backend: KernelBackend, x: Array, points: int, length: int, invers
     out = backend.empty(shape=with_size(x._shape, 1, length), dtype=x._dtype)
     roots = x if points % 2 else _roots(backend, x._dtype, length, points, inverse)
     numbers = _sizes(x) | {"points": points, "length": length, "inverse": inverse}
-    backend.launcher.run_template(
-        "fft_real.c", out.size, {"x": x, "roots": roots, "out": out}, numbers
-    )
+    arrays = {"x": x, "roots": roots, "out": out}
+    backend.launcher.run_template("fft_real.c", out.size, arrays, numbers)
     return out
 
 

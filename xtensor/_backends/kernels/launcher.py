@@ -6,19 +6,14 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from xtensor._backends.commands import CommandList, Faults, Unbuilt, placeholder
+from xtensor._backends.commands import CommandList, Unbuilt, placeholder
 from xtensor._backends.kernels import source
 from xtensor._backends.kernels.render_gpu import Plan
-from xtensor._backends.kernels.runtime import GroupTooLargeError, Launch, Runtime
+from xtensor._backends.kernels.runtime import Faults, GroupTooLargeError, Launch, Runtime
 from xtensor._backends.kernels.schedule import ceil_div
 from xtensor._backends.kernels.specialization import EARLY_LAYOUTS, Specializer
-from xtensor._core import dtypes
 from xtensor._core.array import Array
-from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
-from xtensor._core.errors import fault
 from xtensor._core.layout import Shape, contiguous_strides
 from xtensor._core.storage import Storage
 
@@ -31,21 +26,13 @@ def eager_specializer(*, is_hot: bool) -> Specializer:
 class Launcher:
     """Allocates and launches at once; or if it has `commands`, only notes that down."""
 
-    commands: CommandList | None = None
-    specializer = Specializer()
-    tunes = False  # the launches are a compiled function's, and so are worth tuning
-
-    def __init__(self, device: Device, runtime: Runtime, faults: Faults | None = None) -> None:
-        self.device, self.runtime = device, runtime
-        self.faults = faults or Faults(self.empty(shape=(3,), dtype=dtypes.int64))
-        if faults is None:
-            runtime.write(self.faults.buffer, np.zeros(3, np.int64))
-
-    def onto(self, commands: CommandList, specializer: Specializer, *, tunes: bool) -> "Launcher":
-        """A launcher for the same device that records."""
-        other = Launcher(self.device, self.runtime, self.faults)
-        other.commands, other.specializer, other.tunes = commands, specializer, tunes
-        return other
+    def __init__(
+        self, runtime: Runtime, faults: Faults, commands: CommandList | None = None
+    ) -> None:
+        self.runtime, self.faults, self.commands = runtime, faults, commands
+        self.device = faults.buffer.device
+        self.specializer = Specializer() if commands is None else commands.specializer
+        self.tunes = commands is not None and commands.tunes
 
     def empty(self, *, shape: Shape, dtype: DType) -> Array:
         """An array for launches to fill."""
@@ -70,19 +57,6 @@ class Launcher:
             self.commands.faults.add(self.faults)
         else:
             self.faults.may_be_set = True
-
-    def raise_fault(self) -> None:
-        """Raise what a kernel has reported, if anything."""
-        faults = self.faults
-        if not faults.may_be_set:
-            return
-        with faults.lock:
-            faults.may_be_set = False
-            report = np.empty(3, np.int64)
-            self.runtime.read(faults.buffer, report)
-            if report[0]:
-                self.runtime.write(faults.buffer, np.zeros(3, np.int64))
-                raise fault(*report.tolist())
 
     def run_template(
         self,

@@ -60,11 +60,9 @@ class KernelMatrices(MatrixBackend):
         return views.broadcast(views.reshape(one, shape[-2:]), shape)
 
     def cholesky(self, a: Array) -> Array:
-        return (
-            views.reshape(self._cholesky(self._stack(a)), a._shape)
-            if a.size
-            else self.backend.copy(a)
-        )
+        if not a.size:
+            return self.backend.copy(a)
+        return views.reshape(self._cholesky(self._stack(a)), a._shape)
 
     def solve(self, a: Array, b: Array) -> Array:
         if not b.size:
@@ -86,11 +84,8 @@ class KernelMatrices(MatrixBackend):
 
     def lu(self, a: Array) -> list[Array]:
         if not a.size:
-            return [
-                self.backend.copy(a),
-                self.backend.zeros(a._shape[:-1], dtypes.int64),
-                self.det(a),
-            ]
+            order = self.backend.zeros(a._shape[:-1], dtypes.int64)
+            return [self.backend.copy(a), order, self.det(a)]
         factors, order, signs = self._lu(self._stack(a))
         return unstack([self.backend.copy(factors), order, signs], a)
 
@@ -137,9 +132,9 @@ class KernelMatrices(MatrixBackend):
         return self._on_host(lapack.eigvals, a)[0]
 
     def fft(self, x: Array, *, axes: Shape, inverse: bool, power: float) -> Array:
-        return (
-            fourier.fft(self.backend, x, axes, inverse, power) if x.size else self.backend.copy(x)
-        )
+        if x.size:
+            return fourier.fft(self.backend, x, axes, inverse, power)
+        return self.backend.copy(x)
 
     def rfft(self, x: Array, *, axes: Shape, power: float) -> Array:
         if x.size:
@@ -150,6 +145,5 @@ class KernelMatrices(MatrixBackend):
     def irfft(self, x: Array, *, axes: Shape, size: int, power: float) -> Array:
         if x.size:
             return fourier.irfft(self.backend, x, axes, size, power)
-        return self.backend.empty(
-            shape=with_size(x._shape, axes[-1], size), dtype=dtypes.real_of(x._dtype)
-        )
+        shape = with_size(x._shape, axes[-1], size)
+        return self.backend.empty(shape=shape, dtype=dtypes.real_of(x._dtype))

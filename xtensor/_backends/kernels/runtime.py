@@ -4,6 +4,7 @@ import abc
 import ctypes
 import gc
 import os
+import threading
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,7 +14,9 @@ from numpy.typing import NDArray
 
 from xtensor._backends.kernels.schedule import Limits
 from xtensor._core.array import Array
-from xtensor._core.errors import DeviceError
+from xtensor._core.device import Device
+from xtensor._core.dtypes import int64
+from xtensor._core.errors import DeviceError, fault
 from xtensor._core.storage import Storage
 
 # Something that queues work on arrays, of which it uses only the dtypes and where they start.
@@ -156,3 +159,24 @@ class Runtime(abc.ABC):
     @abc.abstractmethod
     def finish(self) -> None:
         """Wait for the queue."""
+
+
+class Faults:
+    """The buffer in which kernels report bad values: a code, a value and a limit."""
+
+    def __init__(self, device: Device, runtime: Runtime) -> None:
+        self.buffer = Array(Storage(runtime.allocate(24), 3, int64, device), int64, (3,), (1,))
+        self.may_be_set, self._runtime, self._lock = False, runtime, threading.Lock()
+        runtime.write(self.buffer, np.zeros(3, np.int64))
+
+    def check(self) -> None:
+        """Raise what a kernel has reported, if anything."""
+        if not self.may_be_set:
+            return
+        with self._lock:
+            self.may_be_set = False
+            report = np.empty(3, np.int64)
+            self._runtime.read(self.buffer, report)
+            if report[0]:
+                self._runtime.write(self.buffer, np.zeros(3, np.int64))
+                raise fault(*report.tolist())

@@ -4,11 +4,11 @@ Choosing a schedule or a tiling takes the host longer than a small kernel takes 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from xtensor._backends.commands import Buffer, CommandList
 from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.schedule import VECTOR
-from xtensor._backends.kernels.specialization import Specializer
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.storage import Storage
@@ -25,22 +25,22 @@ class Shortcut:
     def __init__(
         self,
         launcher: Launcher,
-        specializer: Specializer,
         commands: CommandList,
         operands: Sequence[Array],
-        results: Sequence[Array],
+        result: Array | tuple[Array, ...],
     ) -> None:
-        """Each result has a new Buffer of its own."""
-        self.specializer, self._faults = specializer, commands.faults
+        """Each array of the result has a new Buffer of its own."""
+        self.specializer, self._faults = commands.specializer, commands.faults
         self._runtime, self._device = launcher.runtime, launcher.device
         # A call numbers its arrays: the operands, the new ones, and then other places in those.
+        results, first = [result] if isinstance(result, Array) else result, len(operands)
         bases = {x._storage: x for x in (*operands, *results)}
         for each in commands.buffers():
             bases.setdefault(each, Array(each, each.dtype, (), ()))
-        self._results = slice(len(operands), len(operands) + len(results))
+        self._result = first if isinstance(result, Array) else slice(first, first + len(results))
         self._new = [
             (each.size, each.dtype, (x._dtype, x._shape, x._strides, x._offset))
-            for each, x in list(bases.items())[len(operands) :]
+            for each, x in list(bases.items())[first:]
         ]
         numbers = {_place(x): number for number, x in enumerate(bases.values())}
         self._others: list[tuple[int | None, Array, int]] = []
@@ -54,8 +54,8 @@ class Shortcut:
                 self._others.append((numbers[_place(base)], x, _start(x) - _start(base)))
         self._launches = [(run, [numbers[_place(x)] for x in arrays]) for run, arrays in commands]
 
-    def __call__(self, *operands: Array) -> list[Array]:
-        """The results for operands with the recorded layouts."""
+    def __call__(self, *operands: Array) -> Any:
+        """The result for operands with the recorded layouts."""
         arrays = list(operands)
         for size, dtype, layout in self._new:
             buffer = self._runtime.allocate(size * dtype.itemsize or 1)
@@ -69,7 +69,7 @@ class Shortcut:
             launch(*map(arrays.__getitem__, numbers))
         for faults in self._faults:
             faults.may_be_set = True
-        return arrays[self._results]
+        return tuple(arrays)[self._result]
 
 
 def _start(x: Array) -> int:

@@ -8,7 +8,6 @@ from xtensor._backends.kernels import render_gpu
 from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.ir import Kernel
 from xtensor._backends.kernels.schedule import VECTOR, Limits
-from xtensor._backends.kernels.specialization import Specializer
 from xtensor._backends.target import Target
 from xtensor._core import primitives
 from xtensor._core.array import Array
@@ -42,7 +41,6 @@ class KernelTarget(Target):
     def record_kernels(
         self,
         commands: CommandList,
-        specializer: Specializer,
         kernels: list[Kernel],
         arrays: list[Array],
     ) -> None:
@@ -57,20 +55,18 @@ class KernelTarget(Target):
             plan = render_gpu.plan(
                 kernels[0], limits, aligned=aligned[0], exact=True, scalar_words=0
             )
-        self._backend.launcher.onto(commands, specializer, tunes=True).run_plan(plan, arrays)
+        self._backend.onto(commands).launcher.run_plan(plan, arrays)
 
     def record(
         self,
         commands: CommandList,
-        specializer: Specializer,
         op: Primitive,
         operands: tuple[Any, ...],
         params: dict[str, Any],
     ) -> list[Array] | None:
         if op not in _RECORDABLE:
             return None
-        recorder = self._backend.onto(commands, specializer, tunes=True)
-        result = op.execute(recorder, operands, params)
+        result = op.execute(self._backend.onto(commands), operands, params)
         return [] if result is None else [result]
 
     def time(self, work: Callable[[], Any]) -> float:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
+from xtensor._backends.commands import CommandList
 from xtensor._backends.kernels import cache
 from xtensor._backends.kernels.specialization import Specializer
 from xtensor._core.array import Array
@@ -62,8 +63,9 @@ def _sample(backend: KernelBackend, x: Array) -> Array:
 
 def _entry(backend: KernelBackend, samples: list[Array], way: Way) -> Callable[[], Any] | None:
     """A function that makes the launches of `way`, and does nothing else."""
+    commands = CommandList(Specializer())
     try:
-        commands, result = backend.record(way, samples, Specializer(), tunes=True)
+        result = backend.record(way, samples, commands)
         commands.parameters = commands.buffers()
         memory = [backend.runtime.allocate(each.nbytes or 1) for each in commands.parameters]
     except MemoryError:

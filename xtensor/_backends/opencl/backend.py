@@ -9,6 +9,7 @@ from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.matrices import KernelMatrices
 from xtensor._backends.kernels.products import Products
+from xtensor._backends.kernels.runtime import Faults
 from xtensor._backends.kernels.target import KernelTarget
 from xtensor._backends.opencl.runtime import OpenCLRuntime, list_devices, read_bytes
 from xtensor._core import dtypes, host
@@ -24,7 +25,7 @@ class OpenCLBackend(KernelBackend):
     runtime: OpenCLRuntime
 
     def __init__(self, device: Device, runtime: OpenCLRuntime) -> None:
-        super().__init__(Launcher(device, runtime), Products())
+        super().__init__(Launcher(runtime, Faults(device, runtime)), Products())
         self.matrices, self.target = KernelMatrices(self), KernelTarget(self)
 
     def to_native(self, x: Array) -> Any:
