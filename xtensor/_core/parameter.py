@@ -132,6 +132,8 @@ def as_weight(value: Array, trainable: bool | None) -> Array:
 
 def tied(arrays: dict[str, Array]) -> dict[str, str]:
     """For each path whose Parameter lies within another of these, the path of that one."""
+    if len({x._storage.owner or x._storage for x in arrays.values()}) == len(arrays):
+        return {}
     groups: dict[Storage, list[str]] = {}
     for path, x in arrays.items():
         if isinstance(x, Parameter):

@@ -1,5 +1,6 @@
 """The copy of a tree that a transform hands to the user's function."""
 
+import operator
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +13,8 @@ from xtensor._core.trees import MISSING, Stateful
 def differences(branch: Any, before: dict[Any, Any]) -> list[tuple[Any, Any]]:
     """The keys and values for `set_child` that lead from the children `before` to today's."""
     now = dict(trees.children(branch))
+    if list(now) == list(before) and all(map(operator.is_, now.values(), before.values())):
+        return []
     keys = [k for k in {**before, **now} if now.get(k, MISSING) is not before.get(k, MISSING)]
     if keys and isinstance(branch, list):
         return [(None, list(now.values()))]

@@ -171,10 +171,9 @@ def convert(owner: trees.Stateful, function: Callable[[Array], Array]) -> None:
         parameter._become(new, parameter._switch)
         del results[id(parameter)]
     for _, node in trees.walk(owner):
-        for name, child in list(vars(node).items()) if isinstance(node, trees.Stateful) else ():
-            for keys, x in list(trees.contents(child, (name,))):
-                if id(x) in results:
-                    trees.put(node, keys, results[id(x)][1])
+        for keys, x in trees.contents(vars(node)) if isinstance(node, trees.Stateful) else ():
+            if id(x) in results:
+                trees.put(node, keys, results[id(x)][1])
 
 
 def _converted_dtype(x: Array, old: Array, new: Array) -> dtypes.DType:

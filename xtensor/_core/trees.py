@@ -8,7 +8,7 @@ import enum
 import functools
 import os
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from xtensor._core.array import Array
@@ -21,8 +21,9 @@ Keys = tuple[Any, ...]
 MISSING: Any = object()
 _IMMUTABLE = 1 << 8  # the flag of most classes that are written in C
 _COLLECTIONS = (dict, list, tuple)
+_HOLLOW = {collections.OrderedDict, dict, list, types.SimpleNamespace, object}
 SCALARS = {int, float, bool, str, type(None)}
-_STATIC = (int, str, bytes, enum.Enum, DType, Device, os.PathLike)
+_SETTINGS: Any = (int, str, bytes, enum.Enum, DType, Device, os.PathLike, Callable)
 
 
 class Stateful:
@@ -37,7 +38,10 @@ class Stateful:
 
 def is_record(node: Any) -> bool:
     """Whether `node` is a dataclass of the user's. Ours, such as `ArraySpec`, are leaves."""
-    kind = type(node)
+    return _is_record_class(type(node))
+
+
+def _is_record_class(kind: type) -> bool:
     return hasattr(kind, "__dataclass_fields__") and not kind.__module__.startswith("xtensor.")
 
 
@@ -121,6 +125,8 @@ def _dict_class(branch: dict[Any, Any]) -> Any:
 
 def children(node: Any) -> Iterable[tuple[Any, Any]]:
     """The (key, child) pairs of a branch."""
+    if type(node) is dict:
+        return node.items()
     if isinstance(node, Stateful):
         return vars(node).items()
     if isinstance(node, dict):
@@ -147,73 +153,6 @@ def set_child(branch: Any, key: Any, value: Any) -> None:
         _dict_class(branch).__delitem__(branch, key)
 
 
-def walk(tree: Any) -> list[tuple[str, Any]]:
-    """Every branch and leaf with its dotted path, but for the settings of stateful objects.
-
-    A stateful object or a dataclass is visited once.
-    """
-    found: list[tuple[str, Any]] = []
-    _walk(tree, "", found, set())
-    return found
-
-
-def _walk(node: Any, path: str, found: list[tuple[str, Any]], seen: set[int]) -> None:
-    is_stateful = isinstance(node, Stateful)
-    if is_stateful or is_record(node):
-        if id(node) in seen:
-            return
-        seen.add(id(node))
-    found.append((path, node))
-    if is_stateful:
-        node._settle()
-    elif not is_branch(node):
-        return
-    prefix = f"{path}." if path else ""
-    for key, child in children(node):
-        if isinstance(child, Array):
-            found.append((f"{prefix}{key}", child))
-        elif not is_stateful or (type(child) not in SCALARS and is_branch(child)):
-            _walk(child, f"{prefix}{key}", found, seen)
-
-
-def find(node: Any, path: str) -> Any:
-    """What a dotted path leads to, also through an object that is there twice; else MISSING."""
-    if not path:
-        return node
-    for key, child in children(node) if is_branch(node) else ():
-        if f"{path}.".startswith(f"{key}."):
-            found = find(child, path[len(str(key)) + 1 :])
-            if found is not MISSING:
-                return found
-    return MISSING
-
-
-def arrays(tree: Any) -> dict[str, Array]:
-    """The arrays of a tree by dotted path. One that appears twice keeps its first path."""
-    found: dict[str, Array] = {}
-    seen = set()
-    for path, node in walk(tree):
-        if isinstance(node, Array) and id(node) not in seen:
-            if path in found:
-                raise ValueError(f"two arrays have the path {path!r}; rename a key that has a dot")
-            seen.add(id(node))
-            found[path] = node
-    return found
-
-
-def owned(tree: Any) -> dict[str, Array]:
-    """`arrays`, with each weight once: without the Parameters that lie within another."""
-    found = arrays(tree)
-    for path in tied(found):
-        del found[path]
-    return found
-
-
-def parameters(tree: Any) -> dict[str, Parameter]:
-    """The trainable weights of a tree by dotted path."""
-    return {path: x for path, x in owned(tree).items() if isinstance(x, Parameter) and x.trainable}
-
-
 def hollow(branch: Any) -> Any:
     """An object of the same class without children, made without running the class's code."""
     kind: Any = type(branch)
@@ -221,8 +160,7 @@ def hollow(branch: Any) -> Any:
         twin: Any = collections.defaultdict.__new__(kind)
         object.__setattr__(twin, "default_factory", branch.default_factory)
         return twin
-    bases = (collections.OrderedDict, dict, list, types.SimpleNamespace, object)
-    base: Any = next(base for base in bases if issubclass(kind, base))
+    base: Any = next(filter(_HOLLOW.__contains__, kind.__mro__))
     return base.__new__(kind)
 
 
@@ -262,6 +200,8 @@ def rebuild(branch: Any, values: list[Any]) -> Any:
     kind = type(branch)
     if kind is list or kind is tuple:
         return kind(values)
+    if kind is dict:
+        return dict(zip(branch, values, strict=True))
     if not isinstance(branch, tuple):
         return fill(hollow(branch), branch, values)
     try:
@@ -272,64 +212,216 @@ def rebuild(branch: Any, values: list[Any]) -> Any:
     return twin
 
 
-def _is_static(leaf: Any) -> bool:
-    return isinstance(leaf, _STATIC) or (callable(leaf) and not is_branch(leaf))
+_OTHER, _SETTING, _STATEFUL, _RECORD, _COLLECTION = range(5)  # the sorts of nodes
+LEAF, STATIC, AGAIN = -1, -2, -3
+# A node's path, the node, and its number of children or one of the roles above.
+Entry = tuple[Any, Any, int]
 
 
-def _inner(tree: Any, records: Keys) -> Keys:
-    """The ids of the dataclasses that the children of `tree` are in."""
-    return (*records, id(tree)) if is_record(tree) else records
+def _classify(kind: type) -> int:
+    if issubclass(kind, Stateful):
+        return _STATEFUL
+    if _is_record_class(kind) and not issubclass(kind, enum.Enum):
+        return _RECORD
+    if issubclass(kind, _COLLECTIONS):
+        return _COLLECTION
+    return _SETTING if issubclass(kind, _SETTINGS) else _OTHER
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any, records: Keys = ()) -> Any:
-    """A tree of the same containers, with `function` applied to everything else.
+_sort_of: Callable[[type], int] = functools.lru_cache(1024)(_classify)
 
-    In a dataclass the ints, strings, functions and references back to it stay as they are.
+
+def traverse(tree: Any, *, opens_state: bool = False) -> list[Entry]:
+    """The nodes of a tree, each before its children. A path is a tuple of keys and field names.
+
+    In a dataclass the ints, strings and functions are STATIC, and a branch within itself is there
+    AGAIN. Stateful objects are leaves. With `opens_state` they are branches without their settings,
+    they and dataclasses are entered once, and paths are dotted strings.
     """
-    if records and (_is_static(tree) or id(tree) in records):
-        return tree
-    if isinstance(tree, Array) or not is_container(tree):
+    path, lowest = ("", _STATEFUL) if opens_state else ((), _RECORD)
+    if _sort_of(type(tree)) < lowest:
+        return [(path, tree, LEAF)]
+    found: list[Entry] = []
+    _enter(tree, path, found, lowest, set(), ())
+    return found
+
+
+def _enter(
+    branch: Any, path: Any, found: list[Entry], lowest: int, met: set[int], around: Keys
+) -> None:
+    """Sorts from `lowest` on are branches. `met` has ids of objects, `around` of collections."""
+    if (number := id(branch)) in met or number in around:
+        return found.append((path, branch, AGAIN))
+    if (sort := _sort_of(type(branch))) == _COLLECTION:
+        around += (number,)
+    else:
+        around = ()
+        met.add(number)
+        if sort == _STATEFUL:
+            branch._settle()
+    pairs, is_dotted = list(children(branch)), lowest == _STATEFUL
+    if not is_dotted and isinstance(branch, tuple) and hasattr(kind := type(branch), "_fields"):
+        pairs = [(kind._fields[key], child) for key, child in pairs]
+    found.append((path, branch, len(pairs)))
+    prefix = is_dotted and path and f"{path}."
+    for key, child in pairs:
+        if isinstance(child, Array):
+            found.append((f"{prefix}{key}" if is_dotted else (*path, key), child, LEAF))
+        elif (own := _sort_of(type(child))) >= lowest:
+            inner = f"{prefix}{key}" if is_dotted else (*path, key)
+            _enter(child, inner, found, lowest, met, around)
+        elif sort != _STATEFUL:
+            role = STATIC if met and own == _SETTING else LEAF
+            found.append((f"{prefix}{key}" if is_dotted else (*path, key), child, role))
+    if not is_dotted:
+        met.discard(number)
+
+
+class TreeSpec:
+    """A tree without its leaves, to which it keeps no reference. Equal ones unflatten alike."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self.entries = entries
+
+    @property
+    def paths(self) -> list[Keys]:
+        """The keys that lead to each leaf."""
+        return [keys for keys, _, role in self.entries if role == LEAF]
+
+    @functools.cached_property
+    def outline(self) -> tuple[tuple[Any, ...], ...]:
+        """For each node its keys, followed by all else that is compared there."""
+        return tuple(
+            (k, role, *map(type, k[-1:]), _summary(x, role)) for k, x, role in self.entries
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TreeSpec) and self.outline == other.outline
+
+    def __hash__(self) -> int:
+        return hash(self.outline)
+
+
+class _Position(int):
+    """Holds a child's place in a TreeSpec. Some classes of tuples take nothing but ints."""
+
+
+def _summary(node: Any, role: int = STATIC) -> Any:
+    if role < 0:  # a setting counts by value, and anything else by identity
+        is_plain = type(node) in SCALARS or _sort_of(type(node)) == _SETTING
+        return type(node), node if is_plain and isinstance(node, Hashable) else id(node)
+    is_flat = not isinstance(node, _COLLECTIONS) or getattr(node, "__dict__", None) is node
+    beside = {} if is_flat else attributes(node)
+    factory = node.default_factory if isinstance(node, collections.defaultdict) else None
+    return type(node), factory, *((name, _summary(value)) for name, value in beside.items())
+
+
+def flatten(tree: Any) -> tuple[list[Any], TreeSpec]:
+    """The leaves of a tree, and all the rest. A Module or another stateful object is one leaf."""
+    entries, found = traverse(tree), []
+    for position, (keys, node, role) in enumerate(entries):
+        if role == LEAF:
+            found.append(node)
+            entries[position] = keys, None, role
+        elif role >= 0:
+            entries[position] = keys, rebuild(node, list(map(_Position, range(role)))), role
+        elif role == AGAIN and not is_record(node):
+            raise ValueError(f"the tree has a {type(node).__name__} within itself, at {list(keys)}")
+    return found, TreeSpec(entries)
+
+
+def unflatten(spec: TreeSpec, leaves: Iterable[Any]) -> Any:
+    """The tree that `flatten` took apart, in new containers and around any leaves."""
+    waiting = list(leaves)
+    made: list[Any] = []
+    for _, node, role in reversed(spec.entries):
+        if role == LEAF:
+            node = waiting.pop()
+        elif role >= 0:
+            node = rebuild(node, made[: -role - 1 : -1])
+            del made[len(made) - role :]
+        made.append(node)
+    assert not waiting, "there are more leaves than places"
+    return made[0]
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """A tree of the same containers, with `function` applied to each leaf."""
+    if _sort_of(type(tree)) < _RECORD:
         return function(tree)
-    records = _inner(tree, records)
-    return rebuild(tree, [map_leaves(function, child, records) for _, child in children(tree)])
+    found, spec = flatten(tree)
+    return unflatten(spec, [function(leaf) for leaf in found])
 
 
 def leaves(tree: Any) -> list[Any]:
-    """What `map_leaves` visits, in order."""
-    return [leaf for _, leaf in keyed_leaves(tree)]
+    """Those that `flatten` gives."""
+    return [node for _, node, role in traverse(tree) if role == LEAF]
 
 
-def keyed_leaves(tree: Any, keys: Keys = (), records: Keys = ()) -> Iterator[tuple[Keys, Any]]:
-    """`leaves`, each with the keys that lead to it. A named tuple's keys are its fields."""
-    if records and (_is_static(tree) or id(tree) in records):
-        return
-    if isinstance(tree, Array) or not is_container(tree):
-        yield keys, tree
-        return
-    names = getattr(type(tree), "_fields", None) if isinstance(tree, tuple) else None
-    for key, child in children(tree):
-        yield from keyed_leaves(child, (*keys, names[key] if names else key), _inner(tree, records))
+def keyed_leaves(tree: Any) -> list[tuple[Keys, Any]]:
+    """`leaves`, each with the keys that lead to it."""
+    return [(keys, node) for keys, node, role in traverse(tree) if role == LEAF]
 
 
-def contents(node: Any, keys: Keys = (), inside: Keys = ()) -> Iterator[tuple[Keys, Any]]:
-    """What a container holds at any depth, apart from scalars, with the keys that lead there."""
-    if not is_container(node):
-        yield keys, node
-    elif id(node) not in inside:
-        for key, child in children(node):
-            if type(child) not in SCALARS:
-                yield from contents(child, (*keys, key), (*inside, id(node)))
+def contents(tree: Any) -> list[tuple[Keys, Any]]:
+    """`keyed_leaves` with the settings of dataclasses, and without scalars."""
+    entries = traverse(tree)
+    return [(k, x) for k, x, role in entries if role in (LEAF, STATIC) and type(x) not in SCALARS]
+
+
+def walk(tree: Any) -> list[tuple[str, Any]]:
+    """Every branch and leaf with its dotted path, those in stateful objects included."""
+    return [(path, x) for path, x, role in traverse(tree, opens_state=True) if role != AGAIN]
+
+
+def find(node: Any, path: str) -> Any:
+    """What a dotted path leads to, also through an object that is there twice; else MISSING."""
+    if not path:
+        return node
+    for key, child in children(node) if is_branch(node) else ():
+        if f"{path}.".startswith(f"{key}."):
+            found = find(child, path[len(str(key)) + 1 :])
+            if found is not MISSING:
+                return found
+    return MISSING
+
+
+def arrays(tree: Any) -> dict[str, Array]:
+    """The arrays of a tree by dotted path. One that appears twice keeps its first path."""
+    found: dict[str, Array] = {}
+    seen = set()
+    for path, node, _ in traverse(tree, opens_state=True):
+        if isinstance(node, Array) and id(node) not in seen:
+            if path in found:
+                raise ValueError(f"two arrays have the path {path!r}; rename a key that has a dot")
+            seen.add(id(node))
+            found[path] = node
+    return found
+
+
+def owned(tree: Any) -> dict[str, Array]:
+    """`arrays`, with each weight once: without the Parameters that lie within another."""
+    found = arrays(tree)
+    for path in tied(found):
+        del found[path]
+    return found
+
+
+def parameters(tree: Any) -> dict[str, Parameter]:
+    """The trainable weights of a tree by dotted path."""
+    return {path: x for path, x in owned(tree).items() if isinstance(x, Parameter) and x.trainable}
 
 
 def put(node: Any, keys: Keys, value: Any) -> Any:
     """`node` with `value` where `keys` lead: changed in place, but for the tuples on the way."""
     if not keys:
         return value
-    old = dict(children(node))
-    new = put(old[keys[0]], keys[1:], value)
-    if new is old[keys[0]]:
+    old, key = dict(children(node)), keys[0]
+    if key not in old:
+        key = node._fields.index(key)
+    if (new := put(old[key], keys[1:], value)) is old[key]:
         return node
     if isinstance(node, tuple):
-        return rebuild(node, list((old | {keys[0]: new}).values()))
-    set_child(node, keys[0], new)
+        return rebuild(node, list((old | {key: new}).values()))
+    set_child(node, key, new)
     return node

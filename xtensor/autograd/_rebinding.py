@@ -89,7 +89,7 @@ class Rebinding(StandIn):
         pairs = [(a, b) for (_, a), (_, b) in nodes if a is not b and trees.is_record(a)]
         records = [self._note(a, b) for a, b in pairs if id(a) not in self._copies]
         for record in records:
-            for keys, leaf in list(trees.contents(record)):
+            for keys, leaf in trees.contents(record):
                 if not isinstance(leaf, (Array, trees.Stateful)):
                     trees.put(record, keys, self.copy(leaf))
 

@@ -80,13 +80,8 @@ def settle(module: trees.Stateful) -> None:
     if id(module) not in _notes:
         return
     reference, before = _notes[id(module)]
-    now = {
-        keys: x
-        for name, child in list(vars(module).items())
-        if trees.is_container(child)
-        for keys, x in trees.contents(child, (name,))
-        if hasattr(type(x), "__dlpack__")
-    }
+    entries = trees.traverse(vars(module))
+    now = {keys: x for keys, x, _ in entries if len(keys) > 1 and hasattr(type(x), "__dlpack__")}
     for keys, x in now.items():
         if not isinstance(x, Parameter):
             old = before.get(keys)
