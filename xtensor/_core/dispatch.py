@@ -173,7 +173,10 @@ def derivative_order(x: Array) -> int:
 
 def apply(primitive: Primitive, *operands: Array, **params: Any) -> Array:
     """Compute a primitive with one result, on its operands' device."""
-    result: Array = run(primitive, common_device(primitive.name, *operands), operands, params)
+    device = operands[0]._storage.device
+    if len(operands) > 2 or operands[-1]._storage.device is not device:
+        common_device(primitive.name, *operands)
+    result: Array = run(primitive, device, operands, params)
     return result
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._core import dispatch, dtypes, elementwise, host, mirrors, views
+from xtensor._core import dispatch, dtypes, elementwise, mirrors, views
 from xtensor._core.array import Array
 from xtensor._core.conversion import asarray
 from xtensor._core.elementwise_ops import INDEX_STEP
@@ -17,21 +17,15 @@ from xtensor._core.errors import fault_code
 from xtensor._core.layout import Shape, broadcast_shapes
 from xtensor._core.picking import Selection, axes_used, gather, scatter
 from xtensor._core.primitives import NONZERO
-from xtensor._core.storage import Storage
 
 _OUT_OF_RANGE = "index {value} is out of bounds for an axis with size {limit}"
 
 
 def getitem(x: Array, key: Any) -> Array:
     """`x[key]`: a view for integers and slices, a copy of one element or where an array picks."""
-    storage = x._storage
-    is_unwatched = storage.slots is None and dispatch.interceptor.get() is None
-    if storage.device.kind == "cpu" and is_unwatched and _names_an_element(key, x._shape):
-        value = np.array(host.view(x)[key])  # a loop over elements would wait for the dispatch
-        return Array(Storage(value, 1, x._dtype, storage.device), x._dtype, (), (), 0, None, value)
-    if (view := _basic_view(x, key)) is not None:
-        return view if view._shape else elementwise.copy(view)
     items = key if isinstance(key, tuple) else (key,)
+    if (view := _basic_view(x, items)) is not None:
+        return view if view._shape or Ellipsis in items else elementwise.copy(view)
     if not dispatch.current_tracer() and x._storage.device.kind == "cpu":
         items = _with_integers(x, items)
     selection = _select(x, items)
@@ -58,12 +52,6 @@ def _with_integers(x: Array, items: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(i.item() if _is_integer(i) and i.device is x.device else i for i in items)
 
 
-def _names_an_element(key: Any, shape: Shape) -> bool:
-    if type(key) is int:
-        return len(shape) == 1
-    return type(key) is tuple and len(key) == len(shape) and {int}.issuperset(map(type, key))
-
-
 def take(x: Array, index: Array, axis: int) -> Array:
     """A copy of the slices that `index` picks along `axis`, also if it is 0-d."""
     selection = _select(x, (*[slice(None)] * axis, index))
@@ -72,8 +60,9 @@ def take(x: Array, index: Array, axis: int) -> Array:
 
 def setitem(x: Array, key: Any, value: Any) -> None:
     """`x[key] = value`."""
-    view = _basic_view(x, key)
-    selection = _select(x, key) if view is None else Selection(view, 0, [])
+    items = key if isinstance(key, tuple) else (key,)
+    view = _basic_view(x, items)
+    selection = _select(x, items) if view is None else Selection(view, 0, [])
     target = selection.view
     if isinstance(value, (list, tuple, range)):
         value = asarray(value, dtype=x._dtype, device=x.device)
@@ -87,12 +76,15 @@ def setitem(x: Array, key: Any, value: Any) -> None:
         scatter(selection, _flat_index(selection), source)
 
 
-def _basic_view(x: Array, key: Any) -> Array | None:
-    """The short way for a key of ints in range, slices and None; None for any other key."""
-    items = key if type(key) is tuple else (key,)
+def _basic_view(x: Array, items: tuple[Any, ...]) -> Array | None:
+    """The short way for a key of ints in range, slices and None, maybe after `...`; else None."""
     shape: Shape = ()
     strides: Shape = ()
     offset = axis = 0
+    if items and items[0] is Ellipsis:
+        items = items[1:]
+        axis = max(len(x._shape) - len([item for item in items if item is not None]), 0)
+        shape, strides = x._shape[:axis], x._strides[:axis]
     for item in items:
         if item is None:
             shape, strides = (*shape, 1), (*strides, 0)
@@ -189,9 +181,9 @@ def _as_item(item: Any, x: Array) -> Any:
     return item
 
 
-def _select(x: Array, key: Any) -> Selection:
+def _select(x: Array, key: tuple[Any, ...]) -> Selection:
     """Apply the integers and slices of `key`, and bring the axes that arrays pick together."""
-    items = [_as_item(item, x) for item in (key if isinstance(key, tuple) else (key,))]
+    items = [_as_item(item, x) for item in key]
     unused = len(x._shape) - sum(map(axes_used, items))
     if unused < 0:
         raise IndexError(f"too many indices for an array of shape {x._shape}")

@@ -63,6 +63,7 @@ def repeats_elements(shape: Shape, strides: Shape) -> bool:
     return high > low and (stands_still or high - low < math.prod(shape))
 
 
+@functools.lru_cache(maxsize=4096)
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
     """The shape that `shapes` broadcast to."""
     result = [1] * max(map(len, shapes), default=0)
@@ -103,6 +104,7 @@ def collapse(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape]
     return tuple(sizes), [tuple(steps) for steps in merged]
 
 
+@functools.lru_cache(maxsize=4096)
 def reshaped_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | None:
     """The strides of a view with shape `target`, or None if it would take a copy."""
     if is_contiguous(shape, strides):
@@ -136,11 +138,11 @@ def as_integers(name: str, what: str, value: Any) -> Shape:
 def as_shape(name: str, value: Any) -> Shape:
     """A checked `shape` argument."""
     shape = as_integers(name, "the shape", value)
-    if any(size < 0 for size in shape):
+    if min(shape, default=0) < 0:
         raise ValueError(f"{name}: shape {shape} has a negative size")
     if len(shape) > MAX_DIMENSIONS:
         raise ValueError(f"{name}: an array has at most {MAX_DIMENSIONS} axes, not {len(shape)}")
-    if math.prod(size or 1 for size in shape) >= 2**59:
+    if math.prod(filter(None, shape)) >= 2**59:
         raise MemoryError(f"{name}: shape {shape} is larger than any device's memory")
     return shape
 
@@ -166,6 +168,7 @@ def as_axes(name: str, axis: Any, ndim: int) -> Shape:
     return axes
 
 
+@functools.lru_cache(maxsize=4096)
 def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
     """The shape left by a reduction over `axes`."""
     if keepdims:

@@ -21,6 +21,9 @@ def array(name: str, x: Any) -> Array:
 
 def promoted(name: str, *operands: Any) -> list[Array]:
     """Arrays and scalars as arrays of their common dtype, on their one device."""
+    kinds = {(x._dtype, id(x._storage.device)) if isinstance(x, Array) else None for x in operands}
+    if len(kinds) == 1 and None not in kinds:
+        return list(operands)
     values, device, dtype = elementwise.unify(name, operands)
     return [
         elementwise.cast(x, dtype)

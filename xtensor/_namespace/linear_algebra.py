@@ -13,6 +13,8 @@ from xtensor._namespace import checks, statistics
 def matmul(x1: Array, x2: Array, /) -> Array:
     """The matrix product. Leading axes broadcast; a 1-D operand is a row or a column."""
     x1, x2 = checks.promoted("matmul", x1, x2)
+    if len(x1._shape) == len(x2._shape) == 2 and x1._shape[1] == x2._shape[0]:
+        return dispatch.apply(MATMUL, x1, x2)
     if not (x1.ndim and x2.ndim) or x1._shape[-1] != x2._shape[-min(x2.ndim, 2)]:
         raise ValueError(
             f"matmul: shapes {x1._shape} and {x2._shape} do not fit; the last size of the first "
@@ -21,9 +23,8 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     columns = x2._shape[-1:] if x2.ndim > 1 else ()
     b = x2 if columns else x2[:, None]
     if b.ndim == 2:  # one tall product is faster than a stack of short ones
-        a = x1 if x1.ndim == 2 else views.reshape(x1, (math.prod(x1._shape[:-1]), x1._shape[-1]))
-        product, shape = dispatch.apply(MATMUL, a, b), x1._shape[:-1] + columns
-        return product if product._shape == shape else views.reshape(product, shape)
+        a = views.reshape(x1, (math.prod(x1._shape[:-1]), x1._shape[-1]))
+        return views.reshape(dispatch.apply(MATMUL, a, b), x1._shape[:-1] + columns)
     a = x1 if x1.ndim > 1 else x1[None]
     name = f"matmul of {x1._shape} and {x2._shape}: the batch"
     batch = broadcast_shapes(name, a._shape[:-2], b._shape[:-2])

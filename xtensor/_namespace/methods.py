@@ -17,6 +17,7 @@ from xtensor._core import (
     elementwise,
     elementwise_ops as ops,
     exchange,
+    host,
     indexing,
     origin,
     views,
@@ -34,6 +35,7 @@ from xtensor._namespace.linear_algebra import matmul
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 Operator = Callable[[Array, Any], Array]
 _hook, _quietly, _new = dispatch.interceptor.get, dispatch.quiet.copy, object.__new__
+_only_ints = {int}.issuperset
 # The ufuncs behind operators are ours, so that `np.float64(2) * x` stays on the device.
 _OPERATORS = {
     getattr(np, name): name
@@ -166,7 +168,16 @@ class ArrayMethods:
         return exchange.to_device(self, Device(device))
 
     def __getitem__(self: Array, key: Any, /) -> Array:
-        return indexing.getitem(self, key)
+        storage, dtype, shape = self._storage, self._dtype, self._shape
+        if type(key) is int:
+            is_one = len(shape) == 1
+        else:
+            is_one = type(key) is tuple and len(key) == len(shape) and _only_ints(map(type, key))
+        if not is_one or storage.device.kind != "cpu" or storage.slots or _hook():
+            return indexing.getitem(self, key)
+        # A loop over elements would wait for the dispatch.
+        value = np.asarray((host.view(self) if self._host is None else self._host)[key])
+        return Array(Storage(value, 1, dtype, storage.device), dtype, (), (), 0, None, value)
 
     def __setitem__(self: Array, key: Any, value: Any, /) -> None:
         indexing.setitem(self, key, value)

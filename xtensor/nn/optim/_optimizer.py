@@ -104,29 +104,32 @@ class Optimizer(Stateful):
 
         Frozen Parameters, and weights whose gradient is None, stay as they are.
         """
-        work = self._matched(tree, grads)
-        if work:
-            self._follow(work)
+        chosen, weights, gradients = self._matched(tree, grads)
+        if chosen:
+            self._follow(chosen, weights)
         advance: Callable[..., None] = Optimizer._advance
         # On a GPU, a dozen launches for each weight would take longer than the rest of the step.
         if self._step.device.kind != "cpu":
             advance = _fused.get(self) or _fused.setdefault(self, Compiled(advance, patience=8))
-        advance(self, self._rate(), work)
+        is_all = len(chosen) == len(self._shapes)
+        advance(self, self._rate(), None if is_all else chosen, weights, gradients)
 
-    def _advance(self, rate: Array, work: list[tuple[int, str, Array, Array]]) -> None:
+    def _advance(self, rate: Array, chosen: list[int] | None, *pairs: list[Array]) -> None:
+        """Update the weights at the positions `chosen`, or all, given them and their gradients."""
         self._step += 1
-        if len(work) == len(self._shapes):
+        if chosen is None:
             self._updates += 1
-        else:
-            for position, *_ in work:
-                self._updates[position, ...] += 1
+        for position in chosen or ():
+            self._updates[position, ...] += 1
 
         @functools.cache
         def factors(dtype: DType, device: Device) -> tuple[Array, ...]:
             given = (astype(x, dtype, copy=False, device=device) for x in (rate, self._updates))
             return self._factors(*given)
 
-        for position, path, x, g in work:
+        positions = range(len(self._shapes)) if chosen is None else chosen
+        for position, x, g in zip(positions, *pairs, strict=True):
+            path = self._shapes[position][0]
             own = (f[position, ...] if f.ndim else f for f in factors(x.dtype, x.device))
             self._update(x, -g if self.maximize else g, *own, **self._slots[path])
 
@@ -144,49 +147,51 @@ class Optimizer(Stateful):
         """The gradient with that of the L2 penalty."""
         return g + x * self.weight_decay if self.weight_decay else g
 
-    def _matched(self, tree: Any, grads: Any) -> list[tuple[int, str, Array, Array]]:
-        """(position, path, weight, gradient) for each update, all checked before any is made."""
-        name, shapes = f"{type(self).__name__}.step", dict(self._shapes)
-        weights = {
-            path: x for path, x in _weights(tree).items() if path in shapes or _is_trainable(x)
-        }
-        if {path: x.shape for path, x in weights.items()} != shapes:
-            differing = {(path, x.shape) for path, x in weights.items()} ^ set(self._shapes)
-            raise ValueError(
-                f"{name}: the optimizer was made for other weights; these differ: "
-                f"{_listed(path for path, _ in differing)}. Pass the same model, or make a new "
-                "optimizer"
-            )
-        given = {path: g for path, g in trees.walk(grads) if not trees.is_branch(g)}
-        wanted = [path for path, x in weights.items() if _is_trainable(x)]
-        missing = [path for path in wanted if path not in given]
-        extra = [path for path in given if path not in weights and given[path] is not None]
-        if extra:  # the other paths of tied weights, and leaves that are not learned
+    def _matched(self, tree: Any, grads: Any) -> tuple[list[int], list[Array], list[Array]]:
+        """The positions, weights and gradients of the updates, all checked before any is made."""
+        name, weights = f"{type(self).__name__}.step", _weights(tree)
+        if tuple([(path, x._shape) for path, x in weights.items()]) != self._shapes:
+            paths = dict(self._shapes)
+            now = {(p, x.shape) for p, x in weights.items() if p in paths or _is_trainable(x)}
+            if differing := now ^ set(self._shapes):
+                raise ValueError(
+                    f"{name}: the optimizer was made for other weights; these differ: "
+                    f"{_listed(path for path, _ in differing)}. Pass the same model, or make a "
+                    "new optimizer"
+                )
+            weights = {path: weights[path] for path in paths}
+        if type(grads) is not dict or grads.keys() != weights.keys():
+            grads = {path: g for path, g in trees.walk(grads) if not trees.is_branch(g)}
+            missing = [p for p in weights.keys() - grads.keys() if _is_trainable(weights[p])]
+            extra = [p for p in grads.keys() - weights.keys() if grads[p] is not None]
+            # Not the other paths of tied weights, nor leaves that are not learned.
             extra = [path for path in extra if trees.find(tree, path) is trees.MISSING]
-        if missing or extra:
-            raise ValueError(
-                f"{name}: the gradients do not match the weights (missing: {_listed(missing)}; "
-                f"extra: {_listed(extra)}); pass what xt.grad gives for the same model"
-            )
-        positions = {path: position for position, path in enumerate(shapes)}
-        work = []
-        for path in wanted:
-            x, g = weights[path], given[path]
-            if g is not None:
-                _check_gradient(f"{name}: the gradient of {path!r}", x, g)
+            if missing or extra:
+                raise ValueError(
+                    f"{name}: the gradients do not match the weights (missing: {_listed(missing)}; "
+                    f"extra: {_listed(extra)}); pass what xt.grad gives for the same model"
+                )
+        chosen, xs, gs = [], [], []
+        for position, (path, x) in enumerate(weights.items()):
+            if (g := grads.get(path)) is not None and _is_trainable(x):
+                _check_gradient(name, path, x, g)
                 dispatch.prepare_write(x)
-                work.append((positions[path], path, _as_real(x), _as_real(g)))
-        return work
+                if x._dtype.kind == "c":
+                    x, g = _as_real(x), _as_real(g)
+                chosen.append(position)
+                xs.append(x)
+                gs.append(g)
+        return chosen, xs, gs
 
-    def _follow(self, work: list[tuple[int, str, Array, Array]]) -> None:
+    def _follow(self, chosen: list[int], weights: list[Array]) -> None:
         """Take the state to where the model has gone, after its `to_device` or `astype`."""
-        for _, path, x, _ in work:
-            slots = self._slots[path]
+        for position, x in zip(chosen, weights, strict=True):
+            slots = self._slots[self._shapes[position][0]]
             for name, slot in slots.items():
-                if slot.dtype is not x.dtype or slot.device is not x.device:
+                if slot._dtype is not x._dtype or slot._storage.device is not x._storage.device:
                     slots[name] = astype(slot, x.dtype, device=x.device)
-        if all(x.device is not self._step.device for _, _, x, _ in work):
-            device = work[0][2].device
+        if all(x.device is not self._step.device for x in weights):
+            device = weights[0].device
             self._step = self._step.to_device(device)
             self._updates = self._updates.to_device(device)
             self._lr = astype(self._lr, narrowed(dtypes.float64, device), device=device)
@@ -227,6 +232,8 @@ class Optimizer(Stateful):
 
 def _weights(tree: Any) -> dict[str, Array]:
     """Every Parameter, and the floating arrays that no Module holds, by their first path."""
+    if isinstance(tree, Stateful):
+        return {path: x for path, x in trees.owned(tree).items() if isinstance(x, Parameter)}
     uses = collections.Counter(map(id, trees.leaves(tree)))
     found = {
         path: x
@@ -250,7 +257,11 @@ def _listed(paths: Any) -> str:
     return ", ".join(map(repr, sorted(set(paths)))) or "none"
 
 
-def _check_gradient(what: str, x: Array, g: Any) -> None:
+def _check_gradient(name: str, path: str, x: Array, g: Any) -> None:
+    is_alike = isinstance(g, Array) and g._shape == x._shape and g._dtype is x._dtype
+    if is_alike and g._storage.device is x._storage.device:
+        return
+    what = f"{name}: the gradient of {path!r}"
     if not isinstance(g, Array):
         raise TypeError(f"{what} is a {type(g).__name__}, not an array; convert with xt.asarray")
     if g.shape != x.shape:
