@@ -382,3 +382,41 @@ def test_random_edits(seed, tmp_path, other_device):
     nn.optim.SGD(twin, lr=0.5).step(twin, xt.grad(loss)(twin))
     for x, value, count in zip(weights(twin), start, uses, strict=True):
         check(x, value * (1 - count))
+
+
+@pytest.mark.parametrize("replacement", [lambda w: w - 0.5, lambda w: xt.zeros(7)])
+@pytest.mark.parametrize("key", [0, "w"])
+def test_a_parameter_that_is_added_and_replaced_unseen_is_refused(key, replacement):
+    model = nn.Module()
+    model.ws = {} if key else [None]
+    model.ws[key] = nn.Parameter(xt.ones(7))
+    model.ws[key] = replacement(model.ws[key])
+    nn.Dense(1, 1).astype(xt.float32)  # another model is not held up
+    gradient = xt.grad(lambda m: xt.sum(m.ws[key]))
+    for use in (nn.Module.parameters, nn.optim.SGD, gradient):
+        with pytest.raises(xt.GradientError, match=rf"plain array at 'ws\.{key}'"):
+            use(model)
+    model.ws[key] = nn.Parameter(model.ws[key])
+    check(gradient(model)[f"ws.{key}"], np.ones(7))
+
+
+def test_state_that_is_added_to_a_container_stays_state():
+    nn.Parameter(xt.ones(7))  # dropped before the model was made
+    model = nn.Module()
+    model.w, model.history = nn.Parameter(xt.ones(7)), []
+    for _ in range(2):
+        model.w = model.w * 2
+        xt.grad(xt.sum)(nn.Parameter(xt.ones(7)))
+        model.history.append(model.w * 2)
+    assert list(model.parameters()) == ["w"]
+    model.history.append(nn.Parameter(xt.ones(7)) * 2)
+    model.history = model.history  # the error's remedy
+    assert list(model.parameters()) == ["w"] and len(model.state()) == 4
+
+
+def test_a_weight_in_a_list_that_is_frozen_and_then_replaced_stays_frozen():
+    model = nn.Module()
+    model.ws = [nn.Parameter(xt.ones(2))]
+    model.freeze()
+    model.ws[0] = model.ws[0] * 2
+    assert list(model.parameters(trainable=False)) == ["ws.0"]

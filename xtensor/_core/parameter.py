@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import functools
+import itertools
 import weakref
 from typing import Any
 
@@ -19,6 +21,10 @@ from xtensor._core.storage import Storage, is_tracked
 # Shape, strides and offset in bytes, with the bytes of one element as a last axis.
 _Bytes = tuple[Shape, Shape, int]
 _NARROWEST = 4  # the bytes of the narrowest floating dtype
+# By id, the Parameters that no Module or transform has seen yet.
+unseen: dict[int, weakref.ref[Parameter]] = {}
+# The latest trainable ones that were dropped so, each with the time by `clock`.
+lost, clock = collections.deque[tuple[int, Shape, DType]](maxlen=64), itertools.count()
 
 
 class Ties:
@@ -50,6 +56,9 @@ class Parameter(Array):
             raise TypeError(f"a Parameter must be floating, not {x._dtype}; convert with xt.astype")
         self._is_guest = False
         self._become(x, [trainable])
+        if trainable:
+            note = functools.partial(_note_lost, id(self), x._shape, x._dtype)
+            unseen[id(self)] = weakref.ref(self, note)
 
     @property
     def trainable(self) -> bool:
@@ -70,6 +79,7 @@ class Parameter(Array):
 
     def _twin(self, storage: Storage) -> Parameter:
         """It is no further member of its ties."""
+        unseen.pop(id(self), None)
         twin = object.__new__(Parameter)
         Array.__init__(
             twin, storage, self._dtype, self._shape, self._strides, self._offset, self._readonly
@@ -97,6 +107,11 @@ class Parameter(Array):
         if id(storage) not in memo:
             memo[id(storage)] = elementwise.copy(views.whole(storage))._storage
         return over(self._over(memo[id(storage)]), self.trainable, self._is_guest)
+
+
+def _note_lost(number: int, shape: Shape, dtype: DType, _: object) -> None:
+    unseen.pop(number, None)
+    lost.append((next(clock), shape, dtype))
 
 
 def _unpickle(

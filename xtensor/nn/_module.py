@@ -12,7 +12,7 @@ from xtensor._core import dtypes, elementwise, state, trees, views
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
-from xtensor._core.parameter import Parameter
+from xtensor._core.parameter import Parameter, unseen
 from xtensor._core.trees import Stateful
 from xtensor.autograd._rebinding import DeepCopy
 from xtensor.nn import _places
@@ -51,10 +51,11 @@ class Module(Stateful):
         if name in trees.slots_of(self) and trees.arrays(value):
             raise TypeError(f"{name!r} is in `__slots__`, where a Module finds no children")
         if trees.is_container(old):
-            self._settle()
+            _places.settle(self, name)
         super().__setattr__(name, value)
+        unseen.pop(id(value), None)
         if trees.is_container(value):
-            _places.watch(self, value)
+            _places.watch(self, name, value)
 
     def _settle(self) -> None:
         _places.settle(self)
