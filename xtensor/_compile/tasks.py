@@ -6,11 +6,14 @@ from collections.abc import Hashable, Iterable
 
 from xtensor._backends.kernels.ir import Access, Kernel, Step
 from xtensor._core.device import Device
+from xtensor._core.elementwise_ops import CAST
+from xtensor._core.primitives import WRITE
 from xtensor._graph.dataflow import Node, Value
 
 # No kernel grows past these: drivers limit parameters, and build time grows faster than size.
 MAX_STEPS = 384
 MAX_POINTERS = 32
+_COPIES = CAST, WRITE
 
 
 @dataclasses.dataclass(eq=False)
@@ -33,6 +36,11 @@ class Task:
         return [step.access for step in steps if step.kind == "load" and step.access]
 
     @functools.cached_property
+    def computed(self) -> frozenset[Value]:
+        """The results of its nodes that are steps of its kernel, as a copy is not."""
+        return frozenset(node.results[0] for node in self.nodes if node.primitive not in _COPIES)
+
+    @functools.cached_property
     def reads(self) -> dict[Value, None]:
         """The values that it needs, as an ordered set."""
         if self.kernel is None:
@@ -53,16 +61,20 @@ def describe(nodes: Iterable[Node]) -> str:
     return "+".join(names[:6]) + ("+..." if len(names) > 6 else "")
 
 
+def _key(step: Step) -> Hashable:
+    return step if step.value is None else (*step[:-1], repr(step.value))  # -0 is not 0
+
+
 class Steps:
     """The steps of a kernel, in which an equal step is never added twice."""
 
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self._numbers: dict[Hashable, int] = {}
+    def __init__(self, distinct: Iterable[Step] = ()) -> None:
+        self.steps = list(distinct)
+        self._numbers = {_key(step): number for number, step in enumerate(self.steps)}
 
     def add(self, step: Step) -> int:
         """The number of `step`."""
-        number = self._numbers.setdefault((*step[:-1], repr(step.value)), len(self.steps))
+        number = self._numbers.setdefault(_key(step), len(self.steps))
         if number == len(self.steps):
             self.steps.append(step)
         return number

@@ -1,5 +1,7 @@
 """Lays out a program's temporary arrays in one workspace, where those apart in time overlap."""
 
+import bisect
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -15,29 +17,52 @@ class Lifetime(NamedTuple):
     last: int
 
 
+def _take(ends: list[int], low: int, high: int) -> None:
+    """Add a stretch of bytes to the sorted ends of some, joined with those that it meets."""
+    left, right = bisect.bisect_left(ends, low), bisect.bisect_right(ends, high)
+    ends[left:right] = (low, high)[left % 2 : 2 - right % 2]
+
+
+def _lowest_gap(taken: list[list[int]], size: int) -> int:
+    """Where `size` bytes are free of all the stretches."""
+    start, clear, turn = 0, 0, 0
+    while clear < len(taken):
+        ends = taken[turn % len(taken)]
+        after = bisect.bisect_right(ends, start)
+        if after % 2 or (after < len(ends) and ends[after] < start + size):
+            start, clear = ends[after | 1], 0
+        else:
+            clear, turn = clear + 1, turn + 1
+    return start
+
+
+def _periods(first: int, last: int) -> tuple[list[int], set[int]]:
+    """In a binary tree that is numbered as a heap: the fewest nodes that make up the leaves from
+    `first` to `last`, and the nodes that hold either of those two."""
+    parts, low, high = [], first, last + 1
+    while low < high:
+        parts += [low] * (low % 2) + [high - 1] * (high % 2)
+        low, high = (low + 1) // 2, high // 2
+    return parts, {leaf >> up for leaf in (first, last) for up in range(leaf.bit_length())}
+
+
 def plan_memory(lifetimes: Mapping[Key, Lifetime]) -> tuple[dict[Key, int], int]:
     """Each array's offset in bytes, and the size of the workspace.
 
     The largest arrays are placed first, each in the lowest gap that is free for its whole life.
+    The launches are the leaves of a tree of periods, so a long life costs little more than a short.
     """
-    busy: dict[int, list[tuple[int, int]]] = {}  # by launch
+    leaves = 1 << max((life.last for life in lifetimes.values()), default=0).bit_length()
+    # By period: what is taken all through it, and what is taken at some time in it.
+    always, ever = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
     offsets, total = {}, 0
     for key, (nbytes, first, last) in sorted(lifetimes.items(), key=lambda item: -item[1].nbytes):
         size, start = nbytes + -nbytes % ALIGNMENT, 0
-        during = [busy.setdefault(launch, []) for launch in range(first, last + 1)]
-        for low, high in sorted(set().union(*during)):
-            if low - start >= size:
-                break
-            start = max(start, high)
-        for stretches in during:
-            _occupy(stretches, start, start + size)
+        if size:
+            parts, around = _periods(leaves + first, leaves + last)
+            taken = [*map(always.get, sorted(around)), *map(ever.get, parts)]
+            start = _lowest_gap([ends for ends in taken if ends], size)
+            for ends in [always[each] for each in parts] + [ever[each] for each in {*parts, *around}]:
+                _take(ends, start, start + size)
         offsets[key], total = start, max(total, start + size)
     return offsets, total
-
-
-def _occupy(stretches: list[tuple[int, int]], low: int, high: int) -> None:
-    """Add a stretch, joined with those that it touches, which keeps the lists short."""
-    for stretch in [each for each in stretches if each[0] == high or each[1] == low]:
-        stretches.remove(stretch)
-        low, high = min(low, stretch[0]), max(high, stretch[1])
-    stretches.append((low, high))

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from xtensor._backends.kernels import render_cpu
-from xtensor._backends.kernels.ir import Access, Kernel
+from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._backends.kernels.schedule import Limits, is_worth_one_kernel
 from xtensor._compile.boxes import common_refinement, refined
 from xtensor._compile.passes.inlining import has_two_forms
@@ -24,7 +24,7 @@ _WINDOW = 48
 
 def _axes(kernel: Kernel, access: Access) -> tuple[list[int], list[int]]:
     """The axes along which `access` moves, in memory order, and those along which it stays."""
-    main = kernel.main_strides()
+    main = kernel.main_strides() if len(kernel.shape) > 1 else access.strides
     axes = sorted(range(len(kernel.shape)), key=lambda a: (-abs(access.strides[a]), -abs(main[a])))
     return [a for a in axes if access.strides[a]], [a for a in axes if not access.strides[a]]
 
@@ -32,6 +32,8 @@ def _axes(kernel: Kernel, access: Access) -> tuple[list[int], list[int]]:
 def _rearranged(kernel: Kernel, order: list[int], box: Shape, added: Shape) -> Kernel:
     """`kernel` with its axes in `order` and split into `box`, and repeated along `added` axes."""
     old = tuple(kernel.shape[axis] for axis in order)
+    if box == old and not added and order == sorted(order):
+        return kernel
 
     def moved(strides: Shape) -> Shape:
         return refined(tuple(strides[axis] for axis in order), old, box) + (0,) * len(added)
@@ -96,25 +98,34 @@ def _joined(first: Kernel, second: Kernel, device: Device) -> Kernel | None:
 
     It may also read the start of their row, as a variance does: that one element is made again.
     """
-    steps = Steps()
-    made: dict[Access, int] = {}
-    stores = []
-    for kernel in (first, second):
-        values, new = {access.pointer[0] for access in made}, list[int]()
-        starts = {_at_row_start(access, first.reduced): n for access, n in made.items()}
-        for step in kernel.steps:
-            if not (step.kind == "load" and step.access and step.access.pointer[0] in values):
-                new.append(steps.add(step._replace(args=tuple(new[arg] for arg in step.args))))
-                continue
-            number = made.get(step.access)
-            if number is None and step.access in starts:
-                number = _for_row_start(steps, starts[step.access], first.reduced, device)
-            if number is None:
-                return None
-            new.append(number)
-        stores += [store._replace(step=new[store.step]) for store in kernel.stores]
-        made = {store.access: store.step for store in stores}
-    return first._replace(steps=tuple(steps.steps), stores=tuple(stores))
+    steps, new = Steps(first.steps), list[int]()
+    made = {store.access: store.step for store in first.stores}
+    starts = {_at_row_start(access, first.reduced): n for access, n in made.items()} if first.reduced else {}
+    values = {access.pointer[0] for access in made}
+    for step in second.steps:
+        kind, dtype, op, args, access, _ = step
+        if args:
+            number = steps.add(Step(kind, dtype, op, tuple([new[arg] for arg in args])))
+        elif not (kind == "load" and access and access.pointer[0] in values):
+            number = steps.add(step)
+        elif access in made:
+            number = made[access]
+        elif access in starts:
+            number = _for_row_start(steps, starts[access], first.reduced, device)
+        else:
+            return None
+        if number is None or len(steps.steps) > MAX_STEPS:
+            return None
+        new.append(number)
+    stores = [Store(new[number], access) for number, access in second.stores]
+    return first._replace(steps=tuple(steps.steps), stores=(*first.stores, *stores))
+
+
+def _without_stores(kernel: Kernel, unread: set[Value]) -> Kernel:
+    stores = tuple(store for store in kernel.stores if store.access.pointer[0] not in unread)
+    used = {store.step for store in stores}.union(*[step.args for step in kernel.steps])
+    kernel = kernel._replace(stores=stores)
+    return kernel if len(used) == len(kernel.steps) else kernel.pruned()
 
 
 def _meeting_points(first: Task, second: Task) -> Iterator[tuple[Access, Access]]:
@@ -200,14 +211,15 @@ class _Merger:
                 return None
         if len({*first.reads, *first.writes, *second.reads, *second.writes}) > MAX_POINTERS:
             return None
+        if len(first.kernel.steps) + len(second.computed - first.computed) > MAX_STEPS:
+            return None
         for a, b in _meeting_points(first, second):
             aligned = _aligned(first.kernel, a, second.kernel, b)
             kernel = aligned and _joined(*aligned, first.device)
-            if kernel is None or len(kernel.steps) > MAX_STEPS:
+            if kernel is None:
                 continue
             unread = {v for v in first.writes if v in second.reads and self._readers[v] == 1}
-            stores = tuple(s for s in kernel.stores if s.access.pointer[0] not in unread)
-            kernel = kernel._replace(stores=stores).pruned()
+            kernel = _without_stores(kernel, unread)
             is_risky = kernel.reduced and any(
                 has_two_forms(s.op, first.device) for s in kernel.steps
             )
