@@ -13,6 +13,8 @@ from xtensor._graph.dataflow import Node, Value
 # No kernel grows past these: drivers limit parameters, and build time grows faster than size.
 MAX_STEPS = 384
 MAX_POINTERS = 32
+# Work is not put off if that keeps this many more bytes alive.
+HEAVY = 1 << 20
 _COPIES = CAST, WRITE
 
 
@@ -59,6 +61,19 @@ def describe(nodes: Iterable[Node]) -> str:
     """A name for some nodes that run as one."""
     names = list(dict.fromkeys(node.primitive.name for node in nodes))
     return "+".join(names[:6]) + ("+..." if len(names) > 6 else "")
+
+
+def form(kernel: Kernel) -> Hashable:
+    """What the kernels of a loop's steps have in common: all but their memory and constants."""
+    pointers: dict[Hashable, tuple[int, int]] = {}
+
+    def relative(access: Access) -> Hashable:
+        number, start = pointers.setdefault(access.pointer, (len(pointers), access.offset))
+        return number, access.strides, access.offset - start
+
+    steps = [(*step[:4], step.access and relative(step.access)) for step in kernel.steps]
+    stores = [(number, relative(access)) for number, access in kernel.stores]
+    return kernel.shape, kernel.reduced, tuple(steps), tuple(stores)
 
 
 def _key(step: Step) -> Hashable:

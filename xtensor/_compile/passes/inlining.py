@@ -4,12 +4,15 @@ The graph is walked from its end. A node that would be computed too often that w
 strides can follow, becomes the root of a kernel of its own; `merging` may join those again.
 """
 
+import functools
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
+from xtensor._backends.target import target_of
 from xtensor._compile.boxes import Walk, compose, refined
-from xtensor._compile.tasks import MAX_POINTERS, MAX_STEPS, Steps, Task
+from xtensor._compile.tasks import HEAVY, MAX_POINTERS, MAX_STEPS, Steps, Task
 from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.device import Device
 from xtensor._core.elementwise_ops import Elementwise
@@ -22,6 +25,8 @@ UNROLLED = 4
 # In additions: what may be computed again for free, and what costs as much as a launch.
 _CHEAP = 6
 _LAUNCH = 1 << 15
+# A formula that moves by fewer nodes than this counts as staying in its place.
+_FAR = 128
 _DIVISIONS = {ops.DIVIDE, ops.RECIPROCAL, ops.FLOOR_DIVIDE, ops.REMAINDER}
 
 
@@ -31,24 +36,34 @@ def weight(op: Elementwise) -> int:
 
 
 def has_two_forms(op: object, device: Device) -> bool:
-    """Whether C may have a vector form of `op` whose last bit differs from the scalar form's.
+    """Whether a kernel may have a vector form of `op` whose last bit differs from the scalar form's.
 
     Such a value must be computed only once, or `y == max(y)` could be false everywhere.
     """
-    return device.kind == "cpu" and isinstance(op, Elementwise) and op.costly and op is not ops.SQRT
+    is_approximate = isinstance(op, Elementwise) and op.costly and op is not ops.SQRT
+    return is_approximate and target_of(device).has_two_forms
 
 
 def _is_formula(node: Node) -> bool:
     return isinstance(node.primitive, Elementwise) or node.primitive is IOTA
 
 
-def _operand_walks(views: list[View], shape: Shape) -> list[Walk]:
-    return [Walk(broadcast_strides(view.shape, view.strides, shape), view.offset) for view in views]
+def _operand_walks(layouts: Iterable[tuple[Shape, Shape, int]], shape: Shape) -> list[Walk]:
+    return [
+        Walk(broadcast_strides(own, strides, shape), offset) for own, strides, offset in layouts
+    ]
 
 
 def _through(node: Node, box: Shape, walk: Walk) -> tuple[Shape, list[Walk]] | None:
-    shape = node.results[0].shape
-    return compose(box, walk, shape, _operand_walks(node.views, shape))
+    layouts = tuple([view[2:] for view in node.views])
+    return _composed(box, walk, node.results[0].shape, layouts)
+
+
+@functools.lru_cache(4096)  # most nodes have the layouts of many others
+def _composed(
+    box: Shape, walk: Walk, shape: Shape, layouts: tuple[tuple[Shape, Shape, int], ...]
+) -> tuple[Shape, list[Walk]] | None:
+    return compose(box, walk, shape, _operand_walks(layouts, shape))
 
 
 class _Root:
@@ -78,7 +93,8 @@ class _Root:
         return Walk(refined(strides, self._first_box, self.box), walk.offset)
 
     def source_walks(self) -> list[Walk]:
-        return [self.on_box(walk) for walk in _operand_walks(self.sources, self._shape)]
+        layouts = (view[2:] for view in self.sources)
+        return [self.on_box(walk) for walk in _operand_walks(layouts, self._shape)]
 
     def counter(self) -> Walk:
         """A walk that counts along the reduced axes, and stands still along the others."""
@@ -99,6 +115,8 @@ class _Inliner:
         self._stored = set(graph.results)
         self._inlined: dict[Value, Node] = {}
         self._uses: dict[Value, dict[tuple[_Root, Shape, Walk], None]] = defaultdict(dict)
+        self._last_read = {v.value: n for n, node in enumerate(graph.nodes) for v in node.views}
+        self._last_read |= dict.fromkeys([*graph.inputs, *graph.results], len(graph.nodes))
         self._estimate()
 
     def _estimate(self) -> None:
@@ -138,7 +156,7 @@ class _Inliner:
             if not is_fusable or is_empty or result.device not in self._fusing:
                 self._stored.update(view.value for view in node.views)
                 found.append(node)
-            elif not (_is_formula(node) and self._inline(node)):
+            elif not (_is_formula(node) and self._inline(node, position)):
                 root = _Root(node, position)
                 self._note(root, root.sources, root.source_walks())
                 if node.base is not None:
@@ -163,13 +181,30 @@ class _Inliner:
             )
         )
 
-    def _inline(self, node: Node) -> bool:
+    def _would_hold(self, node: Node, position: int, root: _Root) -> bool:
+        """Whether moving `node` to `root` keeps much more memory alive, and for long."""
+        if root.position - position <= _FAR:
+            return False
+        held = sum(
+            value.size * value.dtype.itemsize
+            for value in {view.value for view in node.views}
+            if root.position - self._last_read[value] > _FAR and not self._is_free(value)
+        )
+        return held - node.results[0].size * node.results[0].dtype.itemsize >= HEAVY
+
+    def _is_free(self, value: Value) -> bool:
+        """Whether it is a formula that needs no large array, such as a fill."""
+        return self._weights.get(value, math.inf) <= _CHEAP and not self._leaves[value]
+
+    def _inline(self, node: Node, position: int) -> bool:
         """Compute `node` in the kernels that read it, if that is possible and pays."""
         (result,) = node.results
         if result in self._stored or node.primitive.raises:
             return False
         uses, sources = self._current_uses(result), {view.value for view in node.views}
         if len(uses) > 1 and has_two_forms(node.primitive, result.device):
+            return False
+        if any(self._would_hold(node, position, root) for root, _ in uses):
             return False
         boxes = {root: root.box for root, _ in uses}
         for root, walk in uses:

@@ -62,7 +62,9 @@ def plan_memory(lifetimes: Mapping[Key, Lifetime]) -> tuple[dict[Key, int], int]
             parts, around = _periods(leaves + first, leaves + last)
             taken = [*map(always.get, sorted(around)), *map(ever.get, parts)]
             start = _lowest_gap([ends for ends in taken if ends], size)
-            for ends in [always[each] for each in parts] + [ever[each] for each in {*parts, *around}]:
+            for ends in [always[each] for each in parts] + [
+                ever[each] for each in {*parts, *around}
+            ]:
                 _take(ends, start, start + size)
         offsets[key], total = start, max(total, start + size)
     return offsets, total

@@ -5,15 +5,16 @@ That joins a row's reductions with what follows them, and several results that s
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 
 from xtensor._backends.kernels import render_cpu
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._backends.kernels.schedule import Limits, is_worth_one_kernel
 from xtensor._compile.boxes import common_refinement, refined
 from xtensor._compile.passes.inlining import has_two_forms
+from xtensor._compile.passes.tabulation import tabulate_constants
 from xtensor._compile.passes.unrolling import unroll
-from xtensor._compile.tasks import MAX_POINTERS, MAX_STEPS, Steps, Task
+from xtensor._compile.tasks import MAX_POINTERS, MAX_STEPS, Steps, Task, form
 from xtensor._core.device import Device
 from xtensor._core.layout import Shape
 from xtensor._graph.dataflow import Value
@@ -100,7 +101,11 @@ def _joined(first: Kernel, second: Kernel, device: Device) -> Kernel | None:
     """
     steps, new = Steps(first.steps), list[int]()
     made = {store.access: store.step for store in first.stores}
-    starts = {_at_row_start(access, first.reduced): n for access, n in made.items()} if first.reduced else {}
+    starts = (
+        {_at_row_start(access, first.reduced): n for access, n in made.items()}
+        if first.reduced
+        else {}
+    )
     values = {access.pointer[0] for access in made}
     for step in second.steps:
         kind, dtype, op, args, access, _ = step
@@ -150,6 +155,7 @@ class _Merger:
         self, tasks: list[Task], results: list[Value], limits: Mapping[Device, Limits]
     ) -> None:
         self._limits, self.done = limits, list[Task]()
+        self._verdicts: dict[Hashable, bool] = {}  # a loop asks about the same kernels again
         self._readers = Counter(value for task in tasks for value in task.reads)
         self._readers.update(results)
         self._readers.update(
@@ -220,22 +226,28 @@ class _Merger:
                 continue
             unread = {v for v in first.writes if v in second.reads and self._readers[v] == 1}
             kernel = _without_stores(kernel, unread)
-            is_risky = kernel.reduced and any(
-                has_two_forms(s.op, first.device) for s in kernel.steps
-            )
-            if is_risky and render_cpu.recomputes(unroll(kernel)):
-                continue
-            if is_worth_one_kernel(kernel, self._limits[first.device]):
+            if self._is_sound(kernel, first.device):
                 merged = Task(first.nodes + second.nodes, kernel, first.bases | second.bases)
                 self._readers.subtract([*first.reads, *second.reads])
                 self._readers.update(list(merged.reads))
                 return merged
         return None
 
+    def _is_sound(self, kernel: Kernel, device: Device) -> bool:
+        """Whether a joined kernel is fast, and computes once what has two forms."""
+        if not any(step.kind == "reduce" for step in kernel.steps) and not kernel.reduced:
+            return True
+        if (key := (device, form(kernel))) not in self._verdicts:
+            is_risky = kernel.reduced and any(has_two_forms(s.op, device) for s in kernel.steps)
+            self._verdicts[key] = is_worth_one_kernel(kernel, self._limits[device]) and not (
+                is_risky and render_cpu.recomputes(unroll(kernel))
+            )
+        return self._verdicts[key]
+
 
 def merge(tasks: list[Task], results: list[Value], limits: Mapping[Device, Limits]) -> list[Task]:
-    """Fewer tasks that give the same `results`."""
+    """Fewer tasks, of fewer kinds, that give the same `results`."""
     merger = _Merger(tasks, results, limits)
     for task in tasks:
         merger.add(task)
-    return merger.done
+    return tabulate_constants(merger.done)

@@ -2,7 +2,7 @@
 
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._compile.boxes import Walk, are_disjoint
-from xtensor._compile.tasks import Task
+from xtensor._compile.tasks import HEAVY, Task
 from xtensor._core.device import Device
 from xtensor._core.origin import Origin
 from xtensor._core.primitives import UPLOAD, WRITE
@@ -35,9 +35,24 @@ def _copy_task(source: Value, target: Value, origin: Origin, fusing: set[Device]
 
 
 def _with_updates_last(tasks: list[Task], graph: Dataflow) -> list[Task]:
-    """Tasks that only renew inputs move to the end, when the old contents are done with."""
-    unread = set(graph.written.values()).difference(*(task.reads for task in tasks))
-    return sorted(tasks, key=lambda task: not task.bases and unread.issuperset(task.writes))
+    """Tasks that only renew inputs move to the end, when the old contents are done with.
+
+    One that would keep a large temporary alive moves no further than the old contents' last reader.
+    """
+    last_read = {value: position for position, task in enumerate(tasks) for value in task.reads}
+    renewed = {new: old for old, new in graph.written.items() if new not in last_read}
+    lasting = {*graph.inputs, *graph.results}
+
+    def turn(position: int) -> tuple[int, bool]:
+        task = tasks[position]
+        if task.bases or not task.writes.keys() <= renewed.keys():
+            return position, False
+        held = sum(value.size * value.dtype.itemsize for value in task.reads.keys() - lasting)
+        if held < HEAVY:
+            return len(tasks), True
+        return max(position, *(last_read.get(renewed[new], 0) for new in task.writes)), True
+
+    return [tasks[position] for position in sorted(range(len(tasks)), key=turn)]
 
 
 def place(
