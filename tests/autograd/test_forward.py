@@ -212,3 +212,11 @@ def test_a_call_may_bring_its_own_pushforward():
         return (*results, x)
 
     check(xt.stack(along(twins, xt.ones(2))), [[0, 1], [1, 1], [1, 1]])
+
+
+@pytest.mark.parametrize("outer", [xt.grad, lambda f: lambda x: xt.jvp(f, (x,), (x * x,))[1]])
+@pytest.mark.parametrize("f", [xt.var, lambda x: nn.cross_entropy(x[None], xt.asarray([1]))])
+def test_an_outer_transform_sees_the_tangent_of_a_rule(outer, f):
+    x, v = xt.asarray([1.0, 2.0, 4.0]), xt.asarray([0.5, -1.0, 2.0])
+    want = outer(lambda x: xt.sum(xt.grad(f)(x) * v))(x)
+    check(outer(lambda x: xt.jvp(f, (x,), (v,))[1])(x), xt.to_numpy(want), rtol=1e-9, atol=1e-12)

@@ -122,7 +122,7 @@ class Composite:
         if rule.pushforward:
             params["pushforward"] = rule.pushforward
         results = result if type(result) is tuple else (result,)
-        dispatch.unseen_by(recorders - {inner}, dispatch.record, CALL, args, params, results)
+        inner.record(CALL, args, params, results)
         return result
 
     def _pullback(self, options: dict[str, Any], kept: Any, gs: Any, wanted: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Derivatives of functions that are written with xtensor's arrays, in-place writes included."""
 
+from xtensor._core import composite as _composite
 from xtensor.autograd import _rules as _rules
 from xtensor.autograd._anomalies import detect_anomaly
 from xtensor.autograd._check import check_grad
@@ -13,6 +14,8 @@ from xtensor.autograd._transforms import (
     value_and_grad,
     vjp,
 )
+
+_composite.Composite.vjp = vjp
 
 __all__ = [
     "check_grad",

@@ -154,9 +154,8 @@ def _push_any(
     given = tuple(map(forward.tangent, operands))
     if all(t is None for t in given):
         return None
-    taken = {
-        x._storage.root for x in (*given, *operands, *result, *params["kept"]) if x is not None
-    }
+    others = (*given, *operands, *result, *params["kept"])
+    taken = {x._storage.root for x in others if isinstance(x, Array)}
     found = list(params["pushforward"](params["kept"], given))
     for number, (t, y) in enumerate(zip(found, result, strict=True)):
         if t is not None:

@@ -1,11 +1,12 @@
 """Losses. `reduction` is "mean", "sum", or "none" for one loss per example."""
 
 import math
+from typing import Any
 
 from xtensor._core import dispatch, dtypes, elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
-from xtensor._core.composite import composite
-from xtensor._core.elementwise import unary, where
+from xtensor._core.composite import Derivative, composite
+from xtensor._core.elementwise import binary, cast, unary, where
 from xtensor._core.layout import broadcast_shapes
 from xtensor._namespace import checks
 from xtensor._namespace.creation import iota
@@ -102,30 +103,57 @@ def cross_entropy(
 @composite("cross_entropy")
 def _hard_losses(logits: Array, labels: Array) -> Array:
     """The labels and the losses have a last axis of size 1."""
-    chosen, x = labels == iota(logits.shape[-1], labels.device), shifted(logits, (-1,))
+    return _of_shifted(shifted(logits, (-1,)), labels)
+
+
+def _forward(x: Array, labels: Array) -> tuple[Array, tuple[Array | None, ...]]:
+    # Beside 64-bit integers, a CPU's compiler makes no vectors of floats.
+    narrow = dtypes.int32 if x.shape[-1] < 2**31 else dtypes.int64
+    chosen = cast(labels, narrow) == cast(iota(x.shape[-1], labels.device), narrow)
+    powers = None
     if is_at_hand(x) and x.size > _FEW:  # then picking is quicker than two passes
-        return _from_sums(take_along_axis(x, labels), _others(x, chosen))
-    return _from_sums(*_own_and_others(x, chosen))
+        powers = unary(ops.EXP, x)
+        own, others = take_along_axis(x, labels), total(where(chosen, 0, powers), (x.ndim - 1,))
+    else:
+        own, others = _own_and_others(x, chosen)
+    return _from_sums(own, others), (x, powers, chosen, own, others)
 
 
-def _others(x: Array, chosen: Array) -> Array:
-    return total(where(chosen, 0, unary(ops.EXP, x)), (x.ndim - 1,))
+def _pullback(kept: Any, gs: Any, wanted: Any) -> Any:
+    return _slopes(gs[0], *kept), None
+
+
+@composite("loss of shifted logits", derivative=Derivative(_forward, _pullback), fuses=False)
+def _of_shifted(x: Array, labels: Array) -> Array:
+    return _forward(x, labels)[0]
+
+
+@composite("slopes by label")
+def _slopes(
+    g: Array, x: Array, powers: Array | None, chosen: Array, own: Array, others: Array
+) -> Array:
+    factor = binary(ops.CHAIN, g, 1 / (others + unary(ops.EXP, own)))
+    powers = _other_powers(x, chosen) if powers is None else powers
+    return binary(ops.CHAIN, factor, where(chosen, -others, powers))
+
+
+def _other_powers(x: Array, chosen: Array) -> Array:
+    return unary(ops.EXP, where(chosen, -math.inf, x))  # choosing after exp would be a branch
 
 
 @composite("sums by label")
 def _own_and_others(x: Array, chosen: Array) -> tuple[Array, Array]:
-    return total(where(chosen, x, 0), (x.ndim - 1,)), _others(x, chosen)
+    last = (x.ndim - 1,)
+    return total(where(chosen, x, 0), last), total(_other_powers(x, chosen), last)
 
 
 @composite("loss from sums")
 def _from_sums(own: Array, others: Array) -> Array:
-    """`log(exp(own) + others) - own`, which is tiny only if `own` is the peak, and so is 0.
-
-    There `own` moves into the other terms, where neither the loss nor its gradient cancels.
-    """
-    is_peak = own == 0
-    peak, gap = where(is_peak, own, 0), where(is_peak, 0, own)
-    return unary(ops.LOG1P, others / unary(ops.EXP, peak) + unary(ops.EXPM1, gap)) - gap
+    """`log(exp(own) + others) - own`, which is tiny only if `own` is the peak, and so is 0."""
+    if dispatch.derivative_order(own):  # there `own` moves into `others`, so no gradient cancels
+        is_peak = own == 0
+        own, others = where(is_peak, 0, own), others / unary(ops.EXP, where(is_peak, own, 0))
+    return unary(ops.LOG1P, others + unary(ops.EXPM1, own)) - own
 
 
 def _soft_losses(logits: Array, p: Array, smoothing: float, weight: Array | None) -> Array:

@@ -35,8 +35,6 @@ def _standardized(x: Array, start: Array, axes: Shape, eps: float) -> Array:
 def _rescaled(
     x: Array, center: Array | None, rest: Array | None, scale: Array, bias: Array | None
 ) -> Array:
-    if center is None and rest is not None and bias is not None:  # this saves cpu a pass
-        rest, bias = None, bias - rest * scale
     for offset in (center, rest):
         x = x if offset is None else x - offset
     return _affine(x, scale, bias)
