@@ -29,7 +29,7 @@ def timed(library, workload, early):
     """A sample of the result and the seconds of a call, if `early` programs get their own forms."""
     specialization._early_forms.cache_clear()
     with (
-        mock.patch("xtensor._compile.replay.EARLY_PROGRAMS", early),
+        mock.patch("xtensor._compile.callee.EARLY_PROGRAMS", early),
         mock.patch.object(specialization, "HOT_CALLS", math.inf),
     ):
         call = library.prepare(workload)

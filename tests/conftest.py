@@ -120,7 +120,7 @@ def own_kernels():
 @pytest.fixture
 def shared_kernels(own_kernels, monkeypatch):
     """Treat every shape as one that comes after many others."""
-    monkeypatch.setattr("xtensor._compile.replay.EARLY_PROGRAMS", 0)
+    monkeypatch.setattr("xtensor._compile.callee.EARLY_PROGRAMS", 0)
     monkeypatch.setattr("xtensor._backends.kernels.launcher.EARLY_LAYOUTS", 0)
 
 

@@ -196,9 +196,11 @@ if _typing.TYPE_CHECKING:
     from xtensor._compile.function import compile
     from xtensor._compile.graph import Graph, trace
     from xtensor._compile.profiler import profile
+    from xtensor._control.checkpoint import checkpoint
     from xtensor.io import load, save
 else:
     _HOMES = {
+        "checkpoint": "_control.checkpoint",
         "compile": "_compile.function",
         "Graph": "_compile.graph",
         "trace": "_compile.graph",
@@ -268,6 +270,7 @@ __all__ = [
     "broadcast_to",
     "can_cast",
     "ceil",
+    "checkpoint",
     "clip",
     "compile",
     "complex64",

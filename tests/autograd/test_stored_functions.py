@@ -78,10 +78,9 @@ def test_second_derivatives_and_other_variables_of_the_closure():
     check_grad(loss, Model(counting), order=2)
 
 
-def test_compiled_layer_inside_a_model_is_refused():
-    for way in (lambda self: xt.compile(self.dense), lambda s: [xt.compile(s.dense.__call__)]):
-        with pytest.raises(TypeError, match="store the Module itself"):
-            Model(way)
+def test_a_compiled_method_inside_a_model_is_refused():
+    with pytest.raises(TypeError, match="store the Module itself"):
+        Model(lambda self: [xt.compile(self.dense.__call__)])
 
 
 def test_differentiated_option_is_refused():

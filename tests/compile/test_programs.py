@@ -1,5 +1,6 @@
 """Compiled random programs against the same programs in NumPy."""
 
+import nestings
 import numpy as np
 import pytest
 from programs import Program
@@ -47,3 +48,10 @@ def test_gradients_of_random_programs(seed):
     program, x = Program(seed, steps=8), arr(np.random.default_rng(seed).normal(size=(4, 6)))
     gradient = xt.grad(lambda x: sum(xt.sum(xt.sin(y)) for y in program(xt, x)))
     check(xt.compile(gradient)(x), xt.to_numpy(gradient(x)), rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_nestings_of_the_transforms(seed):
+    _, nested, plain = nestings.draw(seed)
+    for x, y in map(arr, np.random.default_rng(seed).normal(size=(2, 2, 3, 4))):
+        check(nested(x, y), xt.to_numpy(plain(x, y)), rtol=1e-8, atol=1e-8)

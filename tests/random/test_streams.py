@@ -125,7 +125,8 @@ with xt.default_device("cpu"):
     mask(compiled), draw()
 
 def hold_the_locks():
-    with xt.random._stream._lock, own.counter._storage.lock(), draw._tracing, compiled._writing:
+    writing = type(compiled).__call__._writing
+    with xt.random._stream._lock, own.counter._storage.lock(), draw._tracing, writing:
         held.set(), done.wait()
 
 held, done = threading.Event(), threading.Event()

@@ -12,6 +12,7 @@ from xtensor._core.array import Array
 from xtensor._core.layout import extent
 from xtensor._core.parameter import Parameter
 from xtensor._core.storage import Storage
+from xtensor._graph.identity import identity, open_recorders
 from xtensor._namespace.conversion import asarray
 
 _PLAIN = {int, bool, str, type(None)}
@@ -125,17 +126,19 @@ class Arguments:
         self.arrays.append(x)
 
     def regions(self) -> list[Region]:
-        """The memory that the arrays cover. Those that may overlap share one region."""
-        spans: dict[Storage, list[tuple[int, int, int]]] = {}
+        """The memory of the arrays. Those that may overlap, and share a gradient, are one."""
+        spans: dict[object, list[tuple[int, int, int]]] = {}
+        recorders = open_recorders()
         for position, x in enumerate(self.arrays):
             root, itemsize = x._storage.root, x._dtype.itemsize
             low, high = (n * itemsize for n in extent(x._shape, x._strides, x._offset))
             if x._dtype is not root.dtype:
                 low -= low % max(itemsize, root.dtype.itemsize)
                 high += -high % root.dtype.itemsize
-            spans.setdefault(root, []).append((low, high, position))
+            spans.setdefault(identity(x._storage, recorders), []).append((low, high, position))
         regions = []
-        for root, parts in spans.items():
+        for parts in spans.values():
+            root = self.arrays[parts[0][2]]._storage.root
             groups: list[list[tuple[int, int, int]]] = []
             for part in sorted(parts):
                 if not groups or part[0] >= max(high for _, high, _ in groups[-1]):

@@ -18,7 +18,9 @@ from xtensor._core.array import Array
 from xtensor._core.stand_in import StandIn, differences
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow, Value
+from xtensor._graph.identity import open_recorders
 from xtensor._graph.tracer import TracedStorage, Tracer
+from xtensor.autograd._graphs import depth
 
 Tree = tuple[tuple[Any, ...], dict[str, Any]]  # of a call: (args, options)
 
@@ -70,7 +72,9 @@ class Run:
         self, function: Callable[..., Any], tree: Tree, arguments: Arguments, guards: Guards
     ) -> None:
         self._function, self.arguments = function, arguments
-        self.tracer = tracer = Tracer()
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.is_differentiated = bool(dispatch.differentiating.get())
+        self.tracer = tracer = Tracer(depth(open_recorders()))
         self.floats = Floats(tracer, arguments.floats)
         self.regions = arguments.regions()
         twins: dict[int, Array] = {}
@@ -90,6 +94,7 @@ class Run:
         self.copies = ArgumentCopy(twins, self.floats)
         self._call = self.copies.of_call(tree)
         self.ledger = Lookups(guards)
+        self.ledger.tracer = tracer
         self._shared: dict[int, list[tuple[Any, dict[Any, Any]]]] = {}
         self._add_arguments({id(x): path for path, x in reversed(named_nodes(function, tree))})
         self.result: Any = None
@@ -123,10 +128,13 @@ class Run:
         """Run the function."""
         try:
             with dispatch.intercepting(self.tracer):
-                self.result = Watcher(self.ledger, self._keep_level).call(
-                    self._function, *self._call
+                call = Watcher(self.ledger, self._keep_level).call
+                self.result = dispatch.unseen_by(
+                    self.tracer.recorders, call, self._function, *self._call
                 )
                 self.tracer.finish()
+                if any(x.owner and x not in self.ledger.arrays for x in self.tracer.captured):
+                    self.ledger.give_up("it finds a differentiated array by a way that is not seen")
                 if self.tracer.obstacle is not None:
                     self.ledger.give_up(*self.tracer.obstacle)
         finally:
@@ -152,11 +160,13 @@ class Run:
                     pair[:] = [(each, dict(trees.children(each))) for each, _ in pair]
                     break
 
-    def memory(self) -> dict[Value, tuple[Storage, int]]:
-        """For each input that is an array: its real storage, and the bytes before it there."""
-        pairs = zip(self.inputs, self.regions, strict=True)
-        found = {v: (r.storage, r.start * r.storage.dtype.itemsize) for v, r in pairs}
-        return found | {value: (root, 0) for root, (value, _) in self.tracer.captured.items()}
+    def memory(self) -> dict[Value, Array]:
+        """For each input that is an array, the real one."""
+        arrays, pairs = self.arguments.arrays, zip(self.inputs, self.regions, strict=True)
+        found = {
+            v: v.over(arrays[r.members[0]]._storage, r.start * v.dtype.itemsize) for v, r in pairs
+        }
+        return found | {v: v.over(source) for source, (v, _) in self.tracer.captured.items()}
 
     def settle(self) -> Any:
         """The result, once the ops are computed. It and what was assigned lose their stand-ins."""
@@ -192,6 +202,7 @@ class Capture:
     def __init__(self, run: Run, made: list[Change]) -> None:
         tracer, ledger, arguments = run.tracer, run.ledger, run.arguments
         self.floats, self.actions = run.floats, tracer.actions
+        self.name, self.is_differentiated = run.name, run.is_differentiated
         self.numbers = [key[:2] for key in tracer.numbers]
         # For each region: one of its arrays, and that array's distance in bytes from the start.
         self.anchors = [
@@ -219,7 +230,7 @@ class Capture:
         inputs = [*values, *tracer.numbers.values()]
         self.dataflow = Dataflow(inputs, tracer.nodes, outputs, written)
         self.written = [number for number, value in enumerate(values) if value in written]
-        roots = [root for root, _ in run.memory().values()]
+        roots = [x._storage.root for x in run.memory().values()]
         self.counters = [number for number in self.written if roots[number].turn]
 
     def finish(self, call: Call) -> Any:

@@ -15,12 +15,11 @@ from xtensor._compile.arguments import Arguments
 from xtensor._compile.capture import ArgumentCopy, Capture, Run, Tree, named_nodes
 from xtensor._compile.catching_up import catch_up
 from xtensor._compile.floats import Floats
-from xtensor._compile.profiler import Profiler, wants_each_op
 from xtensor._compile.replay import Replay, write_back
 from xtensor._compile.watching import changes
 from xtensor._compile.watching.guards import Difference, Guard, Guards
 from xtensor._compile.watching.natures import is_plain
-from xtensor._core import dispatch
+from xtensor._control import layers
 from xtensor._core.array import Array
 from xtensor._core.device import resolve
 from xtensor._core.dispatch import differentiating, interceptor
@@ -29,6 +28,8 @@ from xtensor._core.locks import new_lock
 from xtensor._core.origin import user_line
 from xtensor._core.precision import tf32_is_allowed
 from xtensor._core.storage import Storage
+from xtensor._graph.identity import open_recorders
+from xtensor.autograd._graphs import depth
 
 MOST_TRACES = 64
 _WARN_AT = 10
@@ -82,7 +83,7 @@ class Compiled:
     def __call__(self, /, *args: Any, **options: Any) -> Any:
         """Call the function, by a replay if there is a trace for such arguments."""
         hook = interceptor.get()
-        if (hook and wants_each_op(hook)) or differentiating.get():
+        if hook and hook.wants_each_op:
             return self._original(*args, **options)
         tree = (self._args + args, self._options | options)
         arguments = Arguments(tree)
@@ -99,7 +100,7 @@ class Compiled:
             return self._eagerly(tree, arguments)
         if self._spoiled:
             self._spoiled = []
-        return replay.run(arguments, found, floats, memory, _observer(hook))
+        return replay.run(arguments, found, floats, memory)
 
     def _match(self, key: Hashable, arguments: Arguments) -> _Match | None:
         for trace in self._traces.get(key, ()):
@@ -135,9 +136,13 @@ class Compiled:
         except BaseException as error:
             if isinstance(error, Exception) and not isinstance(error, TraceError):
                 catch_up(run)  # the caller finds what the function did before it failed
-            else:
-                run.undo()
-            raise
+                raise
+            run.undo()
+            if not (isinstance(error, TraceError) and run.is_differentiated):
+                raise
+            self._keep(key, _Trace(guards.build(), run.floats, None, next(_clock)))
+            self._warn(f"runs eagerly under a derivative, since {error}")
+            return functools.partial(self._eagerly, tree, arguments)
         if run.ledger.obstacle:
             self._keep(key, _Trace(guards.build(), run.floats, None, next(_clock)))
         if run.ledger.obstacle or run.ledger.is_unsure:
@@ -151,8 +156,7 @@ class Compiled:
         self._keep(key, _Trace(guard, run.floats, replay, next(_clock)))
 
         def finish() -> Any:
-            observer = _observer(interceptor.get())
-            result = replay.run(arguments, found, run.floats.numbers, memory, observer)
+            result = replay.run(arguments, found, run.floats.numbers, memory)
             after = Arguments(tree) if made else arguments
             difference = guard(after.objects) if made and _key(after) == key else None
             if _key(after) == key and not isinstance(difference, Difference):
@@ -248,11 +252,8 @@ class _Written:
 
 
 def _key(arguments: Arguments) -> Hashable:
-    return (*arguments.key, id(resolve(None)), tf32_is_allowed())
-
-
-def _observer(hook: dispatch.Interceptor | None) -> Any:
-    return hook.observe if isinstance(hook, Profiler) else None
+    derivatives = depth(open_recorders()) if differentiating.get() else None
+    return (*arguments.key, id(resolve(None)), tf32_is_allowed(), derivatives)
 
 
 def compile(f: Function) -> Function:
@@ -260,9 +261,11 @@ def compile(f: Function) -> Function:
 
     It is traced again for other shapes, dtypes and devices, and when any Python state that it
     has read has changed. What it assigns is assigned on each call. If it uses what cannot be
-    watched, such as the clock, it runs eagerly after a warning. `f` may be a Module or a method.
-    Under `grad` it runs eagerly, so put `compile` outermost.
+    watched, such as the clock, it runs eagerly after a warning. Its derivatives are compiled too.
+    `f` may be a method, or a Module, for which the result is a Module with the same children.
     """
     if not callable(f):
         raise TypeError(f"compile takes a function or a Module, not {type(f).__name__}")
-    return f if isinstance(f, Compiled) else Compiled(f)
+    if isinstance(f, Compiled) or isinstance(type(f).__call__, Compiled):
+        return f
+    return layers.transformed(f, compile) if layers.is_layer(f) else Compiled(f)

@@ -201,7 +201,7 @@ class Graph:
                         f"move it to {value.device}, or pass it in"
                     )
                 memory[0][number] = value.device._backend.transfer(views.whole(storage))._storage
-        return replay.run(arguments, found, floats, memory, getattr(hook, "observe", None))
+        return replay.run(arguments, found, floats, memory)
 
     def _replay_on(self, device: Device | None) -> Replay:
         capture, graph = self._capture, self._capture.dataflow

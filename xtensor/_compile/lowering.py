@@ -15,7 +15,7 @@ from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.storage import Storage
-from xtensor._graph.dataflow import Node, Value, View, execute
+from xtensor._graph.dataflow import Node, Value, View
 
 
 class Operation(NamedTuple):
@@ -66,7 +66,7 @@ class Lowering:
         op, result = node.primitive, node.results[0]
         device = result.device
         if op is primitives.UPLOAD:
-            self.storages[result] = execute(node, device, [])[0]._storage
+            self.storages[result] = op.execute(device._backend, (), node.params)._storage
             return
         if op is primitives.EMPTY or (
             isinstance(op, (Elementwise, primitives.Reduction)) and not result.size
@@ -89,8 +89,11 @@ class Lowering:
 
         def call(*_: Array) -> None:
             fresh = [x._view(x._shape, x._strides) if isinstance(x, Array) else x for x in operands]
-            for buffer, made in zip(buffers, execute(node, device, fresh), strict=True):
-                buffer.bind(made._storage.buffer)
+            made = op.execute(device._backend, tuple(fresh), node.params)
+            for buffer, x in zip(
+                buffers, (made,) if isinstance(made, Array) else made or (), strict=True
+            ):
+                buffer.bind(x._storage.buffer)
 
         self.commands.add(call, *(x for x in operands if isinstance(x, Array)), *results)
 

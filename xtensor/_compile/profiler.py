@@ -107,6 +107,8 @@ class Profiler(dispatch.Interceptor):
         params: dict[str, Any],
     ) -> Any:
         compute, results = super().run, []
+        if primitive.is_program:
+            return compute(primitive, device, operands, params)
         times = self._time(
             device, lambda: results.append(compute(primitive, device, operands, params))
         )
@@ -132,11 +134,6 @@ class Profiler(dispatch.Interceptor):
         self._events.append(
             Event(describe(operation.nodes), last.device, shapes, last.dtype, True, *times)
         )
-
-
-def wants_each_op(hook: dispatch.Interceptor) -> bool:
-    """Whether `hook` must see a fused function's own ops. Only a lone profiler does not."""
-    return type(hook) is not Profiler or hook.outer is not None
 
 
 @contextlib.contextmanager

@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._backends.kernels.specialization import EARLY_PROGRAMS, Specializer
+from xtensor._backends.target import target_of
 from xtensor._compile.arguments import Arguments
+from xtensor._compile.callee import Callee
 from xtensor._compile.capture import Capture
-from xtensor._compile.program import Observer, Program, alignments, optimize
 from xtensor._compile.results import Call
-from xtensor._core import dispatch, elementwise
-from xtensor._core.array import Array
+from xtensor._core import dispatch, elementwise, views
+from xtensor._core.dispatch import differentiating
 from xtensor._core.elementwise_ops import CAST
-from xtensor._core.locks import new_lock
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow, Value
 
@@ -27,18 +26,17 @@ Memory = tuple[list[Storage], list[int]]
 
 
 class Replay:
-    """A capture with its programs, which are built on first use."""
+    """A capture with its compiled graph."""
 
     def __init__(self, capture: Capture, graph: Dataflow, turn: threading.RLock) -> None:
         """A function's replays that write share `turn`."""
-        self.capture, self.inputs = capture, graph.inputs
+        self.capture, self.inputs, self._turn = capture, graph.inputs, turn
         self._positions = [position for position, _ in capture.anchors]
         distances = [distance for _, distance in capture.anchors]
         self._distances = distances if any(distances) else []
-        self._graph = optimize(graph)
-        self._alignments = alignments(graph)
-        self._programs: dict[tuple[int, ...], Program] = {}
-        self._building, self._turn = new_lock(), turn
+        if capture.is_differentiated:  # the writes are ops of their own, for recorders to see
+            graph = Dataflow(graph.inputs, graph.nodes, graph.results, {})
+        self._callee = Callee(graph, capture.name)
         self._numbers = graph.inputs[len(graph.inputs) - len(capture.numbers) :]
         self._uploaded: list[tuple[str, Any]] = [("", None)] * len(self._numbers)
 
@@ -53,8 +51,8 @@ class Replay:
                 start - distance for start, distance in zip(starts, self._distances, strict=True)
             ]
         storages += [found[x]._storage if isinstance(x, int) else x for x in capture.captured]
-        for each in storages:
-            if each.slots is not None and each.open_tapes():
+        for each in storages:  # another thread's transform was not foreseen
+            if each.slots is not None and not {*each.open_tapes()} <= {*differentiating.get()}:
                 return None
         if capture.written and not self._are_apart(storages, len(starts)):
             return None
@@ -66,41 +64,38 @@ class Replay:
         found: list[Any],
         floats: list[Any],
         memory: Memory,
-        observer: Observer | None,
     ) -> Any:
         """The function's result."""
         capture, (storages, starts) = self.capture, memory
-        linked = self._prepare_writes(storages, starts) if capture.written else ()
         if self._numbers or capture.actions:
             storages += self._on_devices([floats, *(action() for action in capture.actions)])
         starts += [0] * (len(storages) - len(starts))
-        misaligned: tuple[int, ...] = ()
-        if any(starts):
-            misaligned = tuple(n for n, step in enumerate(self._alignments) if starts[n] % step)
-        program = self._programs.get(misaligned)
-        if program is None or program.specializer.turns_hot():
-            program = self._replace(program, misaligned)
         if capture.counters:
             with self._turn, holding(storages[number] for number in capture.counters):
-                outputs = program.run(storages, starts, observer)
+                outputs = self._run(storages, starts)
         elif capture.written:
             with self._turn:
-                outputs = program.run(storages, starts, observer)
+                outputs = self._run(storages, starts)
         else:
-            outputs = program.run(storages, starts, observer)
-        for root in linked:
-            dispatch.finish_write(root)
+            outputs = self._run(storages, starts)
         if arguments.uploads and capture.written:
             write_back(arguments, [storages[number] for number in capture.written])
         return capture.finish(Call(arguments, found, floats, outputs, {}))
 
-    def _replace(self, old: Program | None, misaligned: tuple[int, ...]) -> Program:
-        """The first program, or the one that follows `old`, with every kernel its own."""
-        with self._building:
-            if self._programs.get(misaligned) is old:  # or another thread was quicker
-                specializer = Specializer(EARLY_PROGRAMS) if old is None else Specializer()
-                self._programs[misaligned] = Program(self._graph, misaligned, specializer)
-            return self._programs[misaligned]
+    def _run(self, storages: list[Storage], starts: list[int]) -> list[Storage]:
+        written = self.capture.written
+        if self.capture.is_differentiated:
+            inputs = list(map(Value.over, self.inputs, storages, starts))
+            results = self._callee(inputs)
+            count = len(results) - len(written)
+            for number, x in zip(written, results[count:], strict=True):
+                elementwise.write(inputs[number], views.reshape(x, inputs[number]._shape))
+            return [x._storage for x in results[:count]]
+        linked = self._prepare_writes(storages, starts) if written else ()
+        outputs = self._callee.run(storages, starts)
+        for root in linked:
+            dispatch.finish_write(root)
+        return outputs
 
     def _are_apart(self, storages: list[Storage], count: int) -> bool:
         """False if a written input overlaps another in a way that the graph does not show."""
@@ -123,9 +118,7 @@ class Replay:
         for number in self.capture.written:
             root = storages[number].owner or storages[number]
             if root.locks or root.dependents or root.mirrors is not None:
-                start = starts[number] // root.dtype.itemsize if number < len(starts) else 0
-                size = self.inputs[number].size
-                dispatch.prepare_write(Array(root, root.dtype, (size,), (1,), start))
+                dispatch.prepare_write(self.inputs[number].over(root, starts[number]))
                 linked.append(root)
         return linked
 
@@ -171,11 +164,6 @@ def _overlap(a: Storage, b: Storage) -> bool:
     """Whether two imports from other libraries, or two mirrors, have memory in common."""
     if a.mirror or b.mirror:
         return _source_of(a) is _source_of(b)
-    if a.device is not b.device or not (a.is_shared and b.is_shared):
-        return False
-    if a.device.kind == "cpu":
-        return np.may_share_memory(a.buffer, b.buffer)
-    if a.device.kind == "opencl":
-        return type(a.buffer) is type(b.buffer) and bool(a.buffer == b.buffer)
-    ends = [each.buffer.ptr + each.size * each.dtype.itemsize for each in (a, b)]
-    return bool(max(a.buffer.ptr, b.buffer.ptr) < min(ends))
+    return (
+        a.device is b.device and a.is_shared and b.is_shared and target_of(a.device).overlap(a, b)
+    )

@@ -194,11 +194,11 @@ class Builders:
                 return anchor._storage, (anchor._offset - start) * itemsize
 
             return of_argument
-        if root in ledger.arrays:
-            holder = self.known(ledger.arrays[root])
+        if (source := self._tracer.source_of(x._storage)) in ledger.arrays:
+            holder = self.known(ledger.arrays[source])
             return lambda call: (holder(call)._storage, 0)
         if not isinstance(root, TracedStorage):
-            return lambda call: (root, 0)
+            return lambda call: (source, 0)
         self._tracer.storage_of(x)  # raises if it is another trace's
         number = self.outputs.setdefault(root, len(self.outputs))
         if root.mirror is not None and root not in self._mirrored:

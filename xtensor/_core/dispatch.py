@@ -43,6 +43,11 @@ class Interceptor:
         """How many derivatives will be taken of the tracer's graph."""
         return self.outer.later_derivatives if self.outer else 0
 
+    @property
+    def wants_each_op(self) -> bool:
+        """Whether it has to see the ops within a compiled function."""
+        return self.outer is not None and self.outer.wants_each_op
+
     def run(
         self,
         primitive: Primitive,

@@ -16,7 +16,7 @@ from xtensor._core.array import Array
 from xtensor._core.conversion import asarray
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, extent
-from xtensor._core.storage import Storage, is_tracked
+from xtensor._core.storage import Storage
 
 # Shape, strides and offset in bytes, with the bytes of one element as a last axis.
 _Bytes = tuple[Shape, Shape, int]
@@ -103,7 +103,8 @@ class Parameter(Array):
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         if self._is_lone_part():
             return Parameter(self, trainable=self.trainable)
-        storage = self._storage if is_tracked(self) else self._storage.root
+        is_followed = any(each.is_open for each in self._storage.slots or ())  # hidden ones too
+        storage = self._storage if is_followed else self._storage.root
         if id(storage) not in memo:
             memo[id(storage)] = elementwise.copy(views.whole(storage))._storage
         return over(self._over(memo[id(storage)]), self.trainable, self._is_guest)

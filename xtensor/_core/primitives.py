@@ -28,6 +28,7 @@ class Primitive:
     """
 
     raises = False  # it can report an error, so it must run even if nothing reads its result
+    is_program = False  # it is a compiled graph, whose parts a profiler times
 
     def __init__(
         self, name: str, infer: Callable[..., Spec | list[Spec]] | None, *, register: bool = True

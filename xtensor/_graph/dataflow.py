@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from xtensor._core.array import Array
@@ -12,6 +12,7 @@ from xtensor._core.elementwise_ops import CAST
 from xtensor._core.layout import Shape, contiguous_strides, is_contiguous
 from xtensor._core.origin import Origin
 from xtensor._core.primitives import PUT, WRITE, Primitive
+from xtensor._core.storage import Storage
 
 
 class Value:
@@ -30,6 +31,11 @@ class Value:
     def like(self) -> "Value":
         """Another value of the same form."""
         return Value(self.shape, self.dtype, self.device)
+
+    def over(self, storage: Storage, start: int = 0) -> Array:
+        """The array that holds it from byte `start` of a storage."""
+        strides, offset = contiguous_strides(self.shape), start // self.dtype.itemsize
+        return Array(storage, self.dtype, self.shape, strides, offset)
 
 
 class View(NamedTuple):
@@ -50,8 +56,9 @@ class View(NamedTuple):
         )
 
     def over(self, contents: Array) -> Array:
-        """This view of an array that holds the value from the start of its storage."""
-        return Array(contents._storage, self.dtype, self.shape, self.strides, self.offset)
+        """This view of an array that holds the value."""
+        offset = self.offset + contents._offset * contents._dtype.itemsize // self.dtype.itemsize
+        return Array(contents._storage, self.dtype, self.shape, self.strides, offset)
 
 
 class Scalar(NamedTuple):
@@ -62,7 +69,11 @@ class Scalar(NamedTuple):
 
 
 class Node(NamedTuple):
-    """One primitive. The result of a write is the whole of its target's storage afterwards."""
+    """One primitive. The result of a write is the whole of its target's storage afterwards.
+
+    A `CALL` has a `body`, which is a graph over the same values. The compiler puts that in its
+    place. The interpreter uses its `call` instead, which also knows the way to differentiate it.
+    """
 
     primitive: Primitive
     operands: tuple[View | Scalar, ...]
@@ -74,6 +85,11 @@ class Node(NamedTuple):
     def views(self) -> list[View]:
         """The operands that are arrays."""
         return [operand for operand in self.operands if isinstance(operand, View)]
+
+    @property
+    def values(self) -> list[Value]:
+        """The values that it reads, and those that it makes."""
+        return [*(view.value for view in self.views), *self.results]
 
     @property
     def base(self) -> Value | None:
@@ -112,6 +128,15 @@ class Dataflow:
     outputs: list[Value]  # each becomes a new storage
     written: dict[Value, Value]  # for each input that the function changes, its last contents
 
+    @classmethod
+    def of(cls, nodes: list[Node], outputs: list[Value]) -> "Dataflow":
+        """The graph whose inputs are whatever `nodes` and `outputs` take from elsewhere."""
+        made = {value for node in nodes for value in node.results}
+        used = [*(view.value for node in nodes for view in node.views), *outputs]
+        return cls(
+            [value for value in dict.fromkeys(used) if value not in made], nodes, outputs, {}
+        )
+
     @property
     def results(self) -> list[Value]:
         """The values that outlive a call."""
@@ -132,19 +157,14 @@ class Dataflow:
         return Dataflow(self.inputs, nodes, outputs, written)
 
 
-def execute(node: Node, device: Device, operands: list[Any]) -> list[Array]:
-    """Run a node's primitive on arrays and scalars. A write changes its target and gives none."""
-    result = node.primitive.execute(device._backend, tuple(operands), node.params)
-    return [result] if isinstance(result, Array) else list(result or ())
-
-
-def evaluate(node: Node, known: dict[Value, Array]) -> None:
-    """Compute a node on the host from the `known` values, and add its results to them."""
-    cpu = Device("cpu")
-    operands = [x.over(known[x.value]) if isinstance(x, View) else x.number for x in node.operands]
-    if (base := node.base) is None:
-        known.update(zip(node.results, execute(node, cpu, operands), strict=True))
-        return
-    changed = cpu._backend.map(CAST, (base.whole().over(known[base]),), base.shape, base.dtype)
-    execute(node, cpu, [node.views[0].over(changed), *operands[1:]])
-    known[node.results[0]] = changed
+def needed_for(
+    nodes: list[Node], wanted: Iterable[Value], given: Iterable[Value] = ()
+) -> list[Node]:
+    """The nodes that it takes to get from the `given` values to the `wanted` ones."""
+    known, found = set(given), []
+    needed = set(wanted) - known
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.results):
+            found.append(node)
+            needed.update(view.value for view in node.views if view.value not in known)
+    return found[::-1]

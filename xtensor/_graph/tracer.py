@@ -2,8 +2,9 @@
 
 import weakref
 import zlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,16 +12,32 @@ from numpy.typing import NDArray
 from xtensor._core import host, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device
-from xtensor._core.dispatch import Interceptor, LateFloat, current_tracer
+from xtensor._core.dispatch import (
+    Interceptor,
+    LateFloat,
+    current_tracer,
+    differentiating,
+    interceptor,
+)
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import CAST, Elementwise
 from xtensor._core.errors import TraceError
-from xtensor._core.layout import contiguous_strides
 from xtensor._core.origin import Origin, user_line
-from xtensor._core.primitives import NONZERO, PUT, REGISTRY, UPLOAD, WRITE, Primitive
+from xtensor._core.primitives import CALL, NONZERO, PUT, REGISTRY, UPLOAD, WRITE, Primitive
 from xtensor._core.storage import Storage
-from xtensor._graph.dataflow import Node, Scalar, Value, View, elementwise_node, evaluate
+from xtensor._graph.dataflow import (
+    Dataflow,
+    Node,
+    Scalar,
+    Value,
+    View,
+    elementwise_node,
+    needed_for,
+)
+from xtensor._graph.identity import identity, open_recorders
+from xtensor._graph.interpreter import evaluate
 
+R = TypeVar("R")
 _ESCAPED = (
     "this array was made while a function was traced, and has no values; return it from the "
     "function, or keep it in an attribute, a dict or a list"
@@ -33,6 +50,7 @@ class TracedStorage(Storage):
     def __init__(self, tracer: "Tracer", value: Value) -> None:
         self.size, self.dtype, self.device = value.size, value.dtype, value.device
         self.tracer, self.value = tracer, value
+        tracer.storages[value] = weakref.ref(self)
 
     @property
     def buffer(self) -> Any:
@@ -41,10 +59,13 @@ class TracedStorage(Storage):
         return self.owner.buffer
 
     def become(self, real: Storage) -> None:
-        """Get the memory of `real`, and be an ordinary storage from now on."""
+        """Take the place of `real`, and be an ordinary storage from now on."""
         del self.tracer, self.value
         self.__class__ = Storage  # type: ignore[assignment]
         vars(self)["buffer"] = real.buffer
+        self.slots, real.owner = real.slots, self
+        self.dependents = [*(self.dependents or ()), *(real.dependents or ())]
+        real.rejoin(self)
 
 
 class _Unchanged:
@@ -80,8 +101,14 @@ def _settled(value: Any) -> Any:
 class Tracer(Interceptor):
     """Builds the nodes of a graph. Real arrays that it meets become further inputs."""
 
-    def __init__(self) -> None:
+    later_derivatives, wants_each_op = 0, True
+
+    def __init__(self, later_derivatives: int = 0) -> None:
         super().__init__()
+        self.later_derivatives = later_derivatives
+        # Those around the trace do not see it, but decide which arrays are the same input.
+        self.recorders = open_recorders()
+        self._sources: dict[object, Storage] = {}
         self.nodes: list[Node] = []
         self.captured: dict[Storage, tuple[Value, TracedStorage]] = {}
         # By an argument's `region`: what stands for it, and the bytes before it in its storage.
@@ -122,9 +149,13 @@ class Tracer(Interceptor):
 
     def array(self, value: Value) -> Array:
         """A new traced array with the contents `value`."""
-        storage, shape = TracedStorage(self, value), value.shape
-        self.storages[value] = weakref.ref(storage)
-        return Array(storage, value.dtype, shape, contiguous_strides(shape))
+        return value.over(TracedStorage(self, value))
+
+    def source_of(self, storage: Storage) -> Storage:
+        """The one storage that stands for all with the memory and the gradient of `storage`."""
+        key = identity(storage, self.recorders)
+        is_plain = key is storage.root and identity(storage.root, self.recorders) is key
+        return storage.root if is_plain else self._sources.setdefault(key, storage)
 
     def storage_of(self, x: Array) -> TracedStorage:
         """The traced storage that holds the contents of `x`."""
@@ -132,15 +163,16 @@ class Tracer(Interceptor):
             return self.regions[x._storage.region][0]
         root = x._storage.root
         if isinstance(root, TracedStorage):
-            if root.tracer is not self:
+            if getattr(root, "tracer", None) is not self:
                 raise TraceError(_ESCAPED)
             return root
-        if root not in self.captured:
+        source = self.source_of(x._storage)
+        if source not in self.captured:
             value = Value((root.size,), root.dtype, root.device)
-            self.captured[root] = value, TracedStorage(self, value)
+            self.captured[source] = value, TracedStorage(self, value)
             if root.is_shared and root.device.kind == "cpu":
                 self._watches.append(_Unchanged(self, root))
-        return self.captured[root][1]
+        return self.captured[source][1]
 
     def view(self, x: Array) -> View:
         """`x` with its present contents, as an operand."""
@@ -154,6 +186,61 @@ class Tracer(Interceptor):
                 )
             offset -= skipped
         return View(self.storage_of(x).value, x._dtype, x._shape, x._strides, offset)
+
+    def alone(self, work: Callable[..., R], *args: Any) -> R:
+        """Trace `work(*args)`, whatever transforms and interceptors this thread is inside."""
+        context, self.outer, self.recorders = copy_context(), None, []
+        context.run(interceptor.set, self)
+        context.run(differentiating.set, ())
+        return context.run(work, *args)
+
+    def _alive(self, value: Value) -> TracedStorage | None:
+        """The storage whose present contents are `value`, if there is one."""
+        reference = self.storages.get(self.first_values.get(value, value))
+        storage = reference and reference()
+        return storage if storage and storage.value is value else None
+
+    def enclose(
+        self,
+        start: int,
+        caller: Callable[[Dataflow], Callable[..., Sequence[Array]]],
+        operands: Sequence[View] = (),
+        also: Sequence[Value] = (),
+    ) -> None:
+        """Make one `CALL` of the nodes from `start` on. `caller(body)` gives its `call`.
+
+        That gets `operands` and the body's inputs, and gives what can still be read of the body's
+        values. These are its first outputs, and those `also` asked for follow.
+        """
+        nodes = self.nodes[start:]
+        if results := [value for node in nodes for value in node.results if self._alive(value)]:
+            body = Dataflow.of(nodes, [*results, *also])
+            views = (*operands, *(value.whole() for value in body.inputs))
+            params = {"body": body, "call": caller(body)}
+            self.nodes[start:] = [Node(CALL, views, params, tuple(results), user_line())]
+
+    def subgraph(
+        self, function: Callable[..., Sequence[Array | None]], inputs: list[Value]
+    ) -> tuple[Dataflow, tuple[bool, ...]]:
+        """A graph of its own for a function of arrays, and which of its results are not None.
+
+        Those are whole new arrays. Its inputs are what it reads of `inputs` and of this graph.
+        """
+        start = len(self.nodes)
+        try:
+            results = function(*map(self.array, inputs))
+            outputs = [self.view(x).value for x in results if x is not None]
+        finally:
+            nodes, self.nodes[start:] = self.nodes[start:], []
+            made = {*inputs, *(value for node in nodes for value in node.results)}
+            for value in made & self.storages.keys():
+                if (storage := self.storages.pop(value)()) is not None:
+                    del storage.tracer  # whoever has kept it gets an error
+        if not made.issuperset(self.first_values.get(value, value) for value in made):
+            raise TraceError(f"a backward rule writes to an outer array at {user_line().quoted()}")
+        raising = [value for node in nodes if node.primitive.raises for value in node.results]
+        graph = Dataflow.of(needed_for(nodes, outputs + raising), outputs)
+        return graph, tuple(x is not None for x in results)
 
     def add(self, node: Node) -> None:
         """Append a node."""

@@ -17,7 +17,7 @@ from xtensor.autograd._cotangents import Cotangents
 class Detector(dispatch.Interceptor):
     """Compares each operation's results with its operands, on the host."""
 
-    is_paused = False
+    is_paused, wants_each_op = False, True
 
     def _worst(self, values: Iterable[Any]) -> int:
         """0 if all are finite, 1 for an infinity, 2 for a NaN."""

@@ -13,12 +13,14 @@ from xtensor._core import dispatch, elementwise, host, trees, views
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
 from xtensor._core.elementwise_ops import CAST
-from xtensor._core.errors import GradientError
+from xtensor._core.errors import GradientError, TraceError
 from xtensor._core.primitives import CALL, Primitive, Spec
 from xtensor._core.spec import ArraySpec
 from xtensor._core.stand_in import StandIn
 from xtensor._core.storage import Storage
-from xtensor._graph.dataflow import Value
+from xtensor._graph.dataflow import Dataflow, Value
+from xtensor._graph.interpreter import interpret
+from xtensor._graph.tracer import Tracer
 from xtensor.autograd._recording import Locks, differentiable
 from xtensor.autograd._residuals import Residuals
 from xtensor.autograd._tape import Tape
@@ -76,6 +78,9 @@ class custom_vjp:
         arrays = trees.arrays(args).values()
         tapes = [tape for x in arrays for tape in x._storage.open_tapes()]
         if not tapes:
+            tracer = dispatch.current_tracer()
+            if isinstance(tracer, Tracer) and tracer.later_derivatives and _floating([*arrays]):
+                return self._trace(tracer, args, options)
             return self._checked(self._function(*args, **options), None)
         if self._rules is None:
             raise GradientError(f"{self._name} has no derivative; give it one with defvjp")
@@ -88,6 +93,39 @@ class custom_vjp:
         params = {"name": self._name, "kept": (), "pullback": pullback}
         tape.record(CALL, _floating(inputs), params, _floating(output))
         return output
+
+    def _trace(self, tracer: Tracer, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """Trace both rules, for a graph that will be differentiated when their Python is gone."""
+        if self._rules is None:
+            raise TraceError(f"{self._name} has no derivative")
+        inputs, start = differentiable(args), len(tracer.nodes)
+        operands = [tracer.view(x) for x in _floating(inputs)]
+        given = {tracer.view(x).value for x in trees.arrays(args).values()}
+        tracer.later_derivatives -= 1
+        try:
+            output, residuals = self._as_pair(self._rules[0](*args, **options), None)
+            output = trees.map_leaves(_copied, output)
+            pullback = self._pullback(_specs(inputs), _specs(output), Residuals(residuals))
+            outputs = [tracer.view(y).value for y in _floating(output)]
+            seeds, every = [value.like() for value in outputs], (True,) * len(operands)
+            try:
+                backward = tracer.subgraph(lambda *gs: pullback((), gs, every), seeds)
+            except (TypeError, ValueError) as error:  # perhaps about a gradient that nobody wants
+                raise TraceError(str(error)) from error
+        finally:
+            tracer.later_derivatives += 1
+        if operands != [tracer.view(x) for x in _floating(inputs)]:
+            raise TraceError(f"{self._name} writes to its argument")
+        rules = _TracedRules(self._name, given, outputs, seeds, *backward)
+        tracer.enclose(
+            start, lambda body: functools.partial(rules.call, body), operands, rules.kept
+        )
+        return output
+
+    def _as_pair(self, result: Any, tape: Tape | None) -> tuple[Any, Any]:
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
+            raise GradientError(f"the forward rule of {self._name} must return (output, residuals)")
+        return self._checked(result[0], tape), result[1]
 
     def _checked(self, output: Any, tape: Tape | None) -> Any:
         for y in trees.arrays(output).values():
@@ -118,10 +156,7 @@ class custom_vjp:
             result = locks.run(lambda: forward(*stand_in.copy(args), **options))
         finally:
             stand_in.carry_over()
-        if not isinstance(result, (tuple, list)) or len(result) != 2:
-            raise GradientError(f"the forward rule of {self._name} must return (output, residuals)")
-        self._checked(result[0], tape)
-        return result[0], result[1]
+        return self._as_pair(result, tape)
 
     def _pullback(self, inputs: Any, output: Any, residuals: Residuals) -> Function:
         """The backward rule in the form that `CALL` takes."""
@@ -156,6 +191,48 @@ class custom_vjp:
             return tuple(found.values())
 
         return pullback
+
+
+class _TracedRules:
+    """A custom rule in a graph: it is one again when the graph is interpreted."""
+
+    def __init__(
+        self,
+        name: str,
+        given: set[Value],
+        outputs: list[Value],
+        seeds: list[Value],
+        backward: Dataflow,
+        found: tuple[bool, ...],
+    ) -> None:
+        """The arguments lie in `given`. `backward` takes `seeds` to the gradients `found`."""
+        self._name, self._given, self._outputs = name, given, outputs
+        self._seeds, self._backward, self._found = seeds, backward, found
+        self.kept = [value for value in backward.inputs if value not in seeds]
+
+    def call(self, body: Dataflow, *arrays: Array) -> list[Array]:
+        """The results of the `CALL`, for the arguments and the inputs of its `body`."""
+        count = len(self._found)
+        known = dict(zip(body.inputs, arrays[count:], strict=True))
+        # These go in as further arguments, only to be hidden as the arguments are.
+        own = [value for value in body.inputs if value in self._given]
+
+        def forward(*args: Array) -> tuple[list[Array], list[Array]]:
+            known.update(zip(own, args[count:], strict=True))
+            results = interpret(body, [known[value] for value in body.inputs])
+            known.update(zip(body.outputs, results, strict=True))
+            return [known[value] for value in self._outputs], [known[value] for value in self.kept]
+
+        def backward(kept: list[Array], gs: list[Array]) -> list[Array | None]:
+            values = dict(zip(self.kept + self._seeds, kept + gs, strict=True))
+            shares = iter(interpret(self._backward, [values[x] for x in self._backward.inputs]))
+            return [next(shares) if flag else None for flag in self._found] + [None] * len(own)
+
+        function = custom_vjp(lambda *args: forward(*args)[0])
+        function._name, function._rules = self._name, (forward, backward)
+        outputs = function(*arrays[:count], *(known[value] for value in own))
+        known.update(zip(self._outputs, outputs, strict=True))
+        return [known[value] for value in body.outputs[: len(body.outputs) - len(self.kept)]]
 
 
 class _UserPrimitive(Primitive):

@@ -10,6 +10,7 @@ import numpy as np
 
 from xtensor._core import elementwise, trees
 from xtensor._core.array import Array
+from xtensor._core.storage import Storage
 from xtensor.autograd._rebinding import Rebinding
 from xtensor.autograd._saved import restore, save
 
@@ -52,8 +53,9 @@ class Residuals:
         self._saved: dict[int, Any] = {}
 
         def keep(x: Array) -> Array:
-            self._saved[id(x)] = save(x)
-            return x
+            mark = x._over(Storage(None, 0, x._dtype, x.device))  # which holds no memory
+            self._saved[id(mark)] = save(x)
+            return mark
 
         self._tree = _copy(residuals, keep)
 
@@ -74,4 +76,4 @@ class Residuals:
         finally:
             for values, guard in guards:
                 if guard.is_detached and not values._readonly:
-                    elementwise.write(values, guard.array)
+                    elementwise.write(values, restore(guard))

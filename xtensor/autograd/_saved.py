@@ -1,5 +1,6 @@
 """Values kept for the backward pass, which later writes must not change."""
 
+from collections.abc import Callable
 from typing import Any
 
 from xtensor._core import elementwise, views
@@ -10,25 +11,34 @@ from xtensor._core.dispatch import current_tracer, intercepting, interceptor, is
 class Saved:
     """Shares an array's memory until something is about to write there, and then copies it."""
 
-    __slots__ = ("__weakref__", "array", "is_detached", "tracer")
+    __slots__ = ("__weakref__", "array", "is_detached", "recall", "tracer")
 
     def __init__(self, array: Array) -> None:
-        self.array, self.tracer, self.is_detached = array, current_tracer(), False
+        self.array: Array | None = array
+        self.tracer, self.is_detached = current_tracer(), False
+
+    def forget(self, recall: Callable[[], Array]) -> None:
+        """Let go of the memory, since `recall` can give the array again."""
+        self.recall, self.array = recall, None
 
     def detach(self) -> bool:
         if not is_current(self.tracer):
             return False  # a write that is only traced changes nothing yet
-        x = self.array
-        distinct = tuple(
-            n if step else min(n, 1) for n, step in zip(x._shape, x._strides, strict=True)
-        )
-        copy = elementwise.copy(x._view(distinct, x._strides))
-        self.array = copy if distinct == x._shape else views.broadcast(copy, x._shape)
+        x = self.recall() if self.array is None else self.array
+        copy = elementwise.copy(distinct(x))
+        self.array = copy if copy._shape == x._shape else views.broadcast(copy, x._shape)
         self.is_detached = True
+        copy._storage.add_dependent(self)  # where a checkpoint looks for it
         return True
 
 
-def save(value: Any) -> Any:
+def distinct(x: Array) -> Array:
+    """`x` without the repeats of a broadcast."""
+    sizes = (n if step else min(n, 1) for n, step in zip(x._shape, x._strides, strict=True))
+    return x._view(tuple(sizes), x._strides)
+
+
+def save(value: Any, kind: type[Saved] = Saved) -> Any:
     """A `Saved` for an array, a tuple of them for several, and anything else as it is."""
     if not isinstance(value, Array):
         return tuple(map(save, value)) if type(value) in (tuple, list) else value
@@ -41,7 +51,7 @@ def save(value: Any) -> Any:
             and latest.tracer is current_tracer()
         ):
             return latest
-    saved = Saved(value)
+    saved = kind(value)
     if root.is_shared and saved.tracer is None:
         saved.detach()  # another library's writes give no warning
     else:
@@ -51,10 +61,10 @@ def save(value: Any) -> Any:
 
 def restore(value: Any) -> Any:
     """The reverse of `save`."""
-    if type(value) is Saved:
+    if isinstance(value, Saved):
         if interceptor.get() and not value.is_detached and not is_current(value.tracer):
             # A pullback is being compiled. Its replays would read whatever is written there later.
             with intercepting(None):
                 value.detach()
-        return value.array
+        return value.recall() if value.array is None else value.array
     return tuple(map(restore, value)) if type(value) is tuple else value

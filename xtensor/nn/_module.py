@@ -45,8 +45,8 @@ class Module(Stateful):
         value = _places.in_place_of(_places.note(old), value)
         if any(_hides_a_module(leaf) for _, leaf in trees.contents(value)):
             raise TypeError(
-                f"{name!r} is a compiled or wrapped Module, whose Parameters would get no "
-                "gradient; store the Module itself, and compile the whole model or step"
+                f"{name!r} is an object around a Module, whose Parameters would get no gradient; "
+                "store the Module itself, or xt.compile or xt.checkpoint of it"
             )
         if name in trees.slots_of(self) and trees.arrays(value):
             raise TypeError(f"{name!r} is in `__slots__`, where a Module finds no children")

@@ -8,7 +8,8 @@ from xtensor._core import host, primitives
 from xtensor._core.array import Array
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.primitives import IOTA, UPLOAD, Reduction
-from xtensor._graph.dataflow import Dataflow, Node, Value, evaluate, fill_node
+from xtensor._graph.dataflow import Dataflow, Node, Value, fill_node
+from xtensor._graph.interpreter import evaluate
 
 _LARGEST = 1 << 12
 # Those whose result is the same on every device, to rounding.

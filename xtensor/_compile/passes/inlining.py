@@ -36,7 +36,7 @@ def weight(op: Elementwise) -> int:
 
 
 def has_two_forms(op: object, device: Device) -> bool:
-    """Whether a kernel may have a vector form of `op` whose last bit differs from the scalar form's.
+    """Whether `op` may have a vector form whose last bit differs from the scalar form's.
 
     Such a value must be computed only once, or `y == max(y)` could be false everywhere.
     """

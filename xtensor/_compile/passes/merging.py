@@ -109,6 +109,7 @@ def _joined(first: Kernel, second: Kernel, device: Device) -> Kernel | None:
     values = {access.pointer[0] for access in made}
     for step in second.steps:
         kind, dtype, op, args, access, _ = step
+        number: int | None
         if args:
             number = steps.add(Step(kind, dtype, op, tuple([new[arg] for arg in args])))
         elif not (kind == "load" and access and access.pointer[0] in values):

@@ -132,6 +132,8 @@ class Frame:
             return self.on_event
         if event == "return":
             self._return(arg)
+            self._stack, self._stored = [], UNSEEN
+            del self._frame  # which refers to this, and would keep its arrays until a collection
         elif event == "exception":
             self._stack.clear()
             if isinstance(arg[1], AttributeError) and arg[1].name and not self._is_library:

@@ -22,7 +22,8 @@ from xtensor._core.origin import Origin, user_line
 from xtensor._core.parameter import Parameter
 from xtensor._core.storage import Storage
 from xtensor._core.trees import MISSING
-from xtensor._graph.tracer import TracedStorage
+from xtensor._graph.identity import identity, open_recorders
+from xtensor._graph.tracer import TracedStorage, Tracer
 
 _FEW = 8  # plain entries, which then get a check each, with a path of their own
 
@@ -68,7 +69,9 @@ class Ledger:
         self.stand_ins: dict[int, tuple[int, Any]] = {}
         self.in_library = False  # the step at hand is a library's
         self.met: list[Any] = []  # the originals that it has also reached by another way
+        self.tracer: Tracer | None = None
         self._roots: dict[Storage, str] = {}
+        self._recorders = ""  # the guard's name for them
 
     def give_up(self, cause: str, origin: Origin | None = None) -> None:
         """Note that no replay would do what the function does."""
@@ -149,6 +152,12 @@ class Ledger:
         root, memory = x._storage.root, "s.owner or s"
         if isinstance(root, TracedStorage):
             self.give_up(f"`{known.path}` was given an array in a way that cannot be repeated")
+        if self.tracer and self.tracer.recorders:
+            self._recorders = self._recorders or guards.variable(
+                f"{guards.constant(open_recorders)}()"
+            )
+            root = self.tracer.source_of(x._storage)
+            memory = f"{guards.constant(identity)}(s, {self._recorders})"
         guards.require_layout(known.name, x, known.path)
         if root in self._roots:
             guards.require(memory, f"x is {self._roots[root]}", known.path)

@@ -22,7 +22,8 @@ from xtensor._core.layout import Shape, with_size
 from xtensor._core.origin import user_line
 from xtensor._core.spec import ArraySpec
 from xtensor._core.storage import Storage
-from xtensor._graph.dataflow import Dataflow, Node, Value, View, evaluate
+from xtensor._graph.dataflow import Dataflow, Node, Value, View
+from xtensor._graph.interpreter import evaluate
 from xtensor._graph.tracer import Tracer
 from xtensor.onnx._writing.layers import Layer, operator_arguments
 

@@ -1,0 +1,88 @@
+"""Random nestings of the transforms around random programs, and what they mean in plain Python.
+
+Each transform here takes a function of two arrays of one shape, and gives another such function.
+"""
+
+import random
+
+from programs import Program
+
+import xtensor as xt
+
+
+def gradient(f):
+    return lambda x, y: xt.grad(lambda x: xt.sum(xt.sin(f(x, y))))(x)
+
+
+def tangent(f):
+    return lambda x, y: xt.jvp(f, (x, y), (xt.cos(y), x))[1]
+
+
+def tangent_by_pullbacks(f):
+    def pushed(x, y):
+        out, pullback = xt.vjp(f, x, y)
+        return xt.vjp(pullback, out)[1]((xt.cos(y), x))[0]
+
+    return pushed
+
+
+def closing_over(transform):
+    return lambda f: lambda x, y: transform(lambda x: f(x, y))(x)
+
+
+def doubled_by_rule(f):
+    ruled = xt.custom_vjp(f)
+    ruled.defvjp(lambda *args: (ruled(*args), args), lambda args, g: xt.vjp(f, *args)[1](2 * g))
+    return ruled
+
+
+def doubled(f):
+    def by_formula(x, y):
+        out = f(x, y)
+        return 2 * out - xt.stop_gradient(out)
+
+    return by_formula
+
+
+def unchanged(f):
+    return f
+
+
+DERIVATIVES = {"grad": (gradient, gradient), "jvp": (tangent, tangent_by_pullbacks)}
+OTHERS = {
+    "compile": (xt.compile, unchanged),
+    "compile of a closure": (closing_over(xt.compile), unchanged),
+    "checkpoint": (xt.checkpoint, unchanged),
+    "checkpoint of a closure": (closing_over(xt.checkpoint), unchanged),
+    "custom_vjp": (doubled_by_rule, doubled),
+}
+
+
+def around(f, seed, steps):
+    """A random program that calls `f` on views, and then writes to its argument and its result."""
+    program = Program(seed, steps=steps)
+
+    def outer(x, y):
+        scale = sum(xt.mean(xt.sin(each)) for each in program(xt, x, y)[-3:])
+        first = xt.tanh(x * scale)
+        out = f(xt.flip(first, axis=0), y) * 1
+        first[0] *= 0.5
+        out[1:] += first[:-1]
+        return out * xt.cos(y)
+
+    return outer
+
+
+def draw(seed, depth=4, steps=3):
+    """The names of some transforms from the inside out, the function, and its plain twin."""
+    dice = random.Random(seed)
+    names = dice.choices(list(OTHERS), k=depth - 1 - seed % 2)
+    for _ in range(1 + seed % 2):
+        names.insert(dice.randint(0, len(names)), dice.choice(list(DERIVATIVES)))
+    pair = [lambda x, y: xt.sin(x) * y] * 2
+    for level, name in enumerate(names):
+        transforms = (DERIVATIVES | OTHERS)[name]
+        if level == 0 or dice.random() < 0.5:
+            pair = [around(f, 10 * seed + level, steps) for f in pair]
+        pair = [transform(f) for transform, f in zip(transforms, pair, strict=True)]
+    return names, *pair

@@ -1,0 +1,1 @@
+"""Transforms that decide how a function's ops are run."""
