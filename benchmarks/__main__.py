@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import report, workloads
+from benchmarks import loops, report, workloads
 from benchmarks.timing import measure
 
 MODULES = {"torch.compile": "torch", "jax.jit": "jax"}
@@ -39,6 +39,7 @@ def main():
     parser.add_argument("--device", nargs="+", default=["cpu"], help="GPUs, or CPU devices")
     parser.add_argument("--only", nargs="+", metavar="WORKLOAD")
     parser.add_argument("--varied", action="store_true", help="add other shapes and models")
+    parser.add_argument("--loops", action="store_true", help="scan, while_loop and vmap instead")
     parser.add_argument("--peers", nargs="*", help="by default all that are installed")
     parser.add_argument(
         "--modes", nargs="+", default=["eager", "compiled"], choices=["eager", "compiled"]
@@ -50,9 +51,9 @@ def main():
 
     devices = [xt.Device(name) for name in args.device]
     is_gpu = any(d.kind != "cpu" and d._backend.runtime.limits.is_gpu for d in devices)
-    table = workloads.standard(is_gpu) | (
-        workloads.varied(is_gpu) if args.varied or args.only else {}
-    )
+    table = loops.WORKLOADS if args.loops else workloads.standard(is_gpu)
+    if args.varied or args.only:
+        table = table | workloads.varied(is_gpu) | (loops.WORKLOADS if args.only else {})
     if unknown := set(args.only or ()) - set(table):
         parser.error(f"no workload {', '.join(sorted(unknown))}; there are {', '.join(table)}")
     chosen, peers = args.only or list(table), args.peers

@@ -10,16 +10,17 @@ import os
 
 import numpy as np
 
-from benchmarks import workloads
+from benchmarks import loops, workloads
 
 ADAM = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8}
 
 
 class Library:
-    has_nn = True
+    has_nn, has_loops = True, False
 
     def supports(self, name, workload):
-        return self.has_nn or not workload.needs_nn
+        is_loop = name in loops.WORKLOADS
+        return (self.has_nn or not workload.needs_nn) and (self.has_loops or not is_loop)
 
     def compile(self, function):
         return function
@@ -46,12 +47,15 @@ class Library:
 
 
 class Xtensor(Library):
+    has_loops = True
+
     def __init__(self, device, compiled):
         import xtensor as xt
 
         self.xp, self.device, nn = xt, xt.Device(device), xt.nn
         self.softmax, self.dense, self.relu = nn.softmax, nn.dense, nn.relu
-        self.to_numpy = xt.to_numpy
+        self.to_numpy, self.grad, self.jacobian = xt.to_numpy, xt.grad, xt.jacobian
+        self.scan, self.while_loop, self.vmap = xt.scan, xt.while_loop, xt.vmap
         if compiled:
             self.compile = xt.compile
 
@@ -130,7 +134,8 @@ class Torch(Library):
             self.compile = functools.partial(torch.compile, dynamic=False)
 
     def supports(self, name, workload):
-        return not self.is_slow_to_build or name in workloads.standard(is_gpu=True)
+        is_standard = name in workloads.standard(is_gpu=True)
+        return super().supports(name, workload) and (is_standard or not self.is_slow_to_build)
 
     def array(self, a):
         x = self.xp.tensor(a, device=self.device)
@@ -196,6 +201,8 @@ class Jax(Library):
         self.jax, self.xp, self.compile, self.wait = jax, jax.numpy, jax.jit, jax.block_until_ready
         self.softmax, self.relu = jax.nn.softmax, jax.nn.relu
         self.array, self.to_numpy = jax.numpy.asarray, np.asarray
+        self.scan, self.while_loop, self.vmap = jax.lax.scan, jax.lax.while_loop, jax.vmap
+        self.grad, self.jacobian = jax.grad, jax.jacfwd
 
     def supports(self, name, workload):
         return workload.dtype is np.float32  # doubles would be a switch for the whole process

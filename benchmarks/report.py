@@ -7,6 +7,8 @@ import json
 import sys
 from pathlib import Path
 
+from benchmarks import loops
+
 CONTENDERS = ("numpy", "cupy", "torch", "torch.compile", "jax.jit")
 
 
@@ -48,7 +50,7 @@ def tables(figures):
             if " " in name and name in times and best:
                 cells[-1] += f" ({times[name] / best:.2f}x)"
         rows.append([key, f"{floor * 1e3:.3g}" if floor else "", *cells])
-    for key in ("mlp_step", "convnet_step"):
+    for key in ("mlp_step", "convnet_step", *loops.WORKLOADS):
         firsts = [f"{each[key]['first']:.2f}" if key in each else "" for each in results.values()]
         rows += [[f"{key}, first call, s", "", *firsts]] * any(firsts)
     peaks = [each.get("convnet_step", {}).get("peak") for each in results.values()]

@@ -10,7 +10,7 @@ import warnings
 
 import numpy as np
 
-from benchmarks import libraries, workloads
+from benchmarks import libraries, loops, workloads
 
 BATCH_SECONDS = 0.015
 ROUNDS = 7
@@ -43,7 +43,7 @@ def seconds_per_call(library, call):
 def serve(name, is_gpu, chosen, connection):
     """Prepare every workload when told to, and then time those that are named."""
     warnings.simplefilter("ignore")
-    table = workloads.standard(is_gpu) | workloads.varied(is_gpu)
+    table = workloads.standard(is_gpu) | workloads.varied(is_gpu) | loops.WORKLOADS
     calls, results = {}, {}
     library = libraries.make(name, is_gpu)
     connection.send(None)

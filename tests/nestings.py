@@ -5,6 +5,7 @@ Each transform here takes a function of two arrays of one shape, and gives anoth
 
 import random
 
+from control_support import PLAIN
 from programs import Program
 
 import xtensor as xt
@@ -44,6 +45,43 @@ def doubled(f):
     return by_formula
 
 
+def scanned(on):
+    def transform(f):
+        def step(state, row):
+            return xt.tanh(f(state, row)), xt.sum(state)
+
+        def loop(x, y):
+            state, sums = on.scan(step, x, xt.stack([y, x * y]), reverse=True)
+            return state * xt.cos(sums[0])
+
+        return loop
+
+    return transform
+
+
+def repeated(on):
+    def transform(f):
+        def loop(x, y):
+            trips = 1 + xt.astype(x[0, 0] > 0, xt.int64)
+            return on.while_loop(
+                lambda s: s[1] < trips, lambda s: (xt.tanh(f(s[0], y)), s[1] + 1), (x, 0)
+            )[0]
+
+        return loop
+
+    return transform
+
+
+def branched(on):
+    return lambda f: lambda x, y: on.cond(xt.sum(y * x) > 0, f, lambda x, y: x * y, x, y)
+
+
+def mapped(on):
+    return lambda f: (
+        lambda x, y: xt.sum(on.vmap(f, (2, None))(xt.stack([x, -y], axis=2), y), axis=0)
+    )
+
+
 def unchanged(f):
     return f
 
@@ -55,6 +93,7 @@ OTHERS = {
     "checkpoint": (xt.checkpoint, unchanged),
     "checkpoint of a closure": (closing_over(xt.checkpoint), unchanged),
     "custom_vjp": (doubled_by_rule, doubled),
+    **{each.__name__: (each(xt), each(PLAIN)) for each in (scanned, repeated, branched, mapped)},
 }
 
 

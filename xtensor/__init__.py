@@ -197,10 +197,14 @@ if _typing.TYPE_CHECKING:
     from xtensor._compile.graph import Graph, trace
     from xtensor._compile.profiler import profile
     from xtensor._control.checkpoint import checkpoint
+    from xtensor._control.loops import cond, scan, while_loop
+    from xtensor._control.mapping import vmap
     from xtensor.io import load, save
 else:
     _HOMES = {
         "checkpoint": "_control.checkpoint",
+        **dict.fromkeys(("cond", "scan", "while_loop"), "_control.loops"),
+        "vmap": "_control.mapping",
         "compile": "_compile.function",
         "Graph": "_compile.graph",
         "trace": "_compile.graph",
@@ -276,6 +280,7 @@ __all__ = [
     "complex64",
     "complex128",
     "concat",
+    "cond",
     "conj",
     "convolve",
     "copysign",
@@ -399,6 +404,7 @@ __all__ = [
     "roll",
     "round",
     "save",
+    "scan",
     "searchsorted",
     "sign",
     "signbit",
@@ -442,7 +448,9 @@ __all__ = [
     "var",
     "vecdot",
     "vjp",
+    "vmap",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

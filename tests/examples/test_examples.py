@@ -75,6 +75,11 @@ def test_the_lstm_learns_the_digits(run):
     assert number(run(lstm_rows, "--epochs", 4), "test accuracy") >= 80
 
 
+def test_the_rates_of_the_predators_are_found(run):
+    rates = run(fit_predators).partition("rates")[2].split()[:4]
+    assert list(map(float, rates)) == pytest.approx(fit_predators.RATES, rel=0.05)
+
+
 def test_iris(run):
     assert number(run(iris), "test accuracy") >= 90
 

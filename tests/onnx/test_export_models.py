@@ -41,7 +41,7 @@ def tokens(n):
     ("make_model", "make_args", "transposes"),
     [
         (train_images.convnet, lambda n: [normal(n, 28, 28, 1)], 1),
-        (lstm_rows.RowReader, lambda n: [normal(n, 28, 28, 1)], 0),
+        (lstm_rows.RowReader, lambda n: [normal(n, 28, 28, 1)], 2),  # a Loop has the steps first
         (lambda: char_transformer.Transformer(53), tokens, 8),
         (resnet18.ResNet18, lambda n: [normal(n, 64, 64, 3)], 1),
     ],
@@ -102,9 +102,9 @@ LAYERS = [
     ("MatMul", ROWS, lambda: nn.Dense(4, 3)),
     ("Reshape", IMAGES, nn.Flatten),
     ("Identity", ROWS, nn.Dropout),
-    ("Tanh", ROWS, lambda: nn.RNN(4, 3)),
-    ("Sigmoid", ROWS, lambda: nn.GRU(4, 3, num_layers=2, dropout=0.5)),
-    ("Sigmoid", ROWS, lambda: nn.LSTM(4, 3, bidirectional=True)),
+    ("Loop", ROWS, lambda: nn.RNN(4, 3)),
+    ("Loop", ROWS, lambda: nn.GRU(4, 3, num_layers=2, dropout=0.5)),
+    ("Loop", ROWS, lambda: nn.LSTM(4, 3, bidirectional=True)),
     ("Softmax", ROWS, lambda: nn.MultiheadAttention(4, 2)),
 ]
 

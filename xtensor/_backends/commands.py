@@ -1,7 +1,7 @@
 """Launches that are recorded once, over arrays without memory, and replayed on any memory."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +66,20 @@ class Command(NamedTuple):
     arrays: tuple[Array, ...]
 
 
+class Track(NamedTuple):
+    """Where a parameter lies at each step of a loop, in the arrays of the whole loop."""
+
+    even: int  # the number of its array at the first step, and at every second
+    odd: int
+    start: int  # in bytes
+    stride: int
+
+
+def is_any(x: Array) -> bool:
+    """Whether a bool array over any memory is true anywhere. It waits for the device."""
+    return bool(x.device._backend.download(x._view(x._shape, x._strides)).any())
+
+
 class CommandList(list[Command]):
     """Add launches, `build` them, and name the `parameters`; then `replay` them at will."""
 
@@ -75,9 +89,16 @@ class CommandList(list[Command]):
         self.faults: set[Faults] = set()  # which whoever replays has to mark as perhaps set
         self.parameters: list[Buffer] = []  # each replay brings their memory
         self.adopted: list[Buffer] = []  # these get theirs from a command
+        self._repeated = 0
 
-    def add(self, run: Launch | Unbuilt, *arrays: Array) -> None:
-        """Note the launch `run(*arrays)`."""
+    @property
+    def launches(self) -> int:
+        """How many a replay makes."""
+        return len(self) + self._repeated
+
+    def add(self, run: Launch | Unbuilt, *arrays: Array, launches: int = 1) -> None:
+        """Note `run(*arrays)`, which makes one launch unless it is a loop."""
+        self._repeated += launches - 1
         for x in arrays:
             if isinstance(x._storage, Buffer):
                 x._storage.views[id(x)] = x
@@ -127,6 +148,23 @@ class CommandList(list[Command]):
         finally:
             for buffer in (*self.parameters, *self.adopted):
                 buffer.buffer = None
+
+    def repeat(
+        self, tracks: list[Track], stops: bool, arrays: Sequence[Array], first: int, last: int
+    ) -> int:
+        """Replay for the steps from `first` up to `last`, and give the step that comes next.
+
+        If it `stops`, that is as soon as the first parameter is false all over.
+        """
+        sides = [[arrays[track[side]] for track in tracks] for side in (0, 1)]
+        memory = [[x._storage.buffer for x in side] for side in sides]
+        starts = [[x._offset * x._dtype.itemsize for x in side] for side in sides]
+        for step in range(first, last):
+            if stops and not is_any(sides[step % 2][0]):
+                return step
+            pairs = zip(starts[step % 2], tracks, strict=True)
+            self.replay(memory[step % 2], [n + t.start + step * t.stride for n, t in pairs])
+        return last
 
     def issue(self, part: slice | None = None) -> None:
         """Make the launches, or a part of them, on the memory that is bound."""

@@ -1,11 +1,14 @@
 """All that the compiler knows of a device."""
 
 import abc
-from collections.abc import Callable, Collection
+import functools
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from xtensor._backends.commands import CommandList
+from xtensor._backends.commands import CommandList, Track
 from xtensor._backends.kernels.ir import Kernel
+from xtensor._backends.kernels.loops import LoopKernel
+from xtensor._backends.kernels.runtime import Launch
 from xtensor._backends.kernels.schedule import Limits
 from xtensor._core.array import Array
 from xtensor._core.device import Device
@@ -14,6 +17,8 @@ from xtensor._core.storage import Storage
 
 # `CommandList.replay`, or something that has its effect: it takes the memory and the starts.
 Replayer = Callable[[list[Any], list[int]], list[Any]]
+# `CommandList.repeat`, or the like: it takes the arrays, the first step and the one after the last.
+Repeater = Callable[[Sequence[Array], int, int], int]
 
 
 class Target(abc.ABC):
@@ -22,6 +27,10 @@ class Target(abc.ABC):
     vector: int  # kernels differ for arrays that don't start at a multiple of this many elements
     has_two_forms = False  # a function's vector form may round differently from its scalar form
     tuned: Collection[Primitive] = ()  # recording these first times the ways to compute them
+    is_queued = False  # a launch returns before it has run, so a look at a result means a wait
+    has_graphs = False  # its replayer keeps something for each launch, also within a loop
+    idle_work: int  # so many operations on numbers cost less than a branch that leaves them out
+    eager_ops = 0  # a loop of so many ops in all is quicker than the building of its kernels
 
     def __init__(self) -> None:
         self._idle: dict[str, Storage] = {}  # at most one, which threads take and return atomically
@@ -57,6 +66,15 @@ class Target(abc.ABC):
         Their parameters are the inputs, each `written` or not, then the outputs, then the rest.
         """
         return commands.replay
+
+    def repeater(self, commands: CommandList, tracks: list[Track], *, stops: bool) -> Repeater:
+        """The fastest way to replay commands as the steps of a loop."""
+        return functools.partial(commands.repeat, tracks, stops)
+
+    @abc.abstractmethod
+    def loop_launch(self, commands: CommandList, kernel: LoopKernel) -> Launch:
+        """A function for one of `commands` to call, with the first trip, their count, 1 or -1, and
+        the kernel's arrays."""
 
     @abc.abstractmethod
     def time(self, work: Callable[[], Any]) -> float:

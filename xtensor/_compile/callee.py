@@ -2,48 +2,48 @@
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from xtensor._backends.kernels.specialization import EARLY_PROGRAMS, Specializer
+from xtensor._compile.passes.flattening import flatten
 from xtensor._compile.profiler import Profiler
 from xtensor._compile.program import Program, alignments, optimize
 from xtensor._core import dispatch
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
-from xtensor._core.device import resolve
-from xtensor._core.layout import is_contiguous
 from xtensor._core.locks import new_lock
-from xtensor._core.primitives import CALL, Primitive
 from xtensor._core.storage import Storage
-from xtensor._graph.dataflow import Dataflow, Node
+from xtensor._graph.dataflow import Dataflow
 from xtensor._graph.interpreter import interpret
-from xtensor.autograd._graphs import Flags, Split, depth, tangent_graph
-from xtensor.autograd._tape import Tape
+from xtensor._graph.nested import Flags
+from xtensor.autograd._graphs import (
+    Differentiable,
+    Memo,
+    Optional,
+    Recorded,
+    Split,
+    are_given,
+    depth_through,
+    scattered,
+    tangent_graph,
+)
 
-Optional = Sequence[Array | None]
 
+class Callee(Differentiable):
+    """Builds the programs of a graph, and those of its derivatives, at their first use.
 
-def _inlined(nodes: list[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield from _inlined(node.params["body"].nodes) if node.primitive is CALL else (node,)
-
-
-class Callee(Primitive):
-    """Builds the programs of a graph, and those of its derivatives, at their first use."""
-
-    is_program = True
+    Only `run` takes a graph that writes to its inputs.
+    """
 
     def __init__(self, graph: Dataflow, name: str) -> None:
-        super().__init__(name, None, register=False)
-        self._graph, self._building = graph, new_lock()
+        super().__init__(name, graph.outputs)
+        self._graph, self._building, self._memo = graph, new_lock(), Memo()
         self._programs: dict[tuple[int, ...], Program] = {}
-        self._derived: dict[tuple[Any, ...], Any] = {}
 
     @functools.cached_property
     def _flat(self) -> tuple[Dataflow, list[int]]:
-        graph = dataclasses.replace(self._graph, nodes=list(_inlined(self._graph.nodes)))
+        graph = flatten(self._graph)
         return optimize(graph), alignments(graph)
 
     def run(self, storages: list[Storage], starts: list[int]) -> list[Storage]:
@@ -69,62 +69,29 @@ class Callee(Primitive):
     def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         starts = [x._offset * x._dtype.itemsize for x in operands]
         made = self.run([x._storage for x in operands], starts)
-        return [value.over(each) for value, each in zip(self._graph.outputs, made, strict=True)]
+        return [value.over(each) for value, each in zip(self.outputs, made, strict=True)]
 
-    def __call__(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        """The outputs of a graph that writes to no input, as recorders and interceptors see it."""
-        inputs = tuple([x if is_contiguous(x._shape, x._strides) else x.copy() for x in inputs])
-        recorders = {each for x in inputs if x._storage.slots for each in x._storage.open_tapes()}
-        if not recorders:
-            return self._compute(inputs)
-        # The innermost differentiates this graph, and the others whatever that one then runs.
-        inner = max(recorders, key=lambda each: each.serial)
-        wanted = tuple(
-            [x._dtype.kind in "fc" and inner in (x._storage.slots or ()) for x in inputs]
-        )
-        later = depth(recorders - {inner}) + dispatch.later_derivatives()
-        if not isinstance(inner, Tape):
-            outputs = dispatch.unseen_by([inner], self, inputs)
-            followed = [y for y in outputs if y._dtype.kind in "fc"]
-            params: dict[str, Any] = {"kept": inputs, "pushforward": self._push}
-        else:
-            passes = self._once((wanted, later), lambda: _Passes(self, wanted, later))
-            results = dispatch.unseen_by([inner], passes.forward, inputs)
-            outputs = results[: len(self._graph.outputs)]
-            followed = list(itertools.compress(outputs, passes.split.depends))
-            kept = (*inputs, *(results[number] for number in passes.positions))
-            params = {"kept": kept, "pullback": passes.pull}
-        if followed and any(wanted):
-            inner.record(CALL, inputs, {"name": self.name, **params}, tuple(followed))
-        return list(outputs)
+    def compute(self, inputs: tuple[Array, ...]) -> Sequence[Array]:
+        hook = dispatch.interceptor.get()
+        is_seen = hook and hook.wants_each_op
+        return interpret(self._graph, inputs) if is_seen else super().compute(inputs)
 
-    def _compute(self, inputs: tuple[Array, ...]) -> Sequence[Array]:
-        hook, device = dispatch.interceptor.get(), inputs[0].device if inputs else resolve(None)
-        if hook and hook.wants_each_op:
-            return interpret(self._graph, inputs)
-        result: list[Array] = dispatch.run(self, device, inputs, {})
-        return result
+    def forward(self, inputs: tuple[Array, ...], wanted: Flags, later: int) -> Recorded:
+        passes = self._memo.once((wanted, later), lambda: _Passes(self, wanted, later))
+        results = passes.forward(inputs)
+        kept = (*inputs, *(results[number] for number in passes.positions))
+        return Recorded(results[: len(self.outputs)], passes.split.depends, kept, passes.pull)
 
-    def _once(self, key: tuple[Any, ...], make: Any) -> Any:
-        if key not in self._derived:
-            with self._building:
-                if key not in self._derived:
-                    self._derived[key] = make()
-        return self._derived[key]
+    def push(self, inputs: Sequence[Array], tangents: Optional) -> Optional:
+        wanted, later = are_given(tangents), depth_through(*inputs, *tangents)
 
-    def _push(self, inputs: Sequence[Array], tangents: Optional) -> Optional:
-        arrays = [*inputs, *(t for t in tangents if t is not None)]
-        wanted, later = tuple([t is not None for t in tangents]), _depth_through(arrays)
-        name = f"{self.name} tangent"
-        callee: Callee = self._once(
-            (name, wanted, later), lambda: Callee(tangent_graph(self._graph, wanted, later), name)
-        )
-        return callee(arrays)
+        def make() -> Callee:
+            graph = tangent_graph(self._graph, wanted, later)
+            graph = dataclasses.replace(graph, outputs=graph.outputs[len(self.outputs) :])
+            return Callee(graph, f"{self.name} tangent")
 
-
-def _depth_through(arrays: Sequence[Array]) -> int:
-    recorders = {each for x in arrays if x._storage.slots for each in x._storage.open_tapes()}
-    return depth(recorders) + dispatch.later_derivatives()
+        callee = self._memo.once(("tangent", wanted, later), make)
+        return callee([*inputs, *(t for t in tangents if t is not None)])
 
 
 class _Passes:
@@ -132,20 +99,19 @@ class _Passes:
 
     def __init__(self, callee: Callee, wanted: Flags, later: int) -> None:
         self.split = split = Split(callee._graph, wanted, later)
-        self.forward = Callee(split.forward, callee.name)
+        self.forward, self._memo = Callee(split.forward, callee.name), Memo()
         positions = {value: number for number, value in enumerate(split.forward.outputs)}
         self.positions = [positions[value] for value in split.saved]
 
     def pull(self, kept: Sequence[Array], gs: Optional, wanted: Flags) -> Optional:
         """The pullback, in the form that `CALL` takes."""
         arrays = [*kept, *(g for g in gs if g is not None)]
-        key = tuple([g is not None for g in gs]), _depth_through(arrays)
-        callee, picks, found = self.forward._once(("back", *key), lambda: self._backward(*key))
-        gradients = iter(callee([arrays[number] for number in picks]))
-        return [next(gradients) if flag else None for flag in found]
+        key = are_given(gs), depth_through(*arrays)
+        callee, picks, found = self._memo.once(key, lambda: self._backward(*key))
+        return scattered(callee([arrays[number] for number in picks]), found)
 
     def _backward(self, given: Flags, later: int) -> tuple[Callee, list[int], Flags]:
-        graph, seeds, found = self.split.backward(given, later)
+        graph, seeds, _, found = self.split.backward(given, later)
         values = [*self.split.forward.inputs, *self.split.saved, *seeds]
         positions = {value: number for number, value in enumerate(values)}
         picks = [positions[value] for value in graph.inputs]

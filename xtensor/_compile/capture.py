@@ -18,9 +18,8 @@ from xtensor._core.array import Array
 from xtensor._core.stand_in import StandIn, differences
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow, Value
-from xtensor._graph.identity import open_recorders
+from xtensor._graph.identity import depth, open_recorders
 from xtensor._graph.tracer import TracedStorage, Tracer
-from xtensor.autograd._graphs import depth
 
 Tree = tuple[tuple[Any, ...], dict[str, Any]]  # of a call: (args, options)
 

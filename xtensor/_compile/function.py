@@ -19,7 +19,7 @@ from xtensor._compile.replay import Replay, write_back
 from xtensor._compile.watching import changes
 from xtensor._compile.watching.guards import Difference, Guard, Guards
 from xtensor._compile.watching.natures import is_plain
-from xtensor._control import layers
+from xtensor._core import layers
 from xtensor._core.array import Array
 from xtensor._core.device import resolve
 from xtensor._core.dispatch import differentiating, interceptor
@@ -28,8 +28,7 @@ from xtensor._core.locks import new_lock
 from xtensor._core.origin import user_line
 from xtensor._core.precision import tf32_is_allowed
 from xtensor._core.storage import Storage
-from xtensor._graph.identity import open_recorders
-from xtensor.autograd._graphs import depth
+from xtensor._graph.identity import depth, open_recorders
 
 MOST_TRACES = 64
 _WARN_AT = 10

@@ -24,7 +24,8 @@ from xtensor._core.layout import Shape, contiguous_strides
 from xtensor._core.locks import new_lock
 from xtensor._core.spec import ArraySpec
 from xtensor._core.storage import Storage
-from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View
+from xtensor._graph.dataflow import Dataflow, Scalar, Value, View
+from xtensor._graph.nested import moved
 
 
 @dataclasses.dataclass(frozen=True)
@@ -207,17 +208,8 @@ class Graph:
         capture, graph = self._capture, self._capture.dataflow
         values = [*graph.inputs, *(value for node in graph.nodes for value in node.results)]
         used = {value.device for value in values}
-        if device is None or len(used) > 1 or used == {device}:
-            return Replay(capture, graph, new_lock())
-        moved = {value: Value(value.shape, value.dtype, device) for value in values}
-        nodes: list[Node] = [
-            node.reading(moved)._replace(results=tuple(moved[value] for value in node.results))
-            for node in graph.nodes
-        ]
-        written = {moved[old]: moved[new] for old, new in graph.written.items()}
-        graph = Dataflow(
-            [moved[v] for v in graph.inputs], nodes, [moved[v] for v in graph.outputs], written
-        )
+        if device is not None and len(used) == 1 and used != {device}:
+            graph = moved(graph, device)
         return Replay(capture, graph, new_lock())
 
 

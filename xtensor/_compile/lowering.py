@@ -16,6 +16,7 @@ from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Node, Value, View
+from xtensor._graph.nested import Nested
 
 
 class Operation(NamedTuple):
@@ -77,6 +78,10 @@ class Lowering:
                 operands=(node.views[0]._replace(value=result), *node.operands[1:])
             )
         operands = [self._array(x) if isinstance(x, View) else x.number for x in node.operands]
+        if isinstance(op, Nested) and op.is_recordable:
+            results = [self._array(value.whole()) for value in node.results]
+            self.is_recorded &= op.record(self.commands, operands, results)
+            return
         made = target_of(device).record(self.commands, op, tuple(operands), node.params)
         if made is not None:
             self.storages.update(zip(node.results, (x._storage for x in made), strict=False))

@@ -20,6 +20,7 @@ from xtensor._compile.passes.inlining import inline
 from xtensor._compile.passes.memory_plan import Lifetime, plan_memory
 from xtensor._compile.passes.merging import merge
 from xtensor._compile.passes.placement import place
+from xtensor._compile.passes.products import spell_out_products
 from xtensor._compile.passes.separation import separate_results
 from xtensor._compile.passes.simplification import simplify
 from xtensor._core.array import Array
@@ -31,18 +32,23 @@ from xtensor._graph.dataflow import Dataflow
 Observer = Callable[[Operation, Callable[[], None]], None]
 
 
-def optimize(graph: Dataflow) -> Dataflow:
+def simplified(graph: Dataflow) -> Dataflow:
     """The rewrites that are the same for every device."""
     for rewrite in (
         remove_dead_code,
         fold_constants,
+        spell_out_products,
         simplify,
         share_common_subexpressions,
-        separate_results,
         remove_dead_code,
     ):
         graph = rewrite(graph)
     return graph
+
+
+def optimize(graph: Dataflow) -> Dataflow:
+    """`graph`, simplified and ready for a program."""
+    return separate_results(simplified(graph))
 
 
 def alignments(graph: Dataflow) -> list[int]:
@@ -101,10 +107,11 @@ class Program:
         ]
         self._adopting = [number for number, each in enumerate(self._outputs) if each.is_adopted]
         self._borrowed = [(target_of(each.device), each) for each in self.workspaces]
-        self._lock = new_lock(threading.Lock)
+        self.lock = new_lock(threading.Lock)
         self._replay: Replayer = self.commands.replay
         devices.update(each.device for each in self.commands.parameters)
-        if lowering.is_recorded and len(devices) == 1:
+        self.is_recorded = lowering.is_recorded
+        if self.is_recorded and len(devices) == 1:
             written = [value in graph.written for value in graph.inputs]
             self._replay = target_of(*devices).replayer(self.commands, written, len(self._outputs))
 
@@ -131,7 +138,7 @@ class Program:
             workspaces.append(Buffer(max(total, 1), uint8, device))
             for buffer, offset in offsets.items():
                 for view in buffer.views.values():
-                    view._storage = workspaces[-1]
+                    view._storage, workspaces[-1].views[id(view)] = workspaces[-1], view
                     view._offset += offset // view._dtype.itemsize
         return workspaces
 
@@ -144,7 +151,7 @@ class Program:
         memory = [storage.buffer for storage in inputs + outputs + workspaces]
         starts = starts + [0] * (len(memory) - len(starts))
         try:
-            with self._lock:
+            with self.lock:
                 if observer is None:
                     made = self._replay(memory, starts)
                 else:

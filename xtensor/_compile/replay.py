@@ -16,6 +16,7 @@ from xtensor._compile.callee import Callee
 from xtensor._compile.capture import Capture
 from xtensor._compile.results import Call
 from xtensor._core import dispatch, elementwise, views
+from xtensor._core.array import Array
 from xtensor._core.dispatch import differentiating
 from xtensor._core.elementwise_ops import CAST
 from xtensor._core.storage import Storage
@@ -154,6 +155,12 @@ def write_back(arguments: Arguments, written: list[Storage]) -> None:
         x = arguments.uploads.get(id(original))
         if x is not None and x._storage in written and not (x._storage.is_shared or x._readonly):
             np.copyto(original, dispatch.read(x))
+
+
+def may_share(a: Array, b: Array) -> bool:
+    """Whether a write to one array may show in the other."""
+    first, second = a._storage.root, b._storage.root
+    return dispatch.may_overlap(a, b) if first is second else _overlap(first, second)
 
 
 def _source_of(root: Storage) -> Storage:

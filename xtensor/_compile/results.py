@@ -199,7 +199,7 @@ class Builders:
             return lambda call: (holder(call)._storage, 0)
         if not isinstance(root, TracedStorage):
             return lambda call: (source, 0)
-        self._tracer.storage_of(x)  # raises if it is another trace's
+        self._tracer.locate(x)  # raises if it is another trace's
         number = self.outputs.setdefault(root, len(self.outputs))
         if root.mirror is not None and root not in self._mirrored:
             self._mirrored.append(root)

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._control import layers
-from xtensor._core import dispatch, elementwise, views
+from xtensor._core import dispatch, elementwise, layers, views
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.elementwise_ops import AFTER
@@ -22,7 +21,7 @@ from xtensor._core.primitives import PUT, UPLOAD, WRITE, Primitive
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View, needed_for
 from xtensor._graph.identity import open_recorders
-from xtensor._graph.interpreter import interpret
+from xtensor._graph.interpreter import Interpreter, interpret
 from xtensor._graph.tracer import Tracer
 from xtensor.autograd._cotangents import Cotangents
 from xtensor.autograd._saved import Saved, distinct, restore, save
@@ -113,7 +112,7 @@ class _Recomputation:
     def enter(self, cotangents: Cotangents) -> None:
         """The backward pass has come to the end of the call."""
         latest = next((g for g in reversed(cotangents.totals.values()) if g.size), None)
-        if latest is not None and dispatch.current_tracer():
+        if latest is not None and dispatch.current_tracer() and dispatch.is_current(self._tracer):
             first = latest._view((), ())
             self._token = first != first
 
@@ -126,11 +125,11 @@ class _Recomputation:
         arrays = self._arrays or {}
         root = self._memory[view.value]()
         if root is None and view.value not in arrays:
-            if dispatch.is_current(self._tracer):
+            hook = dispatch.interceptor.get()
+            if not dispatch.is_current(self._tracer):  # only the pullback is being traced
+                hook = self._tracer and self._tracer.tracer
+            with dispatch.intercepting(hook):
                 arrays = self._arrays = self._compute()
-            else:  # only the pullback is being traced
-                with dispatch.intercepting(None):
-                    arrays = self._compute()
         storage = (root or arrays[view.value]._storage).alias()
         storage.slots = slots
         return Array(storage, view.dtype, view.shape, view.strides, view.offset)
@@ -173,7 +172,7 @@ def _run(f: Function, *args: Any, **options: Any) -> Any:
     if isinstance(tracer, Tracer) and tracer.later_derivatives:
         start = len(tracer.nodes)
         result = f(*args, **options)
-        tracer.enclose(start, lambda body: lambda *inputs: _run(interpret, body, inputs))
+        tracer.enclose(start, lambda body: functools.partial(_call, body))
         return result
     tapes = [each for each in open_recorders() if isinstance(each, Tape)]
     if not tapes:
@@ -188,6 +187,10 @@ def _run(f: Function, *args: Any, **options: Any) -> Any:
     for tape in tapes:
         tape.add("checkpoint", recomputation.enter)
     return result
+
+
+def _call(body: Dataflow, run: Interpreter, *inputs: Array) -> Any:
+    return _run(run, body, inputs)
 
 
 def checkpoint(f: Function) -> Function:

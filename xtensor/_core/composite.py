@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, ParamSpec, TypeVar
 
 from xtensor._core import dispatch
@@ -135,15 +135,24 @@ class Composite:
             *values, wanted = everything
             args, gs = values[: len(wanted)], values[len(wanted) :]
 
-            def of_wanted(*arrays: Array) -> Any:
-                new = iter(arrays)
-                given = (next(new) if each else x for x, each in zip(args, wanted, strict=True))
+            def results(*given: Any) -> Any:
                 result = self.body(*given, **options)
                 return result if type(result) is tuple else (result,)
 
-            return Composite.vjp(of_wanted, *itertools.compress(args, wanted))[1](gs)
+            primals = itertools.compress(args, wanted)
+            return Composite.vjp(partly(results, args, wanted), *primals)[1](gs)
 
         return Composite(f"{self.name} gradient", gradient).__call__
+
+
+def partly(function: Function, args: Sequence[Any], flags: Sequence[bool]) -> Function:
+    """`function(*args)` as a function of the flagged arguments alone."""
+
+    def of_flagged(*flagged: Any) -> Any:
+        new = iter(flagged)
+        return function(*(next(new) if flag else x for x, flag in zip(args, flags, strict=True)))
+
+    return of_flagged
 
 
 def _recorders(args: tuple[Any, ...]) -> set[Any]:

@@ -72,6 +72,10 @@ class Interceptor:
         """Give the values of `x`."""
         return self.outer.read(x) if self.outer else x._storage.device._backend.download(x)
 
+    def knows(self, x: Array) -> bool:
+        """Whether `read` can give the values of `x`."""
+        return self.outer is None or self.outer.knows(x)
+
     def rule_out_replay(self, cause: str) -> None:
         """Tell a tracer that later calls would not do what this one does."""
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from xtensor._core.locks import new_lock
+from xtensor._core.origin import Origin
 
 
 class LinAlgError(np.linalg.LinAlgError):
@@ -22,6 +23,14 @@ class GradientError(TypeError, ValueError, RuntimeError):
 
 class TraceError(TypeError, ValueError, RuntimeError):
     """The program asks for something that cannot be traced, such as a traced array's value."""
+
+
+def shape_depends_on_values(origin: Origin) -> TraceError:
+    """The error for a mask or the like in a trace."""
+    return TraceError(
+        f"a shape depends on traced values at {origin.quoted()}; in place of a mask, nonzero or "
+        "unique use xt.where, or do this outside the traced function"
+    )
 
 
 _faults: list[tuple[type[Exception], str]] = []

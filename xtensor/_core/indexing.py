@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._core import dispatch, dtypes, elementwise, mirrors, views
+from xtensor._core import dispatch, dtypes, elementwise, masked, mirrors, views
 from xtensor._core.array import Array
 from xtensor._core.conversion import asarray
 from xtensor._core.elementwise_ops import INDEX_STEP
@@ -36,6 +36,9 @@ def getitem(x: Array, key: Any) -> Array:
         return selection.view if is_view else elementwise.copy(selection.view)
     if is_view and x._storage.root.is_shared and not dispatch.current_tracer():
         return getitem(x, _with_integers(x, items))  # no mirror would see another library's writes
+    (first, *others), tracer = selection.indices, dispatch.current_tracer()
+    if tracer and not others and first._dtype.kind == "b" and not tracer.knows(first):
+        return masked.pick(selection)
     flat = _flat_index(selection)
     picked = gather(selection, flat)
     if is_view:
@@ -64,6 +67,8 @@ def setitem(x: Array, key: Any, value: Any) -> None:
     view = _basic_view(x, items)
     selection = _select(x, items) if view is None else Selection(view, 0, [])
     target = selection.view
+    if type(value) is masked.Masked:
+        return masked.write_back(selection, value)
     if isinstance(value, (list, tuple, range)):
         value = asarray(value, dtype=x._dtype, device=x.device)
     if not selection.indices:

@@ -2,7 +2,7 @@
 
 import weakref
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -21,7 +21,7 @@ from xtensor._core.dispatch import (
 )
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import CAST, Elementwise
-from xtensor._core.errors import TraceError
+from xtensor._core.errors import TraceError, shape_depends_on_values
 from xtensor._core.origin import Origin, user_line
 from xtensor._core.primitives import CALL, NONZERO, PUT, REGISTRY, UPLOAD, WRITE, Primitive
 from xtensor._core.storage import Storage
@@ -36,6 +36,7 @@ from xtensor._graph.dataflow import (
 )
 from xtensor._graph.identity import identity, open_recorders
 from xtensor._graph.interpreter import evaluate
+from xtensor._graph.nested import Nested
 
 R = TypeVar("R")
 _ESCAPED = (
@@ -98,10 +99,16 @@ def _settled(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
+def _made_by(nodes: list[Node]) -> Iterator[Value]:
+    for node in nodes:
+        yield from _made_by(node.params["body"].nodes) if node.primitive is CALL else node.results
+
+
 class Tracer(Interceptor):
     """Builds the nodes of a graph. Real arrays that it meets become further inputs."""
 
     later_derivatives, wants_each_op = 0, True
+    is_replayed = True  # its graph may run after the real arrays that it reads have changed
 
     def __init__(self, later_derivatives: int = 0) -> None:
         super().__init__()
@@ -157,18 +164,21 @@ class Tracer(Interceptor):
         is_plain = key is storage.root and identity(storage.root, self.recorders) is key
         return storage.root if is_plain else self._sources.setdefault(key, storage)
 
-    def storage_of(self, x: Array) -> TracedStorage:
-        """The traced storage that holds the contents of `x`."""
+    def locate(self, x: Array) -> tuple[TracedStorage, int]:
+        """The traced storage that holds the contents of `x`, and the bytes of its own before it."""
         if x._storage.region in self.regions:
-            return self.regions[x._storage.region][0]
+            return self.regions[x._storage.region]
         root = x._storage.root
-        if isinstance(root, TracedStorage):
-            if getattr(root, "tracer", None) is not self:
-                raise TraceError(_ESCAPED)
-            return root
-        source = self.source_of(x._storage)
+        if not isinstance(root, TracedStorage):
+            return self.capture(self.source_of(x._storage), root.size), 0
+        if getattr(root, "tracer", None) is not self:
+            raise TraceError(_ESCAPED)
+        return root, 0
+
+    def capture(self, source: Storage, size: int) -> TracedStorage:
+        """What stands for `size` elements of memory from outside the trace."""
         if source not in self.captured:
-            value = Value((root.size,), root.dtype, root.device)
+            value, root = Value((size,), source.dtype, source.device), source.root
             self.captured[source] = value, TracedStorage(self, value)
             if root.is_shared and root.device.kind == "cpu":
                 self._watches.append(_Unchanged(self, root))
@@ -176,16 +186,14 @@ class Tracer(Interceptor):
 
     def view(self, x: Array) -> View:
         """`x` with its present contents, as an operand."""
-        offset = x._offset
-        if x._storage.region in self.regions:
-            skipped, rest = divmod(self.regions[x._storage.region][1], x._dtype.itemsize)
-            if rest:
-                raise TraceError(
-                    f"an argument that starts amid an element of {x._dtype} is seen as such at "
-                    f"{user_line().quoted()}; take the view of a copy"
-                )
-            offset -= skipped
-        return View(self.storage_of(x).value, x._dtype, x._shape, x._strides, offset)
+        storage, start = self.locate(x)
+        skipped, rest = divmod(start, x._dtype.itemsize)
+        if rest:
+            raise TraceError(
+                f"an argument that starts amid an element of {x._dtype} is seen as such at "
+                f"{user_line().quoted()}; take the view of a copy"
+            )
+        return View(storage.value, x._dtype, x._shape, x._strides, x._offset - skipped)
 
     def alone(self, work: Callable[..., R], *args: Any) -> R:
         """Trace `work(*args)`, whatever transforms and interceptors this thread is inside."""
@@ -209,8 +217,8 @@ class Tracer(Interceptor):
     ) -> None:
         """Make one `CALL` of the nodes from `start` on. `caller(body)` gives its `call`.
 
-        That gets `operands` and the body's inputs, and gives what can still be read of the body's
-        values. These are its first outputs, and those `also` asked for follow.
+        That gets an interpreter, `operands` and the body's inputs, and gives what can still be read
+        of the body's values. These are its first outputs, and those `also` asked for follow.
         """
         nodes = self.nodes[start:]
         if results := [value for node in nodes for value in node.results if self._alive(value)]:
@@ -232,7 +240,7 @@ class Tracer(Interceptor):
             outputs = [self.view(x).value for x in results if x is not None]
         finally:
             nodes, self.nodes[start:] = self.nodes[start:], []
-            made = {*inputs, *(value for node in nodes for value in node.results)}
+            made = {*inputs, *_made_by(nodes)}
             for value in made & self.storages.keys():
                 if (storage := self.storages.pop(value)()) is not None:
                     del storage.tracer  # whoever has kept it gets an error
@@ -259,12 +267,13 @@ class Tracer(Interceptor):
         origin = user_line()
         if primitive in (WRITE, PUT):
             return self._write(primitive, operands, params, origin)
+        if isinstance(primitive, Nested):
+            results = tuple(value.like() for value in primitive.outputs)
+            self.add(Node(primitive, tuple(map(self.view, operands)), params, results, origin))
+            return tuple(map(self.array, results))
         if primitive is NONZERO:
-            if self.view(operands[0]).value not in self._constant_nodes:
-                raise TraceError(
-                    f"a shape depends on traced values at {origin.quoted()}; in place of a mask, "
-                    "nonzero or unique use xt.where, or do this outside the compiled function"
-                )
+            if not self.knows(operands[0]):
+                raise shape_depends_on_values(origin)
             return self.run(UPLOAD, device, (), {"data": np.flatnonzero(self.read(operands[0]))})
         if primitive is UPLOAD:
             params = {"data": np.array(params["data"], order="C")}
@@ -293,7 +302,7 @@ class Tracer(Interceptor):
         params: dict[str, Any],
         origin: Origin,
     ) -> None:
-        storage, target = self.storage_of(operands[0]), self.view(operands[0])
+        storage, target = self.locate(operands[0])[0], self.view(operands[0])
         sources = tuple(self._operand(x, target.dtype) for x in operands[1:])
         if primitive is WRITE and target.is_whole():
             storage.value = Value(target.shape, target.dtype, storage.device)
@@ -303,14 +312,18 @@ class Tracer(Interceptor):
             self.add(Node(primitive, (target, *sources), params, (storage.value,), origin))
         self.first_values[storage.value] = self.first_values.get(target.value, target.value)
 
+    def knows(self, x: Array) -> bool:
+        return self.view(x).value in self._constant_nodes
+
     def read(self, x: Array) -> NDArray[Any]:
         """The values of an array that was made from Python data alone."""
         view = self.view(x)
         if view.value not in self._constant_nodes:
             raise TraceError(
                 f"the value of a traced array is needed at {user_line().quoted()}, but is not "
-                "known until the function runs; choose with xt.where, pass a Python number as an "
-                "argument, or return the array and look at it outside"
+                "known until the function runs; choose with xt.where or xt.cond, loop with "
+                "xt.while_loop, pass a Python number as an argument, or return the array and look "
+                "at it outside"
             )
         needed, pending = set(), [view.value]
         while pending:

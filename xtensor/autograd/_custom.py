@@ -5,7 +5,7 @@ import functools
 import itertools
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from xtensor._core.spec import ArraySpec
 from xtensor._core.stand_in import StandIn
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow, Value
-from xtensor._graph.interpreter import interpret
+from xtensor._graph.interpreter import Interpreter
 from xtensor._graph.tracer import Tracer
 from xtensor.autograd._recording import Locks, differentiable
 from xtensor.autograd._residuals import Residuals
@@ -100,7 +100,7 @@ class custom_vjp:
             raise TraceError(f"{self._name} has no derivative")
         inputs, start = differentiable(args), len(tracer.nodes)
         operands = [tracer.view(x) for x in _floating(inputs)]
-        given = {tracer.view(x).value for x in trees.arrays(args).values()}
+        given = [tracer.view(x).value for x in trees.arrays(args).values()]
         tracer.later_derivatives -= 1
         try:
             output, residuals = self._as_pair(self._rules[0](*args, **options), None)
@@ -116,10 +116,10 @@ class custom_vjp:
             tracer.later_derivatives += 1
         if operands != [tracer.view(x) for x in _floating(inputs)]:
             raise TraceError(f"{self._name} writes to its argument")
-        rules = _TracedRules(self._name, given, outputs, seeds, *backward)
-        tracer.enclose(
-            start, lambda body: functools.partial(rules.call, body), operands, rules.kept
-        )
+        graph, found = backward
+        kept = [value for value in graph.inputs if value not in seeds]
+        rules = _TracedRules(self._name, given, outputs, kept, seeds, graph, found)
+        tracer.enclose(start, lambda body: functools.partial(_call, rules, body), operands, kept)
         return output
 
     def _as_pair(self, result: Any, tape: Tape | None) -> tuple[Any, Any]:
@@ -193,46 +193,46 @@ class custom_vjp:
         return pullback
 
 
-class _TracedRules:
+class _TracedRules(NamedTuple):
     """A custom rule in a graph: it is one again when the graph is interpreted."""
 
-    def __init__(
-        self,
-        name: str,
-        given: set[Value],
-        outputs: list[Value],
-        seeds: list[Value],
-        backward: Dataflow,
-        found: tuple[bool, ...],
-    ) -> None:
-        """The arguments lie in `given`. `backward` takes `seeds` to the gradients `found`."""
-        self._name, self._given, self._outputs = name, given, outputs
-        self._seeds, self._backward, self._found = seeds, backward, found
-        self.kept = [value for value in backward.inputs if value not in seeds]
+    name: str
+    given: list[Value]  # in which the arguments lie
+    outputs: list[Value]
+    kept: list[Value]
+    seeds: list[Value]
+    backward: Dataflow  # from those two to the gradients that are `found`
+    found: tuple[bool, ...]
 
-    def call(self, body: Dataflow, *arrays: Array) -> list[Array]:
-        """The results of the `CALL`, for the arguments and the inputs of its `body`."""
-        count = len(self._found)
-        known = dict(zip(body.inputs, arrays[count:], strict=True))
-        # These go in as further arguments, only to be hidden as the arguments are.
-        own = [value for value in body.inputs if value in self._given]
 
-        def forward(*args: Array) -> tuple[list[Array], list[Array]]:
-            known.update(zip(own, args[count:], strict=True))
-            results = interpret(body, [known[value] for value in body.inputs])
-            known.update(zip(body.outputs, results, strict=True))
-            return [known[value] for value in self._outputs], [known[value] for value in self.kept]
+def _call(rules: _TracedRules, body: Dataflow, run: Interpreter, *arrays: Array) -> list[Array]:
+    """The results of the `CALL`, for the arguments and the inputs of its `body`."""
+    count, ranks = len(rules.found), [x.ndim for x in arrays]
+    known = dict(zip(body.inputs, arrays[count:], strict=True))
+    # These go in as further arguments, only to be hidden as the arguments are.
+    own = [value for value in body.inputs if value in rules.given]
+    run.spread([*rules.outputs, *rules.seeds, *rules.backward.outputs])
 
-        def backward(kept: list[Array], gs: list[Array]) -> list[Array | None]:
-            values = dict(zip(self.kept + self._seeds, kept + gs, strict=True))
-            shares = iter(interpret(self._backward, [values[x] for x in self._backward.inputs]))
-            return [next(shares) if flag else None for flag in self._found] + [None] * len(own)
+    def forward(*args: Array) -> tuple[list[Array], list[Array]]:
+        known.update(zip(own, args[count:], strict=True))
+        results = run(body, [known[value] for value in body.inputs])
+        known.update(zip(body.outputs, results, strict=True))
+        return [known[value] for value in rules.outputs], [known[value] for value in rules.kept]
 
-        function = custom_vjp(lambda *args: forward(*args)[0])
-        function._name, function._rules = self._name, (forward, backward)
-        outputs = function(*arrays[:count], *(known[value] for value in own))
-        known.update(zip(self._outputs, outputs, strict=True))
-        return [known[value] for value in body.outputs[: len(body.outputs) - len(self.kept)]]
+    def backward(kept: list[Array], gs: list[Array]) -> list[Array | None]:
+        values = dict(zip(rules.kept + rules.seeds, kept + gs, strict=True))
+        found = iter(run(rules.backward, [values[x] for x in rules.backward.inputs]))
+        shares = [next(found) if flag else None for flag in rules.found]
+        # In a batch, an argument that the rows share gets the sum of their gradients.
+        pairs = zip(shares, ranks, strict=False)
+        shares = [g if g is None or g.ndim == rank else g.sum(axis=0) for g, rank in pairs]
+        return shares + [None] * len(own)
+
+    function = custom_vjp(lambda *args: forward(*args)[0])
+    function._name, function._rules = rules.name, (forward, backward)
+    outputs = function(*arrays[:count], *(known[value] for value in own))
+    known.update(zip(rules.outputs, outputs, strict=True))
+    return [known[value] for value in body.outputs[: len(body.outputs) - len(rules.kept)]]
 
 
 class _UserPrimitive(Primitive):

@@ -49,6 +49,7 @@ class Forward(Recorder[Tangent]):
     """Gives each operation's results their tangents."""
 
     slot_type = Tangent
+    order = 2  # it also differentiates a custom backward rule
 
     def __init__(self) -> None:
         super().__init__()

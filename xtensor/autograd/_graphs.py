@@ -1,47 +1,153 @@
 """Derivatives of graphs, which are graphs too: a tracer sees the graph run under a recorder."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from xtensor._core import dispatch, elementwise
 from xtensor._core.array import Array
+from xtensor._core.composite import partly
+from xtensor._core.device import resolve
 from xtensor._core.elementwise_ops import Elementwise
+from xtensor._core.layout import is_contiguous
 from xtensor._core.locks import new_lock
-from xtensor._core.primitives import IOTA, UPLOAD
+from xtensor._core.primitives import CALL, IOTA, REGISTRY, UPLOAD
 from xtensor._graph.dataflow import Dataflow, Node, Value, needed_for
+from xtensor._graph.identity import depth
+from xtensor._graph.inner import graph_of
 from xtensor._graph.interpreter import interpret
+from xtensor._graph.nested import Flags, Nested
 from xtensor._graph.tracer import Tracer
 from xtensor.autograd._cotangents import Cotangents, Place
 from xtensor.autograd._tape import Tape
 from xtensor.autograd._transforms import jvp
 
-Flags = tuple[bool, ...]
+R = TypeVar("R")
+Optional = Sequence[Array | None]
 
 
-def depth(recorders: Iterable[Any]) -> int:
-    """How many derivatives they take. Forward mode also differentiates a custom backward rule."""
-    return sum(1 if isinstance(each, Tape) else 2 for each in recorders)
+class Memo:
+    """Makes each thing at its first use, in one thread."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Any] = {}
+        self._making = new_lock()
+
+    def once(self, key: Hashable, make: Callable[[], R]) -> R:
+        """What `make` gave for `key`."""
+        if key not in self._made:
+            with self._making:
+                if key not in self._made:
+                    self._made[key] = make()
+        made: R = self._made[key]
+        return made
+
+
+class Recorded(NamedTuple):
+    """A forward pass, with `kept` and `pullback` as `CALL` takes them."""
+
+    outputs: Sequence[Array]
+    depends: Flags  # which of them have a gradient
+    kept: Sequence[Array]
+    pullback: Callable[..., Optional]
+
+
+class Differentiable(Nested):
+    """The innermost recorder differentiates it as a whole, and the others whatever then runs."""
+
+    def __call__(self, operands: Sequence[Array]) -> Sequence[Array]:
+        inputs = tuple(self.prepared(operands))
+        if not (recorders := _recorders(inputs)):
+            return self.compute(inputs)
+        inner = max(recorders, key=lambda each: each.serial)
+        wanted = tuple(
+            [x._dtype.kind in "fc" and inner in (x._storage.slots or ()) for x in inputs]
+        )
+        if not any(wanted):
+            return dispatch.unseen_by([inner], self, inputs)
+        params: dict[str, Any]
+        if isinstance(inner, Tape):
+            later = depth(recorders - {inner}) + dispatch.later_derivatives()
+            found = dispatch.unseen_by([inner], self.forward, inputs, wanted, later)
+            outputs, depends = found[:2]
+            params = {"kept": found.kept, "pullback": found.pullback}
+        else:
+            outputs = dispatch.unseen_by([inner], self, inputs)
+            depends = are_floating(self.outputs)
+            params = {"kept": inputs, "pushforward": self.push}
+        if followed := tuple(itertools.compress(outputs, depends)):
+            inner.record(CALL, inputs, {"name": self.name, **params}, followed)
+        return outputs
+
+    def prepared(self, operands: Sequence[Array]) -> list[Array]:
+        """The operands in the layout that it takes."""
+        return [x if is_contiguous(x._shape, x._strides) else x.copy() for x in operands]
+
+    def compute(self, inputs: tuple[Array, ...]) -> Sequence[Array]:
+        """The results, for inputs that no recorder follows."""
+        device = self.outputs[0].device if self.outputs else resolve(None)
+        results: Sequence[Array] = dispatch.run(self, device, inputs, {})
+        return results
+
+    def forward(self, inputs: tuple[Array, ...], wanted: Flags, later: int) -> Recorded:
+        """The first pass for the gradients of the `wanted` inputs, and `later` derivatives more."""
+        raise NotImplementedError
+
+    def push(self, inputs: Sequence[Array], tangents: Optional) -> Optional:
+        """The tangents of the floating results."""
+        raise NotImplementedError
+
+
+def _recorders(arrays: Sequence[Array]) -> set[Any]:
+    return {each for x in arrays if x._storage.slots for each in x._storage.open_tapes()}
+
+
+def depth_through(*arrays: Array | None) -> int:
+    """How many derivatives may be taken through any of some arrays."""
+    return depth(_recorders([x for x in arrays if x is not None])) + dispatch.later_derivatives()
+
+
+def are_given(arrays: Optional) -> Flags:
+    """Which are not None."""
+    return tuple([x is not None for x in arrays])
+
+
+def are_floating(values: Sequence[Value]) -> Flags:
+    """Which can have a derivative."""
+    return tuple([value.dtype.kind in "fc" for value in values])
+
+
+def scattered(items: Sequence[R], flags: Sequence[bool]) -> list[R | None]:
+    """The reverse of `itertools.compress`, with None in the gaps."""
+    found = iter(items)
+    return [next(found) if flag else None for flag in flags]
+
+
+def with_tangents(
+    function: Callable[..., Sequence[Array]], wanted: Flags, *arrays: Array
+) -> list[Array]:
+    """A function's results and the tangents of the floating ones, for its inputs and theirs."""
+    inputs, tangents = arrays[: len(wanted)], arrays[len(wanted) :]
+    primals = tuple(itertools.compress(inputs, wanted))
+    outputs, pushed = jvp(partly(lambda *a: list(function(*a)), inputs, wanted), primals, tangents)
+    return [*outputs, *(t for t in pushed if t is not None)]
 
 
 def tangent_graph(graph: Dataflow, wanted: Flags, later: int) -> Dataflow:
-    """From the inputs and the tangents of the `wanted` ones, those of the floating outputs."""
-    tracer = Tracer(later)
+    """`with_tangents` of a graph."""
     tangents = [value.like() for value in itertools.compress(graph.inputs, wanted)]
+    both = functools.partial(with_tangents, lambda *inputs: interpret(graph, inputs), wanted)
+    return graph_of(both, [*graph.inputs, *tangents], later)
 
-    def push() -> list[Array]:
-        inputs = list(map(tracer.array, graph.inputs))
 
-        def function(*primals: Array) -> list[Array]:
-            given = iter(primals)
-            arrays = [next(given) if flag else x for x, flag in zip(inputs, wanted, strict=True)]
-            return [y for y in interpret(graph, arrays) if y._dtype.kind in "fc"]
+class Backward(NamedTuple):
+    """A backward pass. It reads inputs of the graph, saved values, `seeds` and `totals`."""
 
-        primals = tuple(itertools.compress(inputs, wanted))
-        return [t.copy() for t in jvp(function, primals, tuple(map(tracer.array, tangents)))[1]]
-
-    outputs = [tracer.view(t).value for t in tracer.alone(push)]
-    return Dataflow([*graph.inputs, *tangents], tracer.nodes, outputs, {})
+    graph: Dataflow
+    seeds: list[Value]  # the gradients that are given for outputs
+    totals: list[Value]  # to which it adds the gradients of some inputs
+    found: Flags  # which inputs get a gradient
 
 
 class Split:
@@ -51,14 +157,24 @@ class Split:
     `depends` says which of the outputs have a gradient.
     """
 
-    def __init__(self, graph: Dataflow, wanted: Flags, later: int) -> None:
-        self._tracer, self._lock = Tracer(later), new_lock()
-        self._graphs: dict[tuple[Flags, int], tuple[Dataflow, list[Value], Flags]] = {}
+    def __init__(
+        self,
+        graph: Dataflow,
+        wanted: Flags,
+        later: int,
+        carried: int = 0,
+        changing: int | None = None,
+    ) -> None:
+        """For a loop's body: keeping one of the first `carried` inputs has its price, and all but
+        the first `changing` are the same at each step."""
+        self._tracer, self._memo = Tracer(later), Memo()
         outputs = self._tracer.alone(self._record, graph, wanted)
         self._nodes, self._tracer.nodes = self._tracer.nodes, []
         self.depends = tuple(place is not None for place in self._outputs)
-        whole, *_ = self._walk_back((True,) * sum(self.depends), later)
-        self.saved = _worth_saving(self._nodes, graph.inputs, set(whole.inputs))
+        whole = self._walk_back((True,) * sum(self.depends), later, ()).graph
+        fixed = None if changing is None else set(graph.inputs[changing:])
+        free = set(graph.inputs[carried:])
+        self.saved = _worth_saving(self._nodes, graph.inputs, set(whole.inputs), free, fixed)
         extra = [value for value in self.saved if value not in outputs]
         self.forward = Dataflow(graph.inputs, self._nodes, outputs + extra, {})
 
@@ -73,35 +189,37 @@ class Split:
         self._steps = tape.close()
         return [self._tracer.view(y).value for y in outputs]
 
-    def _walk_back(self, given: Flags, later: int) -> tuple[Dataflow, list[Value], Flags]:
+    def _walk_back(self, given: Flags, later: int, summed: Flags) -> Backward:
         places = list(itertools.compress(filter(None, self._outputs), given))
-        seeds = [Value(place.shape, place.dtype, place.slot.device) for place in places]
+        count = len(places)
+        places += filter(None, itertools.compress(self._inputs, summed))
+        values = [Value(place.shape, place.dtype, place.slot.device) for place in places]
 
         def gradients(*gs: Array) -> list[Array | None]:
             cotangents = Cotangents()
-            cotangents.seeds += gs
-            for place, g in zip(places, gs, strict=True):
-                cotangents.add(place, g)  # what the caller reads of an output is not known here
+            cotangents.seeds += gs[:count]
+            for number, (place, g) in enumerate(zip(places, gs, strict=True)):
+                # What the caller reads of an output is not known here.
+                cotangents.add(place, g, is_new=number >= count)
             for step in reversed(self._steps):
                 step(cotangents)
             return [_gradient(cotangents, place) for place in self._inputs]
 
-        with self._lock:
-            if (given, later) not in self._graphs:
-                self._tracer.later_derivatives = later
-                graph, found = self._tracer.alone(self._tracer.subgraph, gradients, seeds)
-                self._graphs[given, later] = graph, seeds, found
-            return self._graphs[given, later]
+        def walk() -> Backward:
+            self._tracer.later_derivatives = later
+            graph, found = self._tracer.alone(self._tracer.subgraph, gradients, values)
+            return Backward(graph, values[:count], values[count:], found)
 
-    def backward(self, given: Flags, later: int) -> tuple[Dataflow, list[Value], Flags]:
-        """The backward pass, if gradients are `given` for some of the outputs that have any.
+        return self._memo.once((given, later, summed if any(summed) else ()), walk)
 
-        Its inputs are among the graph's inputs, the saved values and those gradients, which are
-        listed next. Last comes which inputs of the graph get a gradient.
+    def backward(self, given: Flags, later: int, summed: Flags = ()) -> Backward:
+        """The pass if gradients are `given` for some of the outputs that have any.
+
+        The gradients of the `summed` inputs are added to totals.
         """
-        graph, seeds, found = self._walk_back(given, later)
-        again = needed_for(self._nodes, graph.inputs, self.saved)
-        return Dataflow.of(again + graph.nodes, graph.outputs), seeds, found
+        found = self._walk_back(given, later, summed)
+        again = needed_for(self._nodes, found.graph.inputs, self.saved)
+        return found._replace(graph=Dataflow.of(again + found.graph.nodes, found.graph.outputs))
 
 
 def _gradient(cotangents: Cotangents, place: Place | None) -> Array | None:
@@ -109,15 +227,29 @@ def _gradient(cotangents: Cotangents, place: Place | None) -> Array | None:
     return None if g is None else elementwise.copy(g)
 
 
-def _worth_saving(nodes: list[Node], inputs: Sequence[Value], needed: set[Value]) -> list[Value]:
-    """Of the `needed` values, those that cheap elementwise ops cannot make again from the rest."""
-    saved, at_hand = [], set(inputs)
+def _worth_saving(
+    nodes: list[Node],
+    inputs: Sequence[Value],
+    needed: set[Value],
+    free: set[Value],
+    fixed: set[Value] | None,
+) -> list[Value]:
+    """Of the `needed` values, those that cheap elementwise ops cannot make again from the rest.
+
+    Nothing is saved that follows from `fixed` values alone. A small part of an input that is not
+    `free` is saved, in place of all of that input.
+    """
+    saved, at_hand, priced = [], set(inputs), set(inputs) - free
     for node in nodes:
-        op = node.primitive
+        op, sources = node.primitive, {view.value for view in node.views}
         is_cheap = isinstance(op, Elementwise) and not (op.costly or op.raises)
-        if op in (IOTA, UPLOAD) or (is_cheap and all(x.value in at_hand for x in node.views)):
-            at_hand.update(node.results)
-        else:
+        is_cheap &= all(value.size <= 8 * node.results[0].size for value in sources & priced)
+        is_ours = REGISTRY.get(op.name) is op
+        if fixed is not None and is_ours and sources <= fixed:
+            fixed.update(node.results)
+        elif op not in (IOTA, UPLOAD) and not (is_cheap and sources <= at_hand):
             saved += [value for value in node.results if value in needed]
             at_hand.update(needed.intersection(node.results))
+            continue
+        at_hand.update(node.results)
     return saved

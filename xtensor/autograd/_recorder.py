@@ -19,6 +19,7 @@ class Recorder(Generic[S]):
     """Follows the storages that depend on the differentiated arguments."""
 
     slot_type: type[S]
+    order = 1  # how many derivatives a trace has to be ready for
 
     def __init__(self) -> None:
         self.is_open = True

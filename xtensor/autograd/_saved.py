@@ -1,11 +1,14 @@
 """Values kept for the backward pass, which later writes must not change."""
 
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any
 
 from xtensor._core import elementwise, views
 from xtensor._core.array import Array
-from xtensor._core.dispatch import current_tracer, intercepting, interceptor, is_current
+from xtensor._core.dispatch import current_tracer, interceptor, is_current
+from xtensor._core.storage import hidden
+from xtensor._graph.tracer import Tracer
 
 
 class Saved:
@@ -62,9 +65,12 @@ def save(value: Any, kind: type[Saved] = Saved) -> Any:
 def restore(value: Any) -> Any:
     """The reverse of `save`."""
     if isinstance(value, Saved):
-        if interceptor.get() and not value.is_detached and not is_current(value.tracer):
+        tracer = current_tracer() if interceptor.get() and not value.is_detached else None
+        if isinstance(tracer, Tracer) and tracer.is_replayed and not is_current(value.tracer):
             # A pullback is being compiled. Its replays would read whatever is written there later.
-            with intercepting(None):
-                value.detach()
+            context = copy_context()
+            context.run(interceptor.set, None)
+            context.run(hidden.set, ())  # the copy has the gradient that the value has
+            context.run(value.detach)
         return value.recall() if value.array is None else value.array
     return tuple(map(restore, value)) if type(value) is tuple else value

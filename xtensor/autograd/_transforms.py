@@ -4,19 +4,18 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from xtensor._core import elementwise, trees, views
+from xtensor._core import elementwise, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
 from xtensor._core.errors import GradientError
 from xtensor._core.layout import Shape, as_integers
 from xtensor._namespace.conversion import asarray
-from xtensor._namespace.creation import zeros, zeros_like
-from xtensor._namespace.manipulation import stack
+from xtensor._namespace.creation import zeros_like
 from xtensor.autograd._cotangents import Place, Slot
 from xtensor.autograd._forward import Forward, give, take_out
 from xtensor.autograd._rebinding import Rebinding
-from xtensor.autograd._recording import Recording, as_floating
+from xtensor.autograd._recording import Recording
 from xtensor.autograd._tape import walk_back
 
 Function = Callable[..., Any]
@@ -36,7 +35,7 @@ def _positions(name: str, argnums: Argnums, count: int) -> tuple[int, ...]:
     return positions
 
 
-def _record(
+def record(
     name: str, function: Function, args: tuple[Any, ...], argnums: Argnums, has_aux: bool
 ) -> tuple[Recording, Any, Any, Any]:
     """Call `function`, and give the recording, the output, its places and the auxiliary data."""
@@ -53,7 +52,8 @@ def _without_aux(name: str, result: Any, places: Any, has_aux: bool) -> tuple[An
     return result[0], places[0], result[1]
 
 
-def _one_or_all(values: tuple[Any, ...], argnums: Argnums) -> Any:
+def one_or_all(values: tuple[Any, ...], argnums: Argnums) -> Any:
+    """The derivative by one argument, or a tuple for a sequence of them."""
     return values if isinstance(argnums, (tuple, list)) else values[0]
 
 
@@ -81,11 +81,11 @@ def _value_and_grad(name: str, function: Function, argnums: Argnums, has_aux: bo
     @functools.wraps(function, updated=())
     def differentiated(*args: Any, **options: Any) -> tuple[Any, Any]:
         call = functools.partial(function, **options)
-        recording, value, place, aux = _record(name, call, args, argnums, has_aux)
+        recording, value, place, aux = record(name, call, args, argnums, has_aux)
         _check_scalar(name, value)
         seeds = [(place, elementwise.fill((), 1, value._dtype, value.device))] if place else []
         gradients = recording.gradients(walk_back(recording.steps, seeds))
-        return (value, aux) if has_aux else value, _one_or_all(gradients, argnums)
+        return (value, aux) if has_aux else value, one_or_all(gradients, argnums)
 
     return differentiated
 
@@ -178,7 +178,7 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     The pullback takes a cotangent shaped like the output, and gives a tuple with one gradient for
     each primal. It can be called any number of times.
     """
-    recording, output, places, aux = _record("vjp", f, primals, tuple(range(len(primals))), has_aux)
+    recording, output, places, aux = record("vjp", f, primals, tuple(range(len(primals))), has_aux)
     pullback = _pullback(recording, output, places)
     return (output, pullback, aux) if has_aux else (output, pullback)
 
@@ -218,75 +218,6 @@ def jvp(
 
     tangent = trees.map_leaves(tangent_of, output)
     return (output, tangent, aux) if has_aux else (output, tangent)
-
-
-def jacobian(f: Function, argnums: Argnums = 0, *, has_aux: bool = False) -> Function:
-    """The function that gives all first derivatives of `f`, by one backward pass for each output.
-
-    For an output `y` and an argument `x` the result has shape `y.shape + x.shape`. For trees it
-    is the output's tree with the argument's tree at each leaf.
-    """
-
-    @functools.wraps(f, updated=())
-    def derivatives(*args: Any, **options: Any) -> Any:
-        call = functools.partial(f, **options)
-        recording, output, places, aux = _record("jacobian", call, args, argnums, has_aux)
-        next_place = iter(trees.leaves(places))
-
-        def block(y: Any) -> Any:
-            place = next(next_place)
-            if y is None:
-                return None
-            return _one_or_all(
-                _jacobian_block(recording, as_floating("jacobian", y), place), argnums
-            )
-
-        result = trees.map_leaves(block, output)
-        return (result, aux) if has_aux else result
-
-    return derivatives
-
-
-def _jacobian_block(recording: Recording, y: Array, place: Place | None) -> Any:
-    inputs = trees.leaves(recording.inputs)
-    if y._dtype.kind == "c" and any(x and x.dtype.kind == "c" for x in inputs):
-        raise GradientError(
-            "jacobian: a complex function of complex numbers has no single Jacobian; "
-            "differentiate its real and imaginary parts, or use xt.jvp"
-        )
-
-    def rows(unit: complex) -> list[list[Any]]:
-        found = []
-        for position in range(y.size):
-            seed = zeros(y.size, dtype=y._dtype, device=y.device)
-            seed[position] = unit
-            seeds = [(place, views.reshape(seed, y._shape))] if place else []
-            found.append(trees.leaves(recording.gradients(walk_back(list(recording.steps), seeds))))
-        return found
-
-    real, imaginary = rows(1), rows(1j) if y._dtype.kind == "c" else None
-    numbers = iter(range(len(inputs)))
-
-    def matrix(x: Place | None) -> Array | None:
-        number = next(numbers)
-        if x is None:
-            return None
-        if not y.size:
-            return zeros(y._shape + x.shape, dtype=x.dtype, device=x.slot.device)
-        result = stack([row[number] for row in real])
-        if imaginary:
-            result = result + 1j * stack([row[number] for row in imaginary])
-        return views.reshape(result, y._shape + x.shape)
-
-    return trees.map_leaves(matrix, tuple(recording.inputs))
-
-
-def hessian(f: Function, argnums: Argnums = 0, *, has_aux: bool = False) -> Function:
-    """The function that gives all second derivatives of `f`, with shape `x.shape + x.shape`.
-
-    An output that is not a scalar puts its own shape in front.
-    """
-    return jacobian(jacobian(f, argnums, has_aux=has_aux), argnums, has_aux=has_aux)
 
 
 def stop_gradient(x: Any, /) -> Any:

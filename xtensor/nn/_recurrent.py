@@ -4,6 +4,7 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, ClassVar
 
+from xtensor._control.loops import scan
 from xtensor._core import dispatch, elementwise, trees, views
 from xtensor._core.array import Array
 from xtensor._core.composite import composite
@@ -51,7 +52,7 @@ def _gru_cell(given: Array, recalled: Array, h: Array) -> State:
     return _gru_state(h, *_gates(given, 3), *_gates(recalled, 3))
 
 
-def _unrolled(
+def _along(
     name: str,
     cell: Cell,
     gates: int,
@@ -66,7 +67,7 @@ def _unrolled(
     weight_ih, weight_hh, bias_ih, bias_hh = weights
     if x.ndim != 3 or not x.shape[1]:
         raise ValueError(f"{name}: the input must be (batch, steps > 0, features), not {x.shape}")
-    (batch, steps, features), hidden = x.shape, weight_hh.shape[0]
+    (batch, _, features), hidden = x.shape, weight_hh.shape[0]
     if (weight_ih.shape, weight_hh.shape) != ((features, gates * hidden), (hidden, gates * hidden)):
         raise ValueError(
             f"{name}: input {x.shape} does not fit weights {weight_ih.shape} and "
@@ -77,31 +78,31 @@ def _unrolled(
     state = tuple(zeros if part is None else part for part in initial)
     if any(part.shape != zeros.shape for part in state):
         raise ValueError(f"{name}: a state must be {zeros.shape}, not {[s.shape for s in state]}")
-    is_inside = None if lengths is None else _inside(name, lengths, x)
+    x, is_inside = views.move_axis(x, 1, 0), None if lengths is None else _inside(name, lengths, x)
     if is_inside is not None:
         x = elementwise.where(is_inside, x, 0)  # NaN in the padding would reach the gradients
     given = dense(x, weight_ih, bias_ih)  # one large product in place of one for each step
-    outputs = []
-    for step in reversed(range(steps)) if reverse else range(steps):
-        new = cell(given[:, step], dense(state[0], weight_hh, bias_hh), *state)
-        if is_inside is not None:
-            pairs = zip(new, state, strict=True)
-            new = tuple(elementwise.where(is_inside[:, step], *pair) for pair in pairs)
-        state = new
-        outputs.append(state[0])
-    result = stack(outputs[::-1] if reverse else outputs, axis=1)
-    return result if is_inside is None else elementwise.where(is_inside, result, 0), state
+
+    def step(state: State, row: tuple[Array, Array | None]) -> tuple[State, Array]:
+        new = cell(row[0], dense(state[0], weight_hh, bias_hh), *state)
+        if row[1] is not None:
+            new = tuple(elementwise.where(row[1], *pair) for pair in zip(new, state, strict=True))
+        return new, new[0]
+
+    state, outputs = scan(step, state, (given, is_inside), reverse=reverse)
+    outputs = outputs if is_inside is None else elementwise.where(is_inside, outputs, 0)
+    return views.contiguous(views.move_axis(outputs, 0, 1)), state
 
 
 def _inside(name: str, lengths: Array, x: Array) -> Array:
-    """(N, T, 1): whether a step is part of its sequence, and not padding."""
+    """(T, N, 1): whether a step is part of its sequence, and not padding."""
     lengths = checks.integers(name, "lengths", lengths)
     dispatch.common_device(name, x, lengths)
     if lengths.shape != x.shape[:1]:
         raise ValueError(f"{name}: lengths must have shape {x.shape[:1]}, not {lengths.shape}")
     message = f"{name}: lengths must be between 0 and the number of steps"
     elementwise.require((lengths >= 0) & (lengths <= x.shape[1]), ValueError, message)
-    return (iota(x.shape[1], x.device) < lengths[:, None])[..., None]
+    return (iota(x.shape[1], x.device)[:, None] < lengths)[..., None]
 
 
 def rnn(
@@ -127,7 +128,7 @@ def rnn(
         return (tanh(given + recalled) if nonlinearity == "tanh" else relu(given + recalled),)
 
     weights = (weight_ih, weight_hh, bias_ih, bias_hh)
-    outputs, (h,) = _unrolled("rnn", cell, 1, x, weights, (state,), reverse, lengths)
+    outputs, (h,) = _along("rnn", cell, 1, x, weights, (state,), reverse, lengths)
     return outputs, h
 
 
@@ -148,7 +149,7 @@ def lstm(
     """
     weights = (weight_ih, weight_hh, bias_ih, bias_hh)
     initial = (None, None) if state is None else _pair("lstm", state)
-    outputs, (h, c) = _unrolled("lstm", _lstm_cell, 4, x, weights, initial, reverse, lengths)
+    outputs, (h, c) = _along("lstm", _lstm_cell, 4, x, weights, initial, reverse, lengths)
     return outputs, (h, c)
 
 
@@ -174,7 +175,7 @@ def gru(
     n = tanh(n of x + sigmoid(r) * n of h), and h = (1 - sigmoid(z)) * n + sigmoid(z) * h.
     """
     weights = (weight_ih, weight_hh, bias_ih, bias_hh)
-    outputs, (h,) = _unrolled("gru", _gru_cell, 3, x, weights, (state,), reverse, lengths)
+    outputs, (h,) = _along("gru", _gru_cell, 3, x, weights, (state,), reverse, lengths)
     return outputs, h
 
 

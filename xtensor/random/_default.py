@@ -49,12 +49,7 @@ class DefaultGenerator(Distributions):
 
     def state(self) -> dict[str, Array]:
         """A copy of the default stream's key and counter; `xt.save` stores them."""
-        device = resolve(None)
-        key, start = self._next(0, device)
-        return {
-            name: elementwise.fill((), number, dtypes.uint64, device)
-            for name, number in (("key", key), ("counter", start))
-        }
+        return dict(zip(("key", "counter"), self.share(0, resolve(None)), strict=True))
 
     def load_state(self, values: Mapping[str, Any]) -> None:
         """Continue the default stream from a saved `state()`."""
@@ -69,6 +64,14 @@ class DefaultGenerator(Distributions):
             if count:
                 self._counter, self._forks = (start + count) % 2**64, 0
             return self._key, start
+
+    def share(self, count: int, device: Device) -> list[Array]:
+        """`advance`, as arrays."""
+        return [elementwise.fill((), n, dtypes.uint64, device) for n in self._next(count, device)]
+
+    def taken_by(self, tracer: dispatch.Interceptor) -> int | None:
+        """How many counters a trace takes on each call; None if it has not asked for any."""
+        return self._shares[tracer].count if tracer in self._shares else None
 
     def _restart(self, key: int, counter: int) -> None:
         def restart() -> None:

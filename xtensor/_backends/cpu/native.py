@@ -92,6 +92,7 @@ def _load(text: str) -> ctypes.CDLL:
 def _threads() -> ctypes.CDLL:
     library = _load(source.template("threads.c"))
     library.run.argtypes = (ctypes.c_void_p, ctypes.c_char_p, *[ctypes.c_int64] * 2, ctypes.c_int)
+    library.repeat.argtypes, library.repeat.restype = [ctypes.c_int64] * 7, ctypes.c_int64
     return library
 
 
@@ -104,13 +105,29 @@ class Function:
         self._run.argtypes = (ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
         weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
 
+    @property
+    def address(self) -> int:
+        """Where C finds it."""
+        return ctypes.cast(self._run, ctypes.c_void_p).value or 0
+
     def __call__(self, pointers: bytes, units: int, work: int, cores: int) -> None:
         """Do all `units`, which together cost about `work` additions."""
-        if cores == 1 or work < 2 * _WORK_FOR_A_THREAD:
-            self._run(pointers, 0, units)
+        if chunk := chunk_size(units, work, cores):
+            _threads().run(self._run, pointers, units, chunk, cores)
         else:
-            chunks = min(8 * cores, 2 * work // _WORK_FOR_A_THREAD)
-            _threads().run(self._run, pointers, units, -(-units // chunks), cores)
+            self._run(pointers, 0, units)
+
+
+def chunk_size(units: int, work: int, cores: int) -> int:
+    """How many units a thread takes at a time; 0 if one thread does them all."""
+    if cores == 1 or work < 2 * _WORK_FOR_A_THREAD:
+        return 0
+    return -(-units // min(8 * cores, 2 * work // _WORK_FOR_A_THREAD))
+
+
+def repeat(*numbers: int) -> int:
+    """The function of that name in `threads.c`."""
+    return int(_threads().repeat(*numbers))
 
 
 function = functools.lru_cache(maxsize=cache.LOADED_KERNELS)(Function)

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._backends.commands import Buffer, CommandList, Unbuilt, placeholder
+from xtensor._backends.commands import CommandList, Track, Unbuilt, placeholder
 from xtensor._backends.cpu import direct, native, products
-from xtensor._backends.kernels import render_cpu
+from xtensor._backends.cpu.launches import KernelLaunch, NativeLoop, address, raise_fault
+from xtensor._backends.kernels import loops, render_cpu
 from xtensor._backends.kernels.ir import Kernel
+from xtensor._backends.kernels.loops import LoopKernel
 from xtensor._backends.kernels.runtime import Launch
 from xtensor._backends.kernels.schedule import Limits
-from xtensor._backends.target import Target
+from xtensor._backends.target import Repeater, Target
 from xtensor._core import host
 from xtensor._core.array import Array
 from xtensor._core.dispatch import quiet
-from xtensor._core.errors import fault
 from xtensor._core.primitives import CONV, CONV_FILTER_GRAD, CONV_IMAGE_GRAD, MATMUL, Primitive
 from xtensor._core.storage import Storage
 
@@ -28,6 +29,8 @@ class CpuTarget(Target):
 
     vector = 1
     has_two_forms = True
+    idle_work = 1 << 14
+    eager_ops = 1 << 12
 
     @property
     def limits(self) -> Limits | None:
@@ -41,7 +44,7 @@ class CpuTarget(Target):
         passes, scratch = render_cpu.plan(kernels, limits)
         arrays = arrays + [placeholder((size,), dtype, arrays[0].device) for size, dtype in scratch]
         for each in passes:
-            bind = functools.partial(_kernel_launch, each, limits.compute_units)
+            bind = functools.partial(KernelLaunch, each, limits.compute_units)
             used = [arrays[pointer] for pointer in each.pointers]
             commands.add(Unbuilt(native.function, each.source, bind), *used)
 
@@ -67,6 +70,26 @@ class CpuTarget(Target):
         commands.add(_direct_launch(found) if found else _numpy_launch(products.matmul), a, b, out)
         return [out]
 
+    def repeater(self, commands: CommandList, tracks: list[Track], *, stops: bool) -> Repeater:
+        if commands and all(isinstance(run, KernelLaunch) for run, _ in commands):
+            return NativeLoop(commands, tracks, stops)
+        return super().repeater(commands, tracks, stops=stops)
+
+    def loop_launch(self, commands: CommandList, kernel: LoopKernel) -> Launch:
+        (text, units), limits = loops.for_cpu(kernel), self.limits
+        assert limits is not None
+        function, work = native.function(text), kernel.lanes * len(kernel.steps)
+        pack = struct.Struct(f"{len(kernel.pointers) + kernel.raises + 1}P").pack
+
+        def launch(start: int, trips: int, step: int, *arrays: Array) -> None:
+            words = np.array([0, 0, 0, start, trips, step], np.int64)
+            last = [words.ctypes.data] * kernel.raises + [words[3:].ctypes.data]
+            cores = min(limits.compute_units, units)
+            function(pack(*map(address, arrays), *last), units, work * trips, cores)
+            raise_fault(words[:3])
+
+        return launch
+
     def time(self, work: Callable[[], Any]) -> float:
         start = time.perf_counter()
         work()
@@ -91,22 +114,3 @@ def _numpy_launch(function: Callable[..., Any]) -> Launch:
 def _direct_launch(way: direct.Direct) -> Unbuilt:
     source, run = way
     return Unbuilt(native.function, source, lambda f: _numpy_launch(functools.partial(run, f)))
-
-
-def _address(x: Array) -> int:
-    storage = x._storage
-    start: int = storage.address if isinstance(storage, Buffer) else storage.buffer.ctypes.data
-    return start + x._offset * x._dtype.itemsize
-
-
-def _kernel_launch(plan: render_cpu.Pass, cores: int, function: native.Function) -> Launch:
-    report = np.zeros(3, np.int64)
-    pack, last = struct.Struct(f"{len(plan.pointers) + 1}P").pack, report.ctypes.data
-
-    def launch(*arrays: Array) -> None:
-        function(pack(*map(_address, arrays), last), plan.units, plan.work, cores)
-        if plan.raises and report[0]:
-            error, report[0] = fault(*report.tolist()), 0
-            raise error
-
-    return launch

@@ -18,9 +18,10 @@ class CudaTarget(KernelTarget):
     """Replays by graphs."""
 
     _runtime: "CudaRuntime"
+    has_graphs = True
 
     def replayer(self, commands: CommandList, written: list[bool], outputs: int) -> Replayer:
-        if len(commands) < _FEWEST_LAUNCHES:
+        if commands.launches < _FEWEST_LAUNCHES:
             return commands.replay
         return GraphReplay(self._runtime, commands, written, outputs).run
 

@@ -1,5 +1,7 @@
 """The statements of a kernel that read the same on every device."""
 
+from collections.abc import Sequence
+
 from xtensor._backends.kernels import source
 from xtensor._backends.kernels.ir import COMBINERS, Kernel, Step
 from xtensor._core import primitives
@@ -66,11 +68,16 @@ class Renderer:
 
     def formula(self, step: Step, names: list[str]) -> str:
         """C for a constant, scalar or compute step whose arguments are called `names`."""
-        if step.kind == "constant":
-            return source.literal(step.value, step.dtype)
-        if step.kind == "scalar":
-            return source.from_words(step.value, step.dtype)
-        return source.expression(step.op, names, self.kernel.steps[step.args[-1]].dtype, step.dtype)
+        return formula(step, names, self.kernel.steps)
+
+
+def formula(step: Step, names: list[str], steps: Sequence[Step]) -> str:
+    """As `Renderer.formula`, for one of `steps`."""
+    if step.kind == "constant":
+        return source.literal(step.value, step.dtype)
+    if step.kind == "scalar":
+        return source.from_words(step.value, step.dtype)
+    return source.expression(step.op, names, steps[step.args[-1]].dtype, step.dtype)
 
 
 def combine(step: Step, total: list[str], term: list[str]) -> str:

@@ -1,13 +1,16 @@
 """Compiled functions on any GPU runtime."""
 
+import struct
 from collections.abc import Callable
 from typing import Any
 
 from xtensor._backends.commands import CommandList
-from xtensor._backends.kernels import render_gpu
+from xtensor._backends.kernels import loops, render_gpu
 from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.ir import Kernel
-from xtensor._backends.kernels.schedule import VECTOR, Limits
+from xtensor._backends.kernels.loops import LoopKernel
+from xtensor._backends.kernels.runtime import GroupTooLargeError, Launch
+from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div
 from xtensor._backends.target import Target
 from xtensor._core import primitives
 from xtensor._core.array import Array
@@ -28,6 +31,8 @@ class KernelTarget(Target):
 
     vector = VECTOR
     tuned = _TUNED
+    is_queued = True
+    idle_work = 1 << 24
 
     def __init__(self, backend: KernelBackend) -> None:
         super().__init__()
@@ -68,6 +73,24 @@ class KernelTarget(Target):
             return None
         result = op.execute(self._backend.onto(commands), operands, params)
         return [] if result is None else [result]
+
+    def loop_launch(self, commands: CommandList, kernel: LoopKernel) -> Launch:
+        runtime, faults = self._runtime, self._backend.faults
+        limits = self.limits.with_group_size(loops.GPU_GROUP)
+        while True:
+            try:
+                program = runtime.program(loops.for_gpu(kernel, limits.dialect, limits.group_size))
+                break
+            except GroupTooLargeError as error:
+                limits = error.within(limits)
+        groups, last = ceil_div(kernel.lanes, limits.group_size), [faults.buffer] * kernel.raises
+        commands.faults.update([faults] * kernel.raises)
+
+        def launch(start: int, trips: int, step: int, *arrays: Array) -> None:
+            words = struct.pack("3q", start, trips, step)
+            runtime.launch(program, groups, limits.group_size, words, *arrays, *last)
+
+        return launch
 
     def time(self, work: Callable[[], Any]) -> float:
         return self._runtime.time(work)

@@ -19,6 +19,7 @@ from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import Shape, broadcast_strides, contiguous_strides, reduced_shape
 from xtensor._core.primitives import IOTA, WRITE, Reduction
 from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View
+from xtensor._graph.nested import bases
 
 # The largest product of short axes that `unrolling` spells out.
 UNROLLED = 4
@@ -282,11 +283,11 @@ class _Inliner:
         reduced = tuple(axis for axis, stride in enumerate(root.counter().strides) if stride)
         store = Store(last, Access((result, target.dtype), *walk))
         kernel = Kernel(root.box, reduced, tuple(steps.steps), (store,), ())
-        return Task(list(nodes.values())[::-1], kernel, {result: node.base} if node.base else {})
+        return Task(list(nodes.values())[::-1], kernel, bases(node))
 
 
 def _call(node: Node) -> Task:
-    return Task([node], None, {node.results[0]: node.base} if node.base else {})
+    return Task([node], None, bases(node))
 
 
 def inline(graph: Dataflow, fusing: set[Device]) -> list[Task]:

@@ -5,14 +5,15 @@ from xtensor._compile.boxes import Walk, are_disjoint
 from xtensor._compile.tasks import HEAVY, Task
 from xtensor._core.device import Device
 from xtensor._core.origin import Origin
-from xtensor._core.primitives import UPLOAD, WRITE
+from xtensor._core.primitives import EMPTY, UPLOAD, WRITE
 from xtensor._graph.dataflow import Dataflow, Node, Value
 
 
 def _can_overwrite(task: Task, old: Value, new: Value) -> bool:
     """Whether `task` may store `new` over `old`: no thread reads what another one writes."""
     if task.kernel is None:
-        return new in task.bases and all(view.value is not old for view in task.nodes[0].views[1:])
+        uses = [view.value for view in task.nodes[0].views].count(old)
+        return uses == 1 if new in task.bases else task.nodes[0].primitive is EMPTY
     box = task.kernel.shape
     stores = [store.access for store in task.kernel.stores if store.access.pointer[0] is new]
     return all(
@@ -87,7 +88,6 @@ def place(
             if base is None:
                 if (
                     home
-                    and task.kernel
                     and tenants[home] not in task.bases.values()
                     and is_free(tenants[home], new)
                 ):

@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.random import RandomState
 
@@ -34,12 +34,19 @@ class Watcher:
         self.is_deaf = False  # inside `print`, logging and the like
         self.frames: dict[FrameType, Frame] = {}
         self.refusal: TraceError | None = None  # the last that reached the user's code
-        self._debugger: Any = sys.gettrace()
+        self._before: Any = sys.gettrace()
+        outer = getattr(self._before, "__self__", None)
+        self._outer = outer if isinstance(outer, Watcher) else None  # it goes on watching too
+        self._debugger: Any = None if self._outer else self._before
 
     def call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """`function(*args, **options)`."""
         self.lookups.constant(function, getattr(function, "__name__", "self"))
         calls.result_of(self.lookups, function, [*args, *options.values()])
+        return self.watch(function, args, options)
+
+    def watch(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """The same, once `lookups` has been told of all that `function` is given."""
         listener = self._on_call
         sys._getframe().f_trace_opcodes = True  # or Python 3.12 reports no instruction anywhere
         try:
@@ -49,7 +56,7 @@ class Watcher:
                 self.lookups.give_up("a debugger has taken over")
         finally:
             if sys.gettrace() in (listener, None):
-                sys.settrace(self._debugger)
+                sys.settrace(self._before)
             self.frames.clear()
         if self.lookups.refusal is not None:
             raise self.lookups.refusal
@@ -58,6 +65,15 @@ class Watcher:
         return result
 
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
+        own = self._enter(frame, event, arg)
+        if self._outer is None:
+            return own
+        listener, other = sys.gettrace(), self._outer._on_call(frame, event, arg)
+        if sys.gettrace() != listener:
+            sys.settrace(listener)
+        return _Both(own, other) if own and other else own or other
+
+    def _enter(self, frame: FrameType, event: str, arg: Any) -> Any:
         code, lookups = frame.f_code, self.lookups
         writer = author(code.co_filename)
         if code.co_filename == "<string>":  # a generated method, as of a dataclass or named tuple
@@ -85,6 +101,18 @@ class Watcher:
     def _until_return(self, frame: FrameType, event: str, arg: Any) -> Any:
         self.is_deaf = event != "return"
         return self._until_return
+
+
+class _Both(NamedTuple):
+    """Tells two watchers what a frame does."""
+
+    first: Tracing
+    second: Tracing
+
+    def __call__(self, frame: FrameType, event: str, arg: Any) -> Any:
+        self.first(frame, event, arg)
+        self.second(frame, event, arg)
+        return self
 
 
 class Frame:

@@ -286,6 +286,8 @@ class Lookups(Ledger):
         if target is sys and name in ("stdout", "stderr", "modules"):
             return UNSEEN if name == "modules" else getattr(sys, name)
         if nature is Nature.MODULE:
+            if name not in vars(target) and author_of(target) == OURS:
+                getattr(target, name, None)  # some names load at their first use
             scope = self.scope(vars(target), f"{target.__name__}.")
             value = scope.value if name == "__dict__" else self.variable(scope, name)
             return UNSEEN if value is MISSING else value

@@ -49,7 +49,7 @@ def _take(
     if source is None:
         return None
     saved, take, size = save(operands[1]), follow_results(tape, result), source.shape[axis]
-    is_sparse = operands[1].size < _SPARSE * size
+    is_sparse = operands[1].size < _SPARSE * size or operands[1].size == 1
     is_sparse &= not overlaps_itself(source.shape, source.strides)
 
     def step(cotangents: Cotangents) -> None:
@@ -57,9 +57,11 @@ def _take(
             return
         index = restore(saved)
         if is_sparse and source.slot in cotangents.totals:
-            view, (_, last) = source.over(cotangents.own(source.slot)), _last_picks(index, size)
-            sums = dispatch.apply(INDEX_ADD, g, last, axis=axis, size=index.size)
-            sums = dispatch.apply(TAKE, sums, last, axis=axis)
+            view, sums = source.over(cotangents.own(source.slot)), g
+            if index.size > 1:  # equal indices get the same sum
+                _, last = _last_picks(index, size)
+                sums = dispatch.apply(INDEX_ADD, g, last, axis=axis, size=index.size)
+                sums = dispatch.apply(TAKE, sums, last, axis=axis)
             _put(view, dispatch.apply(TAKE, view, index, axis=axis) + sums, index, axis)
         else:
             dense = dispatch.apply(INDEX_ADD, g, index, axis=axis, size=size)
@@ -110,9 +112,11 @@ def _scatter(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], _: A
         g = None if source is None else dispatch.apply(TAKE, view, index, axis=axis)
         _put(view, zeros(shape, view), index, axis)
         if source is not None and g is not None:
-            numbers, last = _last_picks(index, target.shape[axis])
-            stays = views.reshape(numbers == last, (index.size,) + (1,) * (len(shape) - axis - 1))
-            cotangents.add(source, elementwise.where(stays, g, 0.0), is_new=True)
+            if index.size > 1:
+                numbers, last = _last_picks(index, target.shape[axis])
+                stays = views.reshape(numbers == last, (index.size, *[1] * (len(shape) - axis - 1)))
+                g = elementwise.where(stays, g, 0.0)
+            cotangents.add(source, g, is_new=True)
 
     return step
 

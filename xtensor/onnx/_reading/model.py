@@ -14,7 +14,8 @@ from xtensor.io._lookalikes import lookalike, stand_in
 from xtensor.onnx import _checksum
 from xtensor.onnx._library import onnx_library
 from xtensor.onnx._reading.operators import ELEMENT_TYPES
-from xtensor.onnx._reading.program import STANDARD_DOMAINS, Program, placed, type_name
+from xtensor.onnx._reading.program import STANDARD_DOMAINS, Program, type_name
+from xtensor.onnx._reading.values import placed
 
 _OLDEST_OPSET = 7
 _NEWEST_OPSET = 29  # a later one may give any operator another meaning

@@ -7,40 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xtensor._core import dispatch, host, views
-from xtensor._core.array import Array
+from xtensor._core import dispatch, host
 from xtensor._core.device import Device
 from xtensor._core.errors import GradientError, TraceError
-from xtensor._core.exchange import upload
 from xtensor.onnx._library import onnx_library
 from xtensor.onnx._reading import arithmetic, arrangement, layers, recurrent, resizing  # noqa: F401
+from xtensor.onnx._reading.control import CONTROL
 from xtensor.onnx._reading.operators import ELEMENT_TYPES, OPERATORS, Operator
+from xtensor.onnx._reading.values import Known, on_host, placed
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _MOST_ON_HOST = 1024  # larger arrays are data, to be computed on the device, and not shapes
 _READS_SHAPE_ONLY = ("Shape", "Size")
 
 
-class Known:
-    """A value on the host: a constant of the file, or one that follows from the inputs' shapes."""
-
-    def __init__(self, array: Array, *, is_constant: bool) -> None:
-        self.array, self.is_constant = array, is_constant
-        self._copies = {array.device: array} if is_constant else {}
-
-    def on(self, device: Device) -> Array:
-        """The value as an array. A constant is copied to a device once, outside any trace."""
-        if device not in self._copies:
-            data = host.view(self.array)
-            distinct = data[(*(slice(None if step else 1) for step in data.strides), ...)]
-            with dispatch.intercepting(None if self.is_constant else dispatch.interceptor.get()):
-                x = upload(np.array(distinct, order="C"), device)
-            self._copies[device] = x if x.shape == data.shape else views.broadcast(x, data.shape)
-        return self._copies[device]
-
-
 class Step(NamedTuple):
-    """One node. `If` has no operator, and its attributes are its two branches."""
+    """One node. One that holds graphs has no operator."""
 
     op: str
     label: str
@@ -55,7 +37,7 @@ class Program:
 
     def __init__(self, graph: Any, opset: int, problems: dict[str, None]) -> None:
         self._opset, self._problems = opset, problems
-        self.outputs = [x.name for x in graph.output]
+        self.inputs, self.outputs = ([x.name for x in each] for each in (graph.input, graph.output))
         self.constants: dict[str, Any] = {}
         for tensor in graph.initializer:
             if (data := self._data(tensor)) is not None:
@@ -100,7 +82,7 @@ class Program:
             self._problems.update(dict.fromkeys(problems))
             context = {"opset": self._opset, "outputs": len(outputs)}
             attributes |= {k: v for k, v in context.items() if k in operator.signature.parameters}
-        elif op != "If":
+        elif op not in CONTROL or (op == "Scan" and self._opset < 9):
             self._problems[op] = None
         return Step(
             op, f"{op} node {node.name or outputs[:1]!r}", operator, inputs, outputs, attributes
@@ -141,9 +123,8 @@ class Program:
         values, reads = given | self.constants, self._reads.copy()
         for step in self._steps:
             if step.operator is None:
-                condition = np.asarray(_on_host(values[step.inputs[0]])).item()
-                branch = step.attributes["then_branch" if condition else "else_branch"]
-                results = branch.run(values, device)
+                args = [values[name] if name else None for name in step.inputs]
+                results = CONTROL[step.op](values, device, *args, **step.attributes)
             else:
                 results = _run(step, values, device)
             values.update(zip(step.outputs, results, strict=False))
@@ -169,17 +150,6 @@ def _names_read(graph: Any) -> set[str]:
     return names.union(*map(_names_read, _subgraphs(graph)))
 
 
-def _on_host(value: Any) -> Any:
-    return (host.view(value.array) if isinstance(value, Known) else dispatch.read(value)).tolist()
-
-
-def placed(value: Any, device: Device) -> Any:
-    """An array, or a sequence of arrays, on `device`."""
-    if isinstance(value, list):
-        return [placed(each, device) for each in value]
-    return value.on(device) if isinstance(value, Known) else value
-
-
 def _unwrapped(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_unwrapped, value))
@@ -200,7 +170,7 @@ def _run(
         args = [values[name] if name else None for name in step.inputs]
         arrays = [x for n, x in enumerate(args) if x is not None and n not in step.operator.on_host]
         args = [
-            _on_host(x) if x is not None and n in step.operator.on_host else x
+            on_host(x) if x is not None and n in step.operator.on_host else x
             for n, x in enumerate(args)
         ]
         is_small = all(isinstance(x, Known) and x.array.size <= _MOST_ON_HOST for x in arrays)

@@ -56,6 +56,7 @@ class _Writer:
         self._by_content: dict[Hashable, str] = {}
         self._by_operation: dict[Hashable, str] = {}
         self._nodes: list[Any] = []
+        self._results: dict[Tensor, list[str]] = {}  # of each loop and branch
         self.operators: set[str] = set()
         self.initializers: dict[str, NDArray[Any]] = {}
 
@@ -81,7 +82,7 @@ class _Writer:
             self._nodes.append(helper.make_node("If", [self.name(conditions[0])], names, **sides))
         else:
             wanted = dict(zip(graphs[0], names, strict=True))
-            for x in in_order(graphs[0]):
+            for x in in_order(graphs[0], enters=False):
                 self.add(x, wanted.get(x))
             for x, output in zip(graphs[0], names, strict=True):
                 if self.name(x) != output:
@@ -117,8 +118,14 @@ class _Writer:
         return self._names[x]
 
     def add(self, x: Tensor, wanted: str | None) -> None:
+        if x in self._names:  # by a graph around this one
+            return
         if x.op == "Input":
             self._names[x] = x.name
+        elif "outer" in x.attributes:
+            self._add_control(x, **x.attributes)
+        elif x.op == "Result":
+            self._names[x] = self._results[x.inputs[0]][x.attributes["number"]]
         elif x.op == "Constant":
             with np.errstate(over="ignore"):
                 self._constants[x] = x.name, x.data.astype(x.dtype._numpy, copy=False)
@@ -131,6 +138,28 @@ class _Writer:
                 self._by_operation[key] = wanted or self.fresh(x.name or x.op.lower())
                 self._add_node(x, inputs, self._by_operation[key])
             self._names[x] = self._by_operation[key]
+
+    def _add_control(self, x: Tensor, given: int, outer: int, variables: int) -> None:
+        formals, outputs = x.inputs[outer : outer + variables], x.inputs[outer + variables :]
+        self._names |= {each: self.fresh("variable") for each in formals}
+        count = len(outputs) - 1 if formals else len(outputs) // 2
+        parts = (
+            {"body": outputs}
+            if formals
+            else {"then_branch": outputs[:count], "else_branch": outputs[count:]}
+        )
+        graphs = {}
+        for key, ys in parts.items():
+            shapes: dict[str, Dimensions] = {
+                f"inner{n}": [None] * len(y.shape) for n, y in enumerate(ys)
+            }
+            graphs[key] = self.graph(key, shapes, [ys], [])
+            graphs[key].input.extend(
+                self.described(self.name(v), v.dtype, [None] * len(v.shape)) for v in formals
+            )
+        self._results[x] = results = [self.fresh(x.op.lower()) for _ in range(count)]
+        inputs, self._names[x] = list(map(self.name, x.inputs[:given])), results[0]
+        self._nodes.append(self._onnx.helper.make_node(x.op, inputs, results, results[0], **graphs))
 
     def _sliced(self, x: Tensor, *bounds: Tensor) -> tuple[str, NDArray[Any]]:
         """A row of a closed-over array must not bring the rest of that array into the file."""

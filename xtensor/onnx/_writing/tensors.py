@@ -198,8 +198,8 @@ def iota(size: int) -> Tensor:
     return Tensor("Range", map(integers, (0, size, 1)), int64, (size,))
 
 
-def in_order(outputs: Iterable[Tensor]) -> list[Tensor]:
-    """Every tensor that `outputs` need, each after its inputs."""
+def in_order(outputs: Iterable[Tensor], *, enters: bool = True) -> list[Tensor]:
+    """Every tensor that `outputs` need, each after its inputs. It `enters` loops and branches."""
     done: dict[Tensor, None] = {}
     pending = [(x, False) for x in reversed(list(outputs))]
     while pending:
@@ -207,5 +207,6 @@ def in_order(outputs: Iterable[Tensor]) -> list[Tensor]:
         if is_ready:
             done[x] = None
         elif x not in done:
-            pending += [(x, True), *((each, False) for each in reversed(x.inputs))]
+            inputs = x.inputs if enters else x.inputs[: x.attributes.get("outer")]
+            pending += [(x, True), *((each, False) for each in reversed(inputs))]
     return list(done)

@@ -1,16 +1,17 @@
 """A trace at one batch size, as ONNX tensors."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from xtensor._control.scan import Loop
 from xtensor._core import dtypes
 from xtensor._core.dtypes import int64
 from xtensor._core.elementwise_ops import INDEX_STEP, Elementwise
 from xtensor._core.layout import Shape, reduced_shape, with_size
 from xtensor._core.primitives import REGISTRY, Convolution
-from xtensor._graph.dataflow import Node, Scalar, Value, View
-from xtensor.onnx._writing import layers, tensors, views
+from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View
+from xtensor.onnx._writing import control, layers, tensors, views
 from xtensor.onnx._writing.formulas import FORMULAS, isnan
 from xtensor.onnx._writing.layers import CHANNELS_FIRST, Layer
 from xtensor.onnx._writing.tensors import Tensor, constant, expand, integers, reshape, where
@@ -23,7 +24,7 @@ _OIHW = (3, 2, 0, 1)
 def translate(trace: Trace) -> list[Tensor]:
     """The outputs of `trace`, or an error that lists everything in it that ONNX cannot do."""
     problems: dict[str, str] = {}
-    for node in trace.nodes:
+    for node in _within(trace.nodes):
         if problem := _problem(node):
             problems.setdefault(problem, f" at {node.origin.quoted()}")
     for view in trace.outputs.values():
@@ -35,8 +36,25 @@ def translate(trace: Trace) -> list[Tensor]:
             f"onnx.export: these ops are not supported; compute them outside the exported "
             f"function:{lines}"
         )
-    graph = Translation(trace)
+    given = {v: tensors.graph_input(name, v.dtype, v.shape) for v, name in trace.inputs.items()}
+    given |= {v: constant(data, v.dtype, name) for v, (name, data) in trace.weights.items()}
+    graph = Translation(given, trace.nodes)
     return [graph.read(view) for view in trace.outputs.values()]
+
+
+def _within(nodes: list[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield from (
+            _within(control.body_of(node.primitive).nodes)
+            if isinstance(node.primitive, Loop)
+            else (node,)
+        )
+
+
+def _inner(body: Dataflow, inputs: list[Tensor]) -> list[Tensor]:
+    pairs = zip(body.inputs, inputs, strict=True)
+    graph = Translation({value: reshape(x, value.shape) for value, x in pairs}, body.nodes)
+    return [graph.read(value.whole()) for value in body.outputs]
 
 
 def _problem(node: Node) -> str | None:
@@ -54,14 +72,19 @@ def _problem(node: Node) -> str | None:
 class Translation:
     """The tensors that hold the values of a trace."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, given: dict[Value, Tensor], nodes: list[Node]) -> None:
         self.held: dict[Value, Held] = {}
         self._unchecked: dict[Value, Held] = {}
-        for value, name in trace.inputs.items():
-            self._keep(value, tensors.graph_input(name, value.dtype, value.shape))
-        for value, (name, data) in trace.weights.items():
-            self._keep(value, constant(data, value.dtype, name))
-        for node in trace.nodes:
+        for value, x in given.items():
+            self._keep(value, x)
+        for node in nodes:
+            if isinstance(node.primitive, Loop):
+                results = control.translate(
+                    node.primitive, list(map(self.read, node.views)), _inner
+                )
+                for value, x in zip(node.results, results, strict=True):
+                    self._keep(value, x)
+                continue
             if isinstance(node.primitive, Elementwise):
                 result = self._elementwise(node)
             elif isinstance(node.primitive, Layer):

@@ -89,3 +89,26 @@ void run(Kernel kernel, void **pointers, int64_t units, int64_t chunk, int threa
     pool.is_taken = 0;
     pthread_mutex_unlock(&pool.lock);
 }
+
+typedef struct { Kernel kernel; int64_t units, chunk, threads, pointers; } Call;
+typedef struct { char *at[2]; int64_t stride; } Place;  // at the even steps, and at the odd ones
+
+// The steps of a loop from `step` up to `last`, or to a fault. The first place has `flags` bools,
+// and if those are all false the loop ends. The calls take the other places in turn.
+int64_t repeat(const Call *calls, int64_t count, const Place *places, int64_t step,
+               int64_t last, int64_t flags, const int64_t *fault) {
+    for (; step < last && !*fault; step++) {
+        int goes = flags < 0;
+        for (int64_t n = 0; n < flags; n++) goes |= places->at[step % 2][n];
+        if (!goes) break;
+        const Place *place = places + 1;
+        for (const Call *call = calls; call < calls + count && !*fault; call++) {
+            void *pointers[call->pointers];
+            for (int64_t n = 0; n < call->pointers; n++, place++)
+                pointers[n] = place->at[step % 2] + step * place->stride;
+            if (call->chunk) run(call->kernel, pointers, call->units, call->chunk, call->threads);
+            else call->kernel(pointers, 0, call->units);
+        }
+    }
+    return step;
+}

@@ -1,0 +1,62 @@
+"""Updates through a traced mask, and picks by a traced index."""
+
+import pytest
+from control_support import agree, sample
+
+import xtensor as xt
+from xtensor._compile.stepping import Stepper
+from xtensor._graph.masking import work_of
+
+
+def updated(_, x, y):
+    x, y, rows = x * 1, y * 1, x[:, 0] > 0
+    x[x > 0] += 1
+    x[rows] *= y[0, 0]
+    y[:, y[0] < 0] /= 2
+    mask = y > 0
+    x[mask] = 2 - x[mask] / y[mask] ** 0.5
+    return x, y
+
+
+@pytest.mark.parametrize("mode", ["compile", "compile of grad"])
+def test_updates_by_scalars(mode):
+    agree(mode, updated, sample(3, 4), sample(3, 4, seed=1))
+
+
+def other_mask(x):
+    x[x > 0] = x[x < 0]
+
+
+def changed_mask(x):
+    mask = x > 0
+    picked = x[mask]
+    mask[0] = True
+    x[mask] = picked
+
+
+@pytest.mark.parametrize(
+    "f",
+    [other_mask, changed_mask, lambda x: x[x > 0], lambda x: x[x > 0] + x, lambda x: len(x[x > 0])],
+)
+def test_anything_else_has_no_shape(f):
+    with pytest.raises(xt.TraceError, match="a shape depends on traced values"):
+        xt.compile(f)(sample(3))
+
+
+def test_a_few_rows_cost_only_those_in_a_loops_gradient():
+    def f(table, picks):
+        def step(memory, i):
+            memory[i + xt.arange(2)] = xt.sin(table[i] * memory[i - 1])
+            return memory, xt.sum(table[i + xt.arange(3)])
+
+        memory, sums = xt.scan(step, table, picks)
+        return xt.sum(memory * memory) + xt.sum(sums)
+
+    steppers, record = [], Stepper.record
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            Stepper, "record", lambda self, *args: steppers.append(self) or record(self, *args)
+        )
+        xt.compile(xt.grad(f))(sample(5000, 4), xt.arange(30) * 7)
+    assert len(steppers) == 2
+    assert all(work_of(each._step) < 1000 and not each._alternating for each in steppers)

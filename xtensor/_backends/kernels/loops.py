@@ -1,0 +1,110 @@
+"""A whole loop as one kernel. Each lane keeps a few numbers in registers, and needs no other."""
+
+from typing import NamedTuple
+
+from xtensor._backends.kernels import source
+from xtensor._backends.kernels.ir import Access, Step, Store
+from xtensor._backends.kernels.render import formula
+from xtensor._backends.kernels.schedule import ceil_div
+from xtensor._core import dtypes
+from xtensor._core.dtypes import DType
+
+GPU_GROUP = 32  # small, so that a few lanes spread over many compute units
+_CPU_LANES = 32  # enough to hide the latency of each step
+
+
+class LoopKernel(NamedTuple):
+    """An access has two strides: for the lane and for the trip.
+
+    A load with an argument reads `value` elements further for each of that, or 0 if it is negative.
+    """
+
+    lanes: int
+    steps: tuple[Step, ...]
+    state: dict[int, Store]  # by a load: what replaces it after each trip, and is stored at last
+    stores: tuple[Store, ...]  # made on each trip
+    flags: tuple[int, ...]  # loads of the state. If there are any, a lane ends once all are false
+    pointers: tuple[DType, ...]
+
+    @property
+    def raises(self) -> bool:
+        """Whether a step may report a fault."""
+        return any(step.kind == "compute" and step.op.raises for step in self.steps)
+
+
+def for_gpu(kernel: LoopKernel, dialect: str, group_size: int) -> str:
+    """It takes the pointers and any faults, and as words the first trip, their count and step."""
+    head = source.opening(dialect, _pointers(kernel), 3, group_size, restrict=True)
+    lines = [head, "const i64 start = WORD(0), trips = WORD(1), direction = WORD(2);"]
+    lines += ["const i64 lane = THREAD_ID;", f"if (lane >= {kernel.lanes}) return;"]
+    lines += _body(kernel, 1, "{ const int k = 0;", "")
+    return source.complete(dialect, "\n".join([*lines, "}"]))
+
+
+def for_cpu(kernel: LoopKernel) -> tuple[str, int]:
+    """The source and its units of work. A last pointer is to the three numbers of the trips."""
+    width = min(kernel.lanes, _CPU_LANES)
+    pointers = _pointers(kernel) | {"range": dtypes.int64}
+    parameters = ", ".join(f"{dtype._code} *restrict {name}" for name, dtype in pointers.items())
+    count = f"LESSER({kernel.lanes} - base, {width})" if kernel.lanes % width else width
+    each = "for (int k = 0; k < count; k++) { const i64 lane = base + k;"
+    arguments = ", ".join(f"pointers[{number}]" for number in range(len(pointers)))
+    lines = [
+        f"static void work({parameters}, const i64 base) {{",
+        "const i64 start = range[0], trips = range[1], direction = range[2];",
+        f"const int count = {count};",
+        *_body(kernel, width, each, "" if kernel.raises or width == 1 else "SIMD "),
+        "}",
+        "void run(void **pointers, i64 first, i64 last) {",
+        f"for (i64 unit = first; unit < last; unit++) work({arguments}, unit * {width});",
+        "}",
+    ]
+    return source.complete("c", "\n".join(lines)), ceil_div(kernel.lanes, width)
+
+
+def _pointers(kernel: LoopKernel) -> dict[str, DType]:
+    pointers = {f"p{number}": dtype for number, dtype in enumerate(kernel.pointers)}
+    return pointers | {"faults": dtypes.int64} if kernel.raises else pointers
+
+
+def _body(kernel: LoopKernel, width: int, each: str, simd: str) -> list[str]:
+    """`each` opens a block for every `lane`, which is number `k` of `width`."""
+    steps = kernel.steps
+    fixed = [n for n, s in enumerate(steps) if s.access and not (s.access.strides[1] or s.args)]
+    names = [f"v{number}" for number in range(len(steps))]
+    for number in fixed:
+        names[number] += "[k]"
+
+    def address(access: Access) -> str:
+        terms = [f"{a} * {n}" for a, n in zip(("lane", "trip"), access.strides, strict=True) if n]
+        return " + ".join([*terms, str(access.offset)])
+
+    def value(step: Step) -> str:
+        args = [names[arg] for arg in step.args]
+        if step.access is None:
+            return formula(step, args, steps)
+        if step.kind == "position":
+            return address(step.access)
+        if not args:
+            return f"p{step.access.pointer}[{address(step.access)}]"
+        element = f"p{step.access.pointer}[{address(step.access)} + {args[0]} * {step.value}]"
+        return f"{args[0]} < 0 ? {source.literal(0, step.dtype)} : {element}"
+
+    def store(number: int, access: Access) -> str:
+        only = "if (lane == 0) " if kernel.lanes > 1 and not access.strides[0] else ""
+        return f"{only}p{access.pointer}[{address(access)}] = {names[number]};"
+
+    lines = [f"{steps[n].dtype._code} v{n}[{width}];" for n in fixed]
+    lines += [each, *(f"{names[n]} = {value(steps[n])};" for n in fixed), "}"]
+    lines.append("for (i64 done = 0, trip = start; done < trips; done++, trip += direction) {")
+    if kernel.flags:
+        goes = " | ".join(names[number] for number in kernel.flags)
+        lines += ["int goes = 0;", each, f"goes |= {goes};", "}", "if (!goes) break;"]
+    lines.append(simd + each)
+    for number in sorted(set(range(len(steps))).difference(fixed)):
+        lines.append(f"const {steps[number].dtype._code} v{number} = {value(steps[number])};")
+    lines += [store(*item) for item in kernel.stores]
+    for old, (new, _) in kernel.state.items():
+        lines.append(f"const {steps[old].dtype._code} next{old} = {names[new]};")
+    lines += [*(f"{names[old]} = next{old};" for old in kernel.state), "}", "}"]
+    return [*lines, each, *(store(old, item.access) for old, item in kernel.state.items()), "}"]
