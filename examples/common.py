@@ -31,7 +31,7 @@ def options(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--device", type=device, help="cpu, cuda[:n] or opencl[:n]")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--plot", default="loss.png", help="where to draw the loss (loss.png)")
+    parser.add_argument("--plot", default="loss.png", help="where to draw (%(default)s)")
     return parser
 
 

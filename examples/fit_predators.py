@@ -1,6 +1,8 @@
 """Fit the rates of the Lotka-Volterra equations to noisy counts, from many starts at once."""
 
-import matplotlib.pyplot as plt
+from pathlib import Path
+
+from matplotlib.figure import Figure
 
 import xtensor as xt
 from xtensor import nn
@@ -44,15 +46,16 @@ def improve(guesses, opt, counts):
 
 def plot(path, counts, fitted):
     times = STEP * xt.to_numpy(xt.arange(STEPS))
-    figure, axes = plt.subplots()
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
     for column, name in enumerate(("prey", "predators")):
         axes.plot(times, xt.to_numpy(counts[:, column]), ".", color=f"C{column}", alpha=0.5)
         axes.plot(times, xt.to_numpy(fitted[:, column]), color=f"C{column}", label=name)
     axes.set(xlabel="time", ylabel="population")
     axes.legend()
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path)
-    plt.close(figure)
-    print(f"wrote {path}")
+    print(f"the fit is plotted in {path}")
 
 
 def main(argv=None):

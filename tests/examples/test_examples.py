@@ -10,7 +10,14 @@ from sklearn.datasets import load_diabetes, load_digits
 from sklearn.linear_model import LinearRegression
 
 import xtensor as xt
-from examples import char_transformer, iris, linear_regression, lstm_rows, train_images
+from examples import (
+    char_transformer,
+    fit_predators,
+    iris,
+    linear_regression,
+    lstm_rows,
+    train_images,
+)
 from xtensor import io
 
 
