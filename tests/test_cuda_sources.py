@@ -103,3 +103,21 @@ def test_training_step(way, cubins, request):
     images, labels = xt.asarray(np.ones((64, 8, 8, 4), np.float32)), xt.zeros(64, dtype=xt.int64)
     (step if way == "eager" else xt.compile(step))(model, nn.optim.Adam(model), images, labels)
     assert len(cubins) > 8
+
+
+@pytest.mark.parametrize("dtype", [xt.float32, xt.complex128], ids=str)
+def test_loops_in_one_kernel(dtype, cubins, monkeypatch):
+    conditions = [False, True]
+    monkeypatch.setattr("xtensor._control.until.is_any", lambda _: conditions.pop())
+
+    def run(u, table):
+        def step(state, row):
+            u, count = state
+            return (xt.roll(xt.sin(u), 1) * table[count] + row, count + 1), xt.sum(u)
+
+        u, sums = xt.scan(step, (u, 0), table)
+        return sums, xt.while_loop(lambda u: abs(u[0]) < 9, lambda u: u * u, u[0])
+
+    ones = xt.ones((100, 3), dtype=dtype)
+    xt.compile(xt.vmap(run, (0, None)))(ones, ones)
+    assert sum("trip += direction" in source for source in cubins) == 2

@@ -119,3 +119,15 @@ def test_compiled_kernels(is_shared, own_kernels, gpu_shapes, request):
     results = xt.compile(lambda *arrays: f(xt, *arrays))(*map(arr, data))
     for got, wanted in zip(results, f(np, *data), strict=True):
         equal(got, wanted)
+
+
+@pytest.mark.parametrize("shape", [(45, 3), (3, 101)], ids=["one kernel", "a program"])
+def test_loops(shape):
+    x, a = both(sample(shape, "float32").round())
+
+    def step(state, _):
+        return (xt.flip(state[0], axis=1) + state[1], state[1] + 1), state[1]
+
+    (last, _), counts = xt.scan(step, (x, 0.0), length=41)
+    equal(last, a[:, ::-1] + 820)
+    equal(counts, np.arange(41, dtype="float32"))

@@ -158,3 +158,20 @@ def test_the_real_signal():
             print(float(train(*state)) < 2 * wanted[0], losses(train) == wanted)
     """
     assert python(code).stdout.split() == ["True"] * 4
+
+
+def test_an_endless_loop_ends():
+    code = """
+    import os, signal, threading
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    loop = xt.compile(lambda u, end: xt.while_loop(lambda u: u[0] < end, lambda u: xt.flip(u) + 1, u))
+    for size in (2, 999):
+        loop(xt.zeros(size), xt.asarray(3.0))
+        try:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            loop(xt.zeros(size), xt.asarray(xt.inf)).tolist()
+        except KeyboardInterrupt:
+            print(loop(xt.zeros(size), xt.asarray(3.0))[0].item())
+    """
+    assert python(code).stdout.split() == ["3.0"] * 2

@@ -1,12 +1,14 @@
 """Traces a user's body, branch or mapped function, and keeps the trace for later calls."""
 
 import collections
+import functools
 import types
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from xtensor._compile.function import unbound
 from xtensor._compile.replay import may_share
 from xtensor._compile.watching import changes, natures
 from xtensor._compile.watching.frames import Watcher
@@ -117,7 +119,8 @@ def traced(
 
     `call` is ours, and `key` has all that it depends on. The first object is the user's function.
     """
-    holder = getattr(objects[0], "__func__", objects[0])
+    function, _, _ = unbound(objects[0])
+    holder = getattr(function, "__func__", function)
     is_kept = not dispatch.current_tracer() and type(holder).__weakrefoffset__ != 0
     is_kept &= getattr(type(holder), "__eq__", None) is object.__eq__
     forms = [(value.shape, value.dtype, value.device) for value in inputs]
@@ -167,8 +170,13 @@ class _Watch:
         self.tracer, self.made = InnerTracer(), list[changes.Change]()
         self.ledger = ledger = (_Unguarded if self.tracer.around else Lookups)(Guards())
         ledger.tracer = self.tracer
-        if isinstance(f := objects[0], types.FunctionType):  # the guard must not keep it alive
-            ledger.add(f, ledger.guards.variable("objects[0]"), f.__name__)
+        f, path = objects[0], "objects[0]"
+        while type(f) is functools.partial or type(f) is types.MethodType:
+            ledger.guards.require(path, f"type(x) is {ledger.guards.constant(type(f))}", "self")
+            part = "func" if type(f) is functools.partial else "__func__"
+            f, path = getattr(f, part), f"{path}.{part}"
+        if type(f) is types.FunctionType:  # by the cache's key, or its guard would keep it alive
+            ledger.add(f, ledger.guards.variable(path), f.__name__)
         for number, each in enumerate(objects):
             ledger.expect(f"objects[{number}]", each, "an argument" if number else "self")
             ledger.release(each)

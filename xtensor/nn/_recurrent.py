@@ -1,5 +1,6 @@
 """Recurrent layers, with PyTorch's formulas and order of gates. Sequences are (N, T, features)."""
 
+import functools
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, ClassVar
@@ -52,6 +53,22 @@ def _gru_cell(given: Array, recalled: Array, h: Array) -> State:
     return _gru_state(h, *_gates(given, 3), *_gates(recalled, 3))
 
 
+_RNN_CELLS: dict[str, Cell] = {
+    "tanh": lambda given, recalled, h: (tanh(given + recalled),),
+    "relu": lambda given, recalled, h: (relu(given + recalled),),
+}
+
+
+def _step(
+    cell: Cell, weight: Array, bias: Array | None, state: State, row: tuple[Array, Array | None]
+) -> tuple[State, Array]:
+    given, is_inside = row
+    new = cell(given, dense(state[0], weight, bias), *state)
+    if is_inside is not None:
+        new = tuple(elementwise.where(is_inside, *pair) for pair in zip(new, state, strict=True))
+    return new, new[0]
+
+
 def _along(
     name: str,
     cell: Cell,
@@ -82,13 +99,7 @@ def _along(
     if is_inside is not None:
         x = elementwise.where(is_inside, x, 0)  # NaN in the padding would reach the gradients
     given = dense(x, weight_ih, bias_ih)  # one large product in place of one for each step
-
-    def step(state: State, row: tuple[Array, Array | None]) -> tuple[State, Array]:
-        new = cell(row[0], dense(state[0], weight_hh, bias_hh), *state)
-        if row[1] is not None:
-            new = tuple(elementwise.where(row[1], *pair) for pair in zip(new, state, strict=True))
-        return new, new[0]
-
+    step = functools.partial(_step, cell, weight_hh, bias_hh)
     state, outputs = scan(step, state, (given, is_inside), reverse=reverse)
     outputs = outputs if is_inside is None else elementwise.where(is_inside, outputs, 0)
     return views.contiguous(views.move_axis(outputs, 0, 1)), state
@@ -123,10 +134,7 @@ def rnn(
     Steps from a sequence's entry in `lengths` (N,) on give zeros, and leave its state alone.
     """
     _checks.choice("rnn", "nonlinearity", nonlinearity, "tanh", "relu")
-
-    def cell(given: Array, recalled: Array, h: Array) -> State:
-        return (tanh(given + recalled) if nonlinearity == "tanh" else relu(given + recalled),)
-
+    cell = _RNN_CELLS[nonlinearity]
     weights = (weight_ih, weight_hh, bias_ih, bias_hh)
     outputs, (h,) = _along("rnn", cell, 1, x, weights, (state,), reverse, lengths)
     return outputs, h

@@ -30,7 +30,7 @@ class CpuTarget(Target):
     vector = 1
     has_two_forms = True
     idle_work = 1 << 14
-    eager_ops = 1 << 12
+    eager_ops = 1 << 9
 
     @property
     def limits(self) -> Limits | None:
