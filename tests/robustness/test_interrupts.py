@@ -165,7 +165,11 @@ def test_an_endless_loop_ends():
     import os, signal, threading
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    loop = xt.compile(lambda u, end: xt.while_loop(lambda u: u[0] < end, lambda u: xt.flip(u) + 1, u))
+
+    @xt.compile
+    def loop(u, end):
+        return xt.while_loop(lambda u: u[0] < end, lambda u: xt.flip(u) + 1, u)
+
     for size in (2, 999):
         loop(xt.zeros(size), xt.asarray(3.0))
         try:

@@ -234,22 +234,35 @@ def _worth_saving(
     free: set[Value],
     fixed: set[Value] | None,
 ) -> list[Value]:
-    """Of the `needed` values, those that cheap elementwise ops cannot make again from the rest.
+    """The values from which cheap elementwise ops can make the `needed` ones again.
 
     Nothing is saved that follows from `fixed` values alone. A small part of an input that is not
     `free` is saved, in place of all of that input.
     """
-    saved, at_hand, priced = [], set(inputs), set(inputs) - free
+    priced, cheap = set(inputs) - free, set[Value]()
     for node in nodes:
         op, sources = node.primitive, {view.value for view in node.views}
-        is_cheap = isinstance(op, Elementwise) and not (op.costly or op.raises)
-        is_cheap &= all(value.size <= 8 * node.results[0].size for value in sources & priced)
-        is_ours = REGISTRY.get(op.name) is op
-        if fixed is not None and is_ours and sources <= fixed:
+        is_part = any(value.size > 8 * node.results[0].size for value in sources & priced)
+        if fixed is not None and REGISTRY.get(op.name) is op and sources <= fixed:
             fixed.update(node.results)
-        elif op not in (IOTA, UPLOAD) and not (is_cheap and sources <= at_hand):
-            saved += [value for value in node.results if value in needed]
-            at_hand.update(needed.intersection(node.results))
+        elif op not in (IOTA, UPLOAD) and (
+            is_part or not isinstance(op, Elementwise) or op.costly or op.raises
+        ):
             continue
-        at_hand.update(node.results)
-    return saved
+        cheap.update(node.results)
+    saved: set[Value] = set()
+    for _ in range(2):  # the second time it is known what later nodes make it save
+        saved -= cheap
+        lacking = {value: set[Value]() for value in inputs}  # to make each value again
+        for node in nodes:
+            others = set[Value]().union(*(lacking[view.value] for view in node.views)) - saved
+            for value in node.results:
+                # What is not cheap is in memory anyway, so it is the better one to save.
+                is_smaller = len(others) <= 4 and _bytes(others) <= _bytes({value})
+                lacking[value] = others if value in cheap and is_smaller else {value}
+                saved |= lacking[value] if value in needed else set()
+    return [value for node in nodes for value in node.results if value in saved]
+
+
+def _bytes(values: set[Value]) -> int:
+    return sum(value.size * value.dtype.itemsize for value in values)
