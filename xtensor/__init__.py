@@ -196,14 +196,17 @@ if _typing.TYPE_CHECKING:
     from xtensor._compile.function import compile
     from xtensor._compile.graph import Graph, trace
     from xtensor._compile.profiler import profile
+    from xtensor._control.branch import cond
     from xtensor._control.checkpoint import checkpoint
-    from xtensor._control.loops import cond, scan, while_loop
+    from xtensor._control.loops import scan, while_loop
     from xtensor._control.mapping import vmap
     from xtensor.io import load, save
 else:
     _HOMES = {
         "checkpoint": "_control.checkpoint",
-        **dict.fromkeys(("cond", "scan", "while_loop"), "_control.loops"),
+        "cond": "_control.branch",
+        "scan": "_control.loops",
+        "while_loop": "_control.loops",
         "vmap": "_control.mapping",
         "compile": "_compile.function",
         "Graph": "_compile.graph",

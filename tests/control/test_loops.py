@@ -242,6 +242,67 @@ def test_draws_are_those_of_the_plain_loop(transform):
     same(run(xt, transform), run(PLAIN, lambda f: f))
 
 
+def test_python_numbers_in_the_state_promote_as_they_do():
+    def program(on, x):
+        def step(state, row):
+            time, count, u = state
+            time += 0.1
+            u = u * on.cond(row > 0, lambda: 0.5, lambda: count) / (count + 1) + xt.maximum(u, time)
+            return (time, -count + 1, u), row * time
+
+        clock = on.while_loop(lambda s: s[0] < 1, lambda s: (s[0] + 0.1, s[1] + 1), (0.0, x))
+        return on.scan(step, (0, 0, x), x), clock
+
+    agree("eager", program, xt.astype(sample(4), xt.float32))
+
+
+def flag_cleared(on, x, w):
+    def step(state, row):
+        def begin():
+            state["first"][...] = False
+            return row
+
+        return {
+            "u": on.cond(state["first"], begin, lambda: state["u"] * row),
+            "first": state["first"],
+        }, None
+
+    return on.scan(step, {"u": w[0], "first": xt.asarray(True)}, x)
+
+
+def operands_assigned(on, x, w):
+    def reset(state):
+        state["n"], state["u"] = 0, state["u"] * 2
+
+    def step(state, row):
+        state["n"] += 1
+        on.cond(row[0] > 0, reset, lambda state: None, state)
+        return state, state["n"]
+
+    return on.scan(step, {"n": 0, "u": w[0]}, x)
+
+
+def condition_writes(on, x, w):
+    def goes(u):
+        u[1] += 1
+        return u[1] < 4
+
+    return on.while_loop(goes, lambda u: u * 1.1, w[0]), w
+
+
+@pytest.mark.parametrize("mode", ["eager", "compile", "grad"])
+@pytest.mark.parametrize("program", [flag_cleared, operands_assigned, condition_writes])
+def test_writes_around_a_condition(program, mode):
+    agree(mode, program, sample(5, 4), sample(4, 4, seed=1))
+
+
+def test_a_branch_may_not_assign():
+    settings = {"gain": 1}
+    with pytest.raises(xt.TraceError, match="both branches are traced"):
+        xt.cond(xt.asarray(False), lambda: settings.update(gain=2), lambda: None)
+    assert settings == {"gain": 1}
+
+
 def test_draws_differ_from_trip_to_trip_and_call_to_call():
     def body(state):
         state[1][state[0]] = xt.random.uniform()

@@ -1,6 +1,7 @@
 """vmap is a loop and a stack."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -179,6 +180,34 @@ def rules_and_checkpoints(on, x, w):
 )
 def test_the_plain_meaning(program, mode):
     agree(mode, program, sample(5, 4), sample(4, 4, seed=1))
+
+
+def test_a_rule_that_clips_gets_each_row_apart():
+    clip = xt.custom_vjp(lambda x: x * 1)
+    clip.defvjp(lambda x: (x * 1, None), lambda _, g: (xt.clip(g, -0.5, 0.5),))
+
+    def program(on, x, w):
+        return on.vmap(
+            lambda x: on.scan(lambda u, _: (u * clip(w), None), x * clip(w), length=2)[0]
+        )(x)
+
+    agree("grad", program, sample(5, 4), sample(4, seed=1))
+    for f in (clip, xt.compile(clip)):
+        same(xt.jacobian(lambda p, f=f: f(p * xt.ones(3)))(1.0), xt.full(3, 0.5))
+
+
+def test_a_negative_power_that_is_not_taken():
+    f = xt.vmap(lambda k: xt.cond(k >= 0, lambda: 2**k, lambda: k))
+    assert f(xt.asarray([-1, 2])).tolist() == [-1, 4]
+
+
+def test_a_mapped_layer_is_a_layer():
+    layer, x = nn.Dense(4, 2), xt.astype(sample(3, 4), xt.float32)
+    gradient = xt.grad(lambda model: xt.sum(model(x) ** 2))
+    same(
+        gradient(pickle.loads(pickle.dumps(nn.Sequential(xt.vmap(layer))))),
+        gradient(nn.Sequential(layer)),
+    )
 
 
 def test_no_rows():

@@ -16,7 +16,7 @@ from xtensor._core.locks import new_lock
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow
 from xtensor._graph.interpreter import interpret
-from xtensor._graph.nested import Flags
+from xtensor._graph.nested import Flags, are_linear
 from xtensor.autograd._graphs import (
     Differentiable,
     Memo,
@@ -39,6 +39,7 @@ class Callee(Differentiable):
     def __init__(self, graph: Dataflow, name: str) -> None:
         super().__init__(name, graph.outputs)
         self._graph, self._building, self._memo = graph, new_lock(), Memo()
+        self.is_linear = are_linear(graph.nodes)
         self._programs: dict[tuple[int, ...], Program] = {}
 
     @functools.cached_property

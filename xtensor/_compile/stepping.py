@@ -34,6 +34,7 @@ class Run(NamedTuple):
     reverse: bool = False
     is_guarded: bool = False  # a last operand says whether it runs at all. If not, it stacks zeros
     stops: bool = False  # steps may be left out once the first part of the state is false all over
+    is_compiled: bool = False  # also if it is short, and called eagerly
 
 
 class Stepper:

@@ -16,7 +16,7 @@ from xtensor._graph.batching import batch
 from xtensor._graph.dataflow import Dataflow, Value, needed_for
 from xtensor._graph.inner import graph_of
 from xtensor._graph.masking import is_maskable, work_of
-from xtensor._graph.nested import Flags, moved
+from xtensor._graph.nested import Flags, are_linear, moved
 from xtensor.autograd._graphs import Memo, are_floating, scattered, tangent_graph
 
 T = TypeVar("T")
@@ -32,6 +32,7 @@ class Body(Memo):
         super().__init__()
         self.graph, self.carried, self.scanned = graph, carried, scanned
         self.raises = any(node.primitive.raises for node in graph.nodes)
+        self.is_linear = are_linear(graph.nodes)
 
     @property
     def stepper(self) -> Stepper:
@@ -61,7 +62,8 @@ class Body(Memo):
         while True:
             for node in graph.nodes:
                 is_cut = by_derivative and node.primitive is STOP_GRADIENT
-                if not is_cut and any(view.value in found for view in node.views):
+                is_spread = not (by_derivative or node.params.get("is_linear", True))
+                if is_spread or (not is_cut and any(view.value in found for view in node.views)):
                     found.update(
                         v for v in node.results if v.dtype.kind in "fc" or not by_derivative
                     )

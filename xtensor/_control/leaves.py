@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._core import trees
+from xtensor._core import dispatch, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dispatch import LateFloat
 from xtensor._core.origin import user_line
+from xtensor._core.weak import Weak, weak
+from xtensor._graph.inner import InnerTracer
 from xtensor._namespace.conversion import asarray
 
 
@@ -27,14 +29,24 @@ def leaf_name(root: str, keys: trees.Keys) -> str:
 
 
 def is_number(leaf: Any) -> bool:
-    """Whether it is a Python number, which takes its dtype from the arrays beside it."""
-    return isinstance(leaf, (int, float, complex, LateFloat)) and not isinstance(leaf, np.generic)
+    """Whether it is a Python number, or stands for one."""
+    is_python = isinstance(leaf, (int, float, complex, LateFloat)) and not isinstance(
+        leaf, np.generic
+    )
+    return is_python or type(leaf) is Weak
 
 
 def as_leaf(leaf: Any, device: Device | None = None) -> Any:
     """An array for a number or for NumPy's data, and anything else as it is."""
+    if type(leaf) is Weak:
+        return leaf._over(leaf._storage)
     is_data = is_number(leaf) or isinstance(leaf, (np.ndarray, np.number, np.bool_))
     return asarray(leaf, device=device) if is_data else leaf
+
+
+def as_number(x: Array) -> Array:
+    """A result that in plain Python is a number. Only within a body does it promote as one."""
+    return weak(x) if isinstance(dispatch.current_tracer(), InnerTracer) else x
 
 
 def stackable(name: str, root: str, tree: Any, device: Device) -> Any:

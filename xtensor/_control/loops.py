@@ -1,9 +1,9 @@
-"""`xt.scan`, `xt.while_loop` and `xt.cond`."""
+"""`xt.scan` and `xt.while_loop`."""
 
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,15 @@ import numpy as np
 from xtensor._compile.replay import holding
 from xtensor._compile.stepping import Run
 from xtensor._control.body import Body
-from xtensor._control.leaves import as_leaf, in_order, is_number, leaf_name, refusal, stackable
+from xtensor._control.leaves import as_leaf, leaf_name, refusal, stackable
 from xtensor._control.scan import Scan
-from xtensor._control.tracing import Trace, Traced, refuse_overlaps, traced
+from xtensor._control.state import State
+from xtensor._control.tracing import Traced, refuse_overlaps
 from xtensor._control.until import While
 from xtensor._core import dtypes, elementwise, trees, views
 from xtensor._core.array import Array
-from xtensor._core.device import Device, resolve
-from xtensor._core.dtypes import DType
+from xtensor._core.device import Device
 from xtensor._graph.dataflow import Dataflow, Value
-from xtensor._graph.inner import value_like
 from xtensor._graph.interpreter import interpret
 from xtensor._namespace.conversion import asarray
 from xtensor.autograd._graphs import scattered
@@ -28,105 +27,7 @@ from xtensor.autograd._graphs import scattered
 Function = Callable[..., Any]
 
 
-class _Wider(Exception):
-    """A Python number in the state is to be an array of another dtype."""
-
-
-class _State:
-    """The leaves of a loop's state. Those that are no arrays or numbers stay as they are."""
-
-    def __init__(self, name: str, init: Any, beside: Sequence[Array]) -> None:
-        self._name = name
-        self._given, self.spec = trees.flatten(init)
-        self.leaves = [x if is_number(x) else as_leaf(x) for x in self._given]
-        arrays = [x for x in (*self.leaves, *beside) if isinstance(x, Array)]
-        floats = {x._dtype for x in arrays if x._dtype.kind == "f"}
-        self._float = floats.pop() if len(floats) == 1 else None
-        self.device = arrays[0].device if arrays else resolve(None)
-        for number, x in enumerate(self._given):
-            if is_number(x):
-                dtype = self._float if isinstance(x, float) else None
-                self.leaves[number] = asarray(x, dtype=dtype, device=self.device)
-        self._tried: set[tuple[int, DType]] = set()
-
-    @property
-    def arrays(self) -> list[Array]:
-        return [x for x in self.leaves if isinstance(x, Array)]
-
-    @property
-    def others(self) -> tuple[Any, ...]:
-        return tuple(x for x in self.leaves if not isinstance(x, Array))
-
-    def around(self, arrays: Sequence[Array]) -> Any:
-        """The state with other arrays."""
-        new = iter(arrays)
-        return trees.unflatten(
-            self.spec, [next(new) if isinstance(x, Array) else x for x in self.leaves]
-        )
-
-    def checked(self, state: Any) -> list[Array]:
-        """The arrays of the next state."""
-        leaves, spec = trees.flatten(state)
-        leaves = in_order(self._name, "state", self.spec, spec, leaves)
-        found = []
-        for number, (old, new) in enumerate(zip(self.leaves, leaves, strict=True)):
-            leaf = leaf_name("state", self.spec.paths[number])
-            if not isinstance(old, Array):
-                if new is not old and not (isinstance(old, str) and old == new):
-                    raise refusal(
-                        self._name,
-                        f"{leaf} goes from {old!r} to another object",
-                        "only arrays and numbers can change",
-                    )
-                continue
-            if is_number(new):
-                dtype = dtypes.promote_with_scalar(old._dtype, elementwise.scalar_kind(new))
-                new = asarray(new, dtype=dtype, device=old.device)
-            if not isinstance(new := as_leaf(new), Array):
-                raise refusal(
-                    self._name,
-                    f"{leaf} goes from an array to {type(new).__name__}",
-                    "keep the tree of the state",
-                )
-            if (new._shape, new._dtype, new.device) != (old._shape, old._dtype, old.device):
-                self._widen(number, new)
-                change = f"{leaf} goes from {_form(old, new)} to {_form(new, old)}"
-                raise refusal(
-                    self._name, change, "start it as it is to stay, or convert it in the body"
-                )
-            found.append(new)
-        return found
-
-    def _widen(self, number: int, new: Array) -> None:
-        given, dtype = self._given[number], new._dtype
-        if not is_number(given) or new._shape:
-            return
-        if dtype.kind == "f" and self.leaves[number]._dtype.kind != "f":
-            dtype = self._float or dtype  # an int64 array has promoted more than an int does
-        holds_it = dtypes.promote_with_scalar(dtype, elementwise.scalar_kind(given)) is dtype
-        if holds_it and (number, dtype) not in self._tried:
-            self._tried.add((number, dtype))
-            raise _Wider(number, dtype, new.device)
-
-    def traced(
-        self, call: Function, functions: list[Function], rows: list[Value], key: Any
-    ) -> Traced:
-        """The trace of `call(*functions, self.others, *self.arrays, *rows)`."""
-        while True:
-            inputs = [*map(value_like, self.arrays), *rows]
-            form = self.spec, tuple(isinstance(x, Array) for x in self.leaves), key
-            try:
-                return traced(self._name, call, [*functions, self.others], inputs, form)
-            except _Wider as wider:
-                number, dtype, device = wider.args
-                self.leaves[number] = asarray(self._given[number], dtype=dtype, device=device)
-
-
-def _form(x: Array, other: Array) -> str:
-    return f"{x._dtype} {x._shape}" + ("" if x.device is other.device else f" on {x.device}")
-
-
-def _body(found: Traced, carried: int, scanned: int, *, has_flag: bool = False) -> Body:
+def body_of(found: Traced, carried: int, scanned: int, *, has_flag: bool = False) -> Body:
     """The outer arrays that the function writes to are further state."""
     graph = found.trace.graph
 
@@ -145,7 +46,7 @@ def _body(found: Traced, carried: int, scanned: int, *, has_flag: bool = False) 
     return found.trace.memo.once((carried, scanned, has_flag), make)
 
 
-def _outer(found: Traced, given: int, repeats: int | None) -> tuple[list[Array], list[Array]]:
+def outer_inputs(found: Traced, given: int, repeats: int | None) -> tuple[list[Array], list[Array]]:
     """The further inputs that are written to, and the others."""
     graph = found.trace.graph
     pairs = list(zip(graph.inputs[given:], found.inputs(repeats), strict=True))
@@ -153,7 +54,8 @@ def _outer(found: Traced, given: int, repeats: int | None) -> tuple[list[Array],
     return written, [x for value, x in pairs if value not in graph.written]
 
 
-def _check_functions(name: str, *functions: Any) -> None:
+def check_functions(name: str, *functions: Any) -> None:
+    """Raise unless all can be called."""
     for f in functions:
         if not callable(f):
             raise TypeError(f"{name} takes a function, not {type(f).__name__}")
@@ -198,11 +100,11 @@ def scan(
     `f` is traced once. The state keeps its tree, shapes and dtypes; `f` may write to it, and `init`
     stays as it is.
     """
-    _check_functions("scan", f)
+    check_functions("scan", f)
     leaves, spec = trees.flatten(xs)
     leaves = list(map(as_leaf, leaves))
     count, rows = _length(spec, leaves, length), [x for x in leaves if x is not None]
-    state, gaps = _State("scan", init, rows), tuple(x is not None for x in leaves)
+    state, gaps = State("scan", init, rows), tuple(x is not None for x in leaves)
     carried = len(state.arrays)
 
     def step(f: Function, _: Any, *arrays: Array) -> Any:
@@ -220,7 +122,7 @@ def scan(
     values = [Value(x._shape[1:], x._dtype, x.device) for x in rows]
     found = state.traced(step, [f], values, (spec, gaps))
     graph, given = found.trace.graph, carried + len(rows)
-    body = _body(found, carried, len(rows))
+    body = body_of(found, carried, len(rows))
     touched = [n for n, value in enumerate(graph.inputs[carried:given]) if value in graph.written]
     if touched:  # as in a for loop, a write to a row reaches its array
         last = [graph.written[graph.inputs[carried + number]] for number in touched]
@@ -229,7 +131,7 @@ def scan(
     is_written = [value in graph.written for value in graph.inputs[carried:]]
     refuse_overlaps("scan", [*rows, *found.outer], is_written)
     with holding(found.locks(given)):
-        written, constants = _outer(found, given, count)
+        written, constants = outer_inputs(found, given, count)
         if count > 1:
             before, body = body.hoisted()
             constants += interpret(before, constants)
@@ -241,10 +143,11 @@ def scan(
         elementwise.write(rows[number], views.reshape(results.pop(), rows[number]._shape))
     del results[carried : body.carried]
     last, ys = found.trace.result(results)
-    return state.around(last), ys
+    return state.last(last), ys
 
 
-def _condition(name: str, value: Any, device: Device | None = None) -> Array:
+def as_condition(name: str, value: Any, device: Device | None = None) -> Array:
+    """A new 0-d array of one bool."""
     if isinstance(value, (bool, np.bool_, np.ndarray)):
         value = asarray(value, device=device)
     if not isinstance(value, Array) or value._dtype is not dtypes.bool or value.size != 1:
@@ -256,7 +159,7 @@ def _condition(name: str, value: Any, device: Device | None = None) -> Array:
         raise refusal(
             name, f"the condition must be one bool, not {found}", "compare, or use xt.any or xt.all"
         )
-    return views.reshape(value, ())
+    return views.reshape(value, ()).copy()
 
 
 def while_loop(cond: Function, body: Function, init: Any) -> Any:
@@ -265,79 +168,22 @@ def while_loop(cond: Function, body: Function, init: Any) -> Any:
     Both functions are traced. The state keeps its tree, shapes and dtypes; `body` may write to it,
     and `init` stays as it is.
     """
-    _check_functions("while_loop", cond, body)
-    state = _State("while_loop", init, ())
+    check_functions("while_loop", cond, body)
+    state = State("while_loop", init, ())
 
     def test(cond: Function, _: Any, *arrays: Array) -> Array:
-        return _condition("while_loop", cond(state.around(arrays)), state.device)
+        return as_condition("while_loop", cond(state.around(arrays)), state.device)
 
     def step(body: Function, cond: Function, others: Any, *arrays: Array) -> Any:
         new = state.checked(body(state.around(arrays)))
         return test(cond, others, *new), new
 
     found, carried = state.traced(step, [body, cond], [], None), len(state.arrays)
-    go = test(cond, (), *state.arrays)
+    start = [x.copy() for x in state.arrays]  # which `cond` may write to
+    go = test(cond, (), *start)
     with holding(found.locks(carried)):
-        written, constants = _outer(found, carried, None)
-        loop = While(_body(found, carried, 0, has_flag=True))
-        _, *results = loop([go, *state.arrays, *written, *constants])
+        written, constants = outer_inputs(found, carried, None)
+        loop = While(body_of(found, carried, 0, has_flag=True))
+        _, *results = loop([go, *start, *written, *constants])
         found.write_back(results[carried:], carried)
-    return state.around(results[:carried])
-
-
-def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> Any:
-    """`if_true(*operands) if pred else if_false(*operands)`, for a condition that is an array.
-
-    Both functions are traced, and must give the same tree, shapes and dtypes. The branch that is
-    not taken leaves no write, gradient or error.
-    """
-    _check_functions("cond", if_true, if_false)
-    go = _condition("cond", pred)
-
-    def call(f: Function, operands: tuple[Any, ...]) -> Any:
-        return trees.map_leaves(lambda y: y if is_number(y) else as_leaf(y), f(*operands))
-
-    branches = [traced("cond", call, [f, operands], [], None) for f in (if_true, if_false)]
-    _check_alike(*(each.trace for each in branches))
-    sides = []
-    for found, guard in zip(branches, (go, ~go), strict=True):
-        body = _body(found, 0, 0)
-        with holding(found.locks(0)):
-            written, constants = _outer(found, 0, 1)
-            results = Scan(body, Run(1, is_guarded=True))([*written, *constants, guard])
-            found.write_back(results[: body.carried], 0)
-        sides.append(found.trace.result([y[0, ...] for y in results[body.carried :]]))
-    leaves, spec = trees.flatten(sides[0])
-    others = in_order("cond", "result", spec, branches[1].trace.spec, trees.leaves(sides[1]))
-
-    def chosen(a: Any, b: Any) -> Any:
-        array = next((x for x in (a, b) if isinstance(x, Array)), None)
-        if array is None and not is_number(a):
-            return a
-        return elementwise.where(go if array is None else go.to_device(array.device), a, b)
-
-    return trees.unflatten(spec, map(chosen, leaves, others))
-
-
-def _check_alike(first: Trace, second: Trace) -> None:
-    """A Python number fits a 0-d array."""
-    others = in_order("cond", "result", first.spec, second.spec, second.results)
-    for path, a, b in zip(first.spec.paths, first.results, others, strict=True):
-        forms = [
-            f"{x.dtype} {x.shape} on {x.device}" if isinstance(x, Value) else repr(x)
-            for x in (a, b)
-        ]
-        numbers = [x for x in (a, b) if is_number(x)]
-        if len(numbers) == 1 and isinstance(array := b if is_number(a) else a, Value):
-            kind = elementwise.scalar_kind(numbers[0])
-            fits = not array.shape and dtypes.promote_with_scalar(array.dtype, kind) is array.dtype
-        else:
-            fits = (
-                len(numbers) == 2
-                or a is b
-                or (isinstance(a, (Value, str)) and forms[0] == forms[1])
-            )
-        if not fits:
-            leaf = leaf_name("result", path)
-            change = f"{leaf} is {forms[0]} in one branch and {forms[1]} in the other"
-            raise refusal("cond", change, "give both the same shape and dtype")
+    return state.last(results[:carried])

@@ -1,6 +1,7 @@
 """`xt.vmap`."""
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from xtensor._compile.replay import holding
 from xtensor._control.leaves import as_leaf, leaf_name, refusal, stackable
 from xtensor._control.tracing import Traced, refuse_overlaps, scrambled, traced
-from xtensor._core import elementwise, trees, views
+from xtensor._core import elementwise, layers, trees, views
 from xtensor._core.array import Array
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.errors import TraceError
@@ -153,17 +154,28 @@ def _check_axes(what: str, axes: Any) -> None:
             )
 
 
+def _mapped_method(in_axes: Any, out_axes: Any, method: Function) -> Function:
+    def mapped(self: Any, /, *args: Any, **options: Any) -> Any:
+        return vmap(types.MethodType(method, self), in_axes, out_axes)(*args, **options)
+
+    return mapped
+
+
 def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     """A function that calls `f` for each row of its arguments and stacks the results, in one pass.
 
     `in_axes` is the axis of the rows: one for all positional arguments, or a tuple with an entry
     for each, which may be a tree. None is for what all rows share, as they do keyword arguments.
     `out_axes` says in the same way where the results get that axis. `f` is traced.
+    For a Module it gives a Module.
     """
     if not callable(f):
         raise TypeError(f"vmap takes a function or a Module, not {type(f).__name__}")
     _check_axes("in_axes", in_axes)
     _check_axes("out_axes", out_axes)
+    if layers.is_layer(f):
+        method = functools.partial(_mapped_method, in_axes, out_axes)
+        return layers.transformed(f, method)  # type: ignore[no-any-return]
 
     @functools.wraps(f, updated=())
     def mapped(*args: Any, **options: Any) -> Any:

@@ -27,6 +27,7 @@ from xtensor._graph.masking import is_maskable, masked
 from xtensor._graph.nested import Flags
 from xtensor.autograd._graphs import (
     Differentiable,
+    Memo,
     Optional,
     Recorded,
     are_floating,
@@ -45,7 +46,7 @@ class Loop(Differentiable):
 
     def __init__(self, name: str, body: Body, outputs: Sequence[Value]) -> None:
         super().__init__(name, outputs)
-        self.body, self.raises = body, body.raises
+        self.body, self.raises, self.is_linear = body, body.raises, body.is_linear
 
     def over(self, body: Body) -> Self:
         """The same loop around another body."""
@@ -138,8 +139,9 @@ class Scan(Loop):
             return ()
         hook, run = dispatch.interceptor.get(), self.run
         if dispatch.current_tracer() is None:
-            ops = run.length * len(self.body.graph.nodes)
-            is_short = run.is_guarded or ops <= target_of(self.outputs[0].device).eager_ops
+            ops = run.length * (len(self.body.flat.nodes) or 1)
+            most = 0 if run.is_compiled else target_of(self.outputs[0].device).eager_ops
+            is_short = run.is_guarded or ops <= most
             if is_short or (hook and hook.wants_each_op):
                 goes = not run.is_guarded or bool(dispatch.read(inputs[-1]))
                 return self._by_steps(inputs, run.length * goes)
@@ -271,7 +273,10 @@ class Scan(Loop):
             written = dict(zip(inputs, results, strict=False)) if in_place else {}
             return Callee(Dataflow(inputs, [node], [] if in_place else results, written), self.name)
 
-        return self.body.once((self.run, in_place, tf32_is_allowed()), make)
+        # A program for another length needs no new kernels, so only the latest are kept.
+        return self.body.once("programs", lambda: Memo(16)).once(
+            (self.run, in_place, tf32_is_allowed()), make
+        )
 
     def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         return self.alone(operands).execute(backend, operands, params)

@@ -1,6 +1,5 @@
 """Traces a user's body, branch or mapped function, and keeps the trace for later calls."""
 
-import collections
 import functools
 import types
 import warnings
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 from xtensor._compile.function import unbound
 from xtensor._compile.replay import may_share
-from xtensor._compile.watching import changes, natures
+from xtensor._compile.watching import changes, natures, places
 from xtensor._compile.watching.frames import Watcher
 from xtensor._compile.watching.guards import Guard, Guards
 from xtensor._compile.watching.ledger import Known
@@ -19,7 +18,6 @@ from xtensor._core import dispatch, elementwise, trees, views
 from xtensor._core.array import Array
 from xtensor._core.device import resolve
 from xtensor._core.errors import TraceError
-from xtensor._core.locks import new_lock
 from xtensor._core.origin import user_line
 from xtensor._core.random_ops import THREEFRY
 from xtensor._core.storage import Storage
@@ -104,8 +102,7 @@ class _Kept:
 
 
 _kept = weakref.WeakKeyDictionary[Any, dict[Hashable, list[_Kept]]]()
-_graphs = collections.OrderedDict[Hashable, tuple[Dataflow, Memo]]()
-_sharing = new_lock()
+_graphs = Memo(_MOST_GRAPHS)
 
 
 def traced(
@@ -130,6 +127,8 @@ def traced(
     if found is None:
         watch = _Watch(name, objects, inputs)
         found = watch.trace(call)
+        if name == "cond":
+            _refuse_assignments(watch.made)
         if watch.made:
             _check_changes(name, call, watch, found.trace)
         elif is_kept and (positions := watch.positions(found.trace)) is not None:
@@ -213,7 +212,7 @@ class _Watch:
             value for value, source in sources if source.root.turn and value in graph.written
         }
         # The first of several equal graphs stands for them all, with all that was made of it.
-        shared, memo = _shared(graph)
+        shared, memo = _graphs.once(signature(graph), lambda: (graph, Memo()))
         same = dict(zip(inputs + graph.outputs, shared.inputs + shared.outputs, strict=True))
         trace = Trace(
             shared,
@@ -258,6 +257,18 @@ class _Watch:
         return [ledger.guards.result(ledger.arrays[source].name) for source in sources]
 
 
+def _refuse_assignments(made: list[changes.Change]) -> None:
+    """Both branches are traced, so what one assigns would hold whether it is taken or not."""
+    for change in made:
+        if change.key is not places.APPENDED:
+            changes.undo(made)
+            raise TraceError(
+                f"cond: both branches are traced, but one changes `{change.path}`, at "
+                f"{(change.origin or user_line()).quoted()}; return the value, or keep it in an "
+                "operand or an array"
+            )
+
+
 def _check_changes(name: str, call: Callable[..., Any], first: _Watch, trace: Trace) -> None:
     """A function that changes what it reads must still run the same ops the next time."""
     difference = first.ledger.guards.build()(first.objects)
@@ -275,12 +286,3 @@ def _check_changes(name: str, call: Callable[..., Any], first: _Watch, trace: Tr
         changes.undo(first.made)
         raise TraceError(f"{message}; keep that in an array")
     warnings.warn_explicit(f"{message}; so that changes only once", UserWarning, *user_line())
-
-
-def _shared(graph: Dataflow) -> tuple[Dataflow, Memo]:
-    key = signature(graph)
-    with _sharing:
-        found = _graphs[key] = _graphs.pop(key, (graph, Memo()))
-        if len(_graphs) > _MOST_GRAPHS:
-            _graphs.popitem(last=False)
-    return found

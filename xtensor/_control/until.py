@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import copy_context
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from xtensor._backends.commands import is_any
 from xtensor._compile.stepping import Run
@@ -49,6 +49,14 @@ def _harmless(body: Body, later: int) -> Body:
     return body.once(
         ("harmless", later), lambda: Body(graph_of(step, body.graph.inputs, later), body.carried)
     )
+
+
+class Count(NamedTuple):
+    """The trips that a loop has made."""
+
+    trips: int
+    is_exact: bool = True  # otherwise some rows have made fewer
+    is_compiled: bool = False  # a program asks
 
 
 class While(Loop):
@@ -106,10 +114,11 @@ class While(Loop):
         )
         *outputs, trips = While(counter)([*inputs[:carried], zeros, *inputs[carried:]])
         depends = body.reached(wanted, by_derivative=True)[1]
-        harmless = _harmless(body, later + 1)
 
-        def repeated(count: int, *arrays: Array) -> list[Array]:
-            return list(itertools.compress(Scan(harmless, Run(count))(arrays), depends))
+        def repeated(count: Count, *arrays: Array) -> list[Array]:
+            step = body if count.is_exact else _harmless(body, later + 1)
+            scan = Scan(step, Run(count.trips, is_compiled=count.is_compiled))
+            return list(itertools.compress(scan(arrays), depends))
 
         again = Counted(repeated, list(itertools.compress(self.outputs, depends)), self.raises)
 
@@ -143,7 +152,10 @@ class Counted(Differentiable):
     def __call__(self, operands: Sequence[Array]) -> Sequence[Array]:
         if dispatch.current_tracer():
             return super().__call__(operands)
-        count = int(dispatch.read(operands[0]).max(initial=0))
+        return self._now(operands, is_compiled=False)
+
+    def _now(self, operands: Sequence[Array], *, is_compiled: bool) -> list[Array]:
+        count = Count(int(dispatch.read(operands[0]).max(initial=0)), is_compiled=is_compiled)
         return list(map(elementwise.copy, self._function(count, *operands[1:])))
 
     def on(self, device: Device) -> Self:
@@ -155,7 +167,7 @@ class Counted(Differentiable):
         own = [x.device._backend.map(CAST, (x,), x._shape, x._dtype) for x in operands]
         context = copy_context()
         context.run(dispatch.interceptor.set, None)
-        return context.run(self, own)
+        return context.run(self._now, own, is_compiled=True)
 
     def forward(self, inputs: tuple[Array, ...], wanted: Flags, later: int) -> Recorded:
         return Recorded(self(inputs), are_floating(self.outputs), inputs, self.pull)
@@ -166,7 +178,7 @@ class Counted(Differentiable):
         wanted = _both(wanted, are_floating(list(map(value_like, inputs))))
         flags = wanted[1:]
 
-        def gradients(count: int, *arrays: Array) -> Sequence[Array]:
+        def gradients(count: Count, *arrays: Array) -> Sequence[Array]:
             def outputs(*given: Array) -> tuple[Array, ...]:
                 found = itertools.compress(function(count, *given), floating)
                 return tuple(itertools.compress(found, seeded))
@@ -182,7 +194,7 @@ class Counted(Differentiable):
     def push(self, inputs: Sequence[Array], tangents: Optional) -> Optional:
         function, wanted, known = self._function, are_given(tangents[1:]), len(self.outputs)
 
-        def pushed(count: int, *arrays: Array) -> Sequence[Array]:
+        def pushed(count: Count, *arrays: Array) -> Sequence[Array]:
             return with_tangents(functools.partial(function, count), wanted, *arrays)[known:]
 
         outputs = list(itertools.compress(self.outputs, are_floating(self.outputs)))
@@ -197,7 +209,8 @@ class Counted(Differentiable):
             for x, flag in zip(operands, mapped, strict=True)
         ]
 
-        def for_all(count: int, *arrays: Array) -> Sequence[Array]:
+        def for_all(count: Count, *arrays: Array) -> Sequence[Array]:
+            count = count._replace(is_exact=count.is_exact and not mapped[0])
             graph = graph_of(functools.partial(function, count), rows[1:], depth_through(*arrays))
             return [
                 with_rows(*pair, size)

@@ -17,6 +17,7 @@ from xtensor._core.errors import fault_code
 from xtensor._core.layout import LARGE, Shape, broadcast_shapes, contiguous_strides
 from xtensor._core.primitives import WRITE
 from xtensor._core.storage import Storage
+from xtensor._core.weak import Weak
 
 _SCALAR_KINDS: dict[type, str] = {bool: "b", int: "i", float: "f", complex: "c"}
 _PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
@@ -147,7 +148,9 @@ def as_operand(name: str, value: Any) -> Any:
 
 
 def scalar_kind(value: Any) -> str:
-    """The dtype kind of a Python scalar or a late float."""
+    """The dtype kind of a Python scalar, or of what stands for one."""
+    if type(value) is Weak:
+        return value._dtype.kind
     return _SCALAR_KINDS.get(type(value), "f")
 
 
@@ -161,9 +164,10 @@ def unify(name: str, operands: tuple[Any, ...]) -> tuple[list[Any], Device, DTyp
         values[0] = fill((), convert(name, values[0], dtype, device), dtype, device)
         arrays = values[:1]
     device = dispatch.common_device(name, *arrays)
-    dtype = dtypes.promote_all([x._dtype for x in arrays])
+    typed = [x._dtype for x in arrays if type(x) is not Weak]
+    dtype = dtypes.promote_all(typed or [x._dtype for x in arrays])
     for value in values:
-        if not isinstance(value, Array):
+        if not isinstance(value, Array) or type(value) is Weak:
             dtype = dtypes.promote_with_scalar(dtype, scalar_kind(value))
     return values, device, narrowed(dtype, device)
 

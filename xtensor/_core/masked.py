@@ -9,6 +9,7 @@ from xtensor._core.array import Array
 from xtensor._core.errors import shape_depends_on_values
 from xtensor._core.origin import user_line
 from xtensor._core.picking import Selection
+from xtensor._core.weak import ARITHMETIC
 
 
 class Masked(Array):
@@ -67,20 +68,13 @@ def _operator(function: Callable[[Any, Any], Any], *, reflected: bool = False) -
     return method
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-):
+def _unary(function: Callable[[Any], Any]) -> Any:
+    return lambda self: Masked(function(self._values), self._key)
+
+
+for _name in ("neg", "abs", "invert"):
+    setattr(Masked, f"__{_name}__", _unary(getattr(operator, _name)))
+for _name in ARITHMETIC:
     setattr(Masked, f"__{_name}__", _operator(getattr(operator, f"__{_name}__")))
     setattr(Masked, f"__r{_name}__", _operator(getattr(operator, f"__{_name}__"), reflected=True))
     setattr(Masked, f"__i{_name}__", _operator(getattr(operator, f"__i{_name}__")))

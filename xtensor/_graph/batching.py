@@ -34,10 +34,11 @@ class _Batch(Interpreter):
     def results(self, node: Node, operands: list[Any]) -> Sequence[Array]:
         op, flags = node.primitive, self._flags(node)
         results: Sequence[Array]
+        # A rule that is not linear, such as one that clips, has to get each row's gradient apart.
+        if op is CALL and (any(flags) or not node.params["is_linear"]):
+            return super().results(node, operands)
         if not any(flags):
             results, found = interpret.results(node, operands), (False,) * len(node.results)
-        elif op is CALL:
-            return super().results(node, operands)
         elif isinstance(op, Nested):
             results, found = op.batched(self._size, operands, flags)
         else:

@@ -84,7 +84,8 @@ class _Masking(Interpreter):
         self._go, self._guarded = go, guarded
 
     def results(self, node: Node, operands: list[Any]) -> Sequence[Array]:
-        if node.primitive is ops.INDEX_STEP:
+        is_power = node.primitive is ops.POW and node.results[0].dtype.kind == "i"
+        if node.primitive is ops.INDEX_STEP or (is_power and isinstance(operands[1], Array)):
             operands[1] = elementwise.where(self._go, operands[1], 0)
         elif node.primitive is ops.REQUIRE:
             operands[0] = operands[0] | ~self._go

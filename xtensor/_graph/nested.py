@@ -1,11 +1,11 @@
 """What a primitive that holds a graph offers to the interpreter and to the passes."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from xtensor._core.array import Array
 from xtensor._core.device import Device
-from xtensor._core.primitives import Primitive
+from xtensor._core.primitives import CALL, Primitive
 from xtensor._graph.dataflow import Dataflow, Node, Value
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ class Nested(Primitive):
     is_inlined = False  # a program is better off with the ops of `spelled_out`
     graph: Dataflow | None = None  # if all that it does is to run this, at most `trips` times
     trips = 1
+    is_linear = False  # as `are_linear` says of its nodes
 
     def __init__(self, name: str, outputs: Sequence[Value]) -> None:
         super().__init__(name, None, register=False)
@@ -72,6 +73,16 @@ def moved(graph: Dataflow, device: Device) -> Dataflow:
         nodes.append(node.reading(new)._replace(primitive=op, results=results))
     written = {new[old]: new[last] for old, last in graph.written.items()}
     return Dataflow([new[v] for v in graph.inputs], nodes, [new[v] for v in graph.outputs], written)
+
+
+def are_linear(nodes: Iterable[Node]) -> bool:
+    """Whether their pullbacks are sure to be linear in the gradient, as a user's need not be."""
+    return all(
+        node.params["is_linear"]
+        if node.primitive is CALL
+        else getattr(node.primitive, "is_linear", True)
+        for node in nodes
+    )
 
 
 def bases(node: Node) -> dict[Value, Value]:

@@ -36,7 +36,7 @@ from xtensor._graph.dataflow import (
 )
 from xtensor._graph.identity import identity, open_recorders
 from xtensor._graph.interpreter import evaluate
-from xtensor._graph.nested import Nested
+from xtensor._graph.nested import Nested, are_linear
 
 R = TypeVar("R")
 _ESCAPED = (
@@ -214,6 +214,7 @@ class Tracer(Interceptor):
         caller: Callable[[Dataflow], Callable[..., Sequence[Array]]],
         operands: Sequence[View] = (),
         also: Sequence[Value] = (),
+        is_linear: bool = True,
     ) -> None:
         """Make one `CALL` of the nodes from `start` on. `caller(body)` gives its `call`.
 
@@ -224,7 +225,11 @@ class Tracer(Interceptor):
         if results := [value for node in nodes for value in node.results if self._alive(value)]:
             body = Dataflow.of(nodes, [*results, *also])
             views = (*operands, *(value.whole() for value in body.inputs))
-            params = {"body": body, "call": caller(body)}
+            params = {
+                "body": body,
+                "call": caller(body),
+                "is_linear": is_linear and are_linear(nodes),
+            }
             self.nodes[start:] = [Node(CALL, views, params, tuple(results), user_line())]
 
     def subgraph(

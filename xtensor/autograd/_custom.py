@@ -12,9 +12,9 @@ import numpy as np
 from xtensor._core import dispatch, elementwise, host, trees, views
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
-from xtensor._core.elementwise_ops import CAST
+from xtensor._core.elementwise_ops import CAST, MULTIPLY, NEGATIVE
 from xtensor._core.errors import GradientError, TraceError
-from xtensor._core.primitives import CALL, Primitive, Spec
+from xtensor._core.primitives import CALL, MATMUL, SUM, Primitive, Spec
 from xtensor._core.spec import ArraySpec
 from xtensor._core.stand_in import StandIn
 from xtensor._core.storage import Storage
@@ -90,7 +90,7 @@ class custom_vjp:
         # Copies, since the output may be a view of an argument or a residual.
         output = trees.map_leaves(_copied, output)
         pullback = self._pullback(_specs(inputs), _specs(output), Residuals(residuals))
-        params = {"name": self._name, "kept": (), "pullback": pullback}
+        params = {"name": self._name, "kept": (), "pullback": pullback, "is_linear": False}
         tape.record(CALL, _floating(inputs), params, _floating(output))
         return output
 
@@ -119,7 +119,8 @@ class custom_vjp:
         graph, found = backward
         kept = [value for value in graph.inputs if value not in seeds]
         rules = _TracedRules(self._name, given, outputs, kept, seeds, graph, found)
-        tracer.enclose(start, lambda body: functools.partial(_call, rules, body), operands, kept)
+        caller = functools.partial(functools.partial, _call, rules)
+        tracer.enclose(start, caller, operands, kept, _only_scales(graph, seeds))
         return output
 
     def _as_pair(self, result: Any, tape: Tape | None) -> tuple[Any, Any]:
@@ -203,6 +204,17 @@ class _TracedRules(NamedTuple):
     seeds: list[Value]
     backward: Dataflow  # from those two to the gradients that are `found`
     found: tuple[bool, ...]
+
+
+def _only_scales(backward: Dataflow, seeds: list[Value]) -> bool:
+    """Whether a backward rule plainly is linear: it multiplies its gradients, or passes them on."""
+    found = set(seeds)
+    for node in backward.nodes:
+        if count := sum(view.value in found for view in node.views):
+            if count > 1 or node.primitive not in (CAST, MULTIPLY, NEGATIVE, MATMUL, SUM):
+                return False
+            found.update(node.results)
+    return found.issuperset(backward.outputs)
 
 
 def _call(rules: _TracedRules, body: Dataflow, run: Interpreter, *arrays: Array) -> list[Array]:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +14,7 @@ from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import is_contiguous
 from xtensor._core.locks import new_lock
 from xtensor._core.primitives import CALL, IOTA, REGISTRY, UPLOAD
+from xtensor._core.trees import MISSING
 from xtensor._graph.dataflow import Dataflow, Node, Value, needed_for
 from xtensor._graph.identity import depth
 from xtensor._graph.inner import graph_of
@@ -28,19 +30,20 @@ Optional = Sequence[Array | None]
 
 
 class Memo:
-    """Makes each thing at its first use, in one thread."""
+    """Makes each thing at its first use, in one thread. It keeps the latest `most`."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: float = math.inf) -> None:
         self._made: dict[Hashable, Any] = {}
-        self._making = new_lock()
+        self._making, self._most = new_lock(), most
 
     def once(self, key: Hashable, make: Callable[[], R]) -> R:
         """What `make` gave for `key`."""
-        if key not in self._made:
+        made: R = self._made.get(key, MISSING)
+        if made is MISSING:
             with self._making:
-                if key not in self._made:
-                    self._made[key] = make()
-        made: R = self._made[key]
+                made = self._made[key] = self._made[key] if key in self._made else make()
+                if len(self._made) > self._most:
+                    del self._made[next(iter(self._made))]
         return made
 
 
@@ -71,7 +74,7 @@ class Differentiable(Nested):
             later = depth(recorders - {inner}) + dispatch.later_derivatives()
             found = dispatch.unseen_by([inner], self.forward, inputs, wanted, later)
             outputs, depends = found[:2]
-            params = {"kept": found.kept, "pullback": found.pullback}
+            params = {"kept": found.kept, "pullback": found.pullback, "is_linear": self.is_linear}
         else:
             outputs = dispatch.unseen_by([inner], self, inputs)
             depends = are_floating(self.outputs)

@@ -77,7 +77,7 @@ def _block(recording: Recording, y: Array, place: Place | None) -> Any:
     kinds, matrices = {(x.dtype, x.slot.device) for x in inputs}, None
     if not y.size:
         matrices = [zeros(0, dtype=x.dtype, device=x.slot.device) for x in inputs]
-    elif 0 < 2 * count < y.size and kinds == {(y._dtype, y.device)}:
+    elif recording.is_linear and 0 < 2 * count < y.size and kinds == {(y._dtype, y.device)}:
         with contextlib.suppress(TraceError, GradientError):  # a custom rule may allow only one way
             matrices = _by_columns(pull, vector, inputs)
     if matrices is None:

@@ -86,6 +86,7 @@ class Recording:
         self.strays: dict[Slot, GradientError] = {}  # with the error if the output needs it
         self.inputs: list[Any] = []  # for each followed argument, a tree of places
         self.steps: list[Step] = []
+        self.is_linear = True  # as the tape says
 
     def run(
         self, function: Callable[..., Any], args: tuple[Any, ...], argnums: tuple[int, ...]
@@ -109,7 +110,7 @@ class Recording:
             differentiating.set(was_differentiating)
             self._recorder.is_open = False
             if isinstance(self._recorder, Tape):
-                self.steps = self._recorder.close()
+                self.steps, self.is_linear = self._recorder.close(), self._recorder.is_linear
             for alias, source in self._owners.items():
                 alias.rejoin(source)
             for stand_in in self._stand_ins:

@@ -27,6 +27,7 @@ class Tape(Recorder[Slot]):
         super().__init__()
         self.steps: list[Step] = []
         self._is_watching = False
+        self.is_linear = True  # the backward pass is sure to be, in the gradient that it gets
 
     def watch(self, result: Array) -> Place:
         """Note which elements of a followed result get read, for `was_read`."""
@@ -49,6 +50,8 @@ class Tape(Recorder[Slot]):
         if step is not None:
             if self._is_watching:
                 step = with_marks(self, primitive, operands, result, step)
+            if primitive is CALL:
+                self.is_linear &= params.get("is_linear", True)
             self.add(params["name"] if primitive is CALL else primitive.name, step)
 
     def add(self, name: str, step: Step) -> None:

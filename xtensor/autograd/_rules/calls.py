@@ -7,6 +7,8 @@ result, and with these parameters:
 - `kept`: the arrays that the pullback needs, which later writes will not change.
 - `pullback(kept, gs, wanted)`: from a gradient or None for each result, and a bool for each
   operand, a gradient or None for each operand. Nothing else may refer to their memory.
+- `is_linear`: False if the pullback may not be linear in `gs`.
+- `pushforward(kept, tangents)`, if there is a better way than to transpose the pullback.
 """
 
 from typing import Any

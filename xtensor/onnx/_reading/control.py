@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xtensor._control.branch import cond
 from xtensor._control.leaves import StructureError
-from xtensor._control.loops import cond, scan, while_loop
+from xtensor._control.loops import scan, while_loop
 from xtensor._core import dispatch, host, views
 from xtensor._core.array import Array
 from xtensor._core.device import Device
