@@ -211,3 +211,14 @@ def test_views_of_shared_virtual_memory(is_ours, device):
     xt.compile(lambda x, y: x.__iadd__(y))(xt.asarray(svm[4:]), other)
     xt.synchronize()
     assert svm.get().tolist() == ([0, 1, 2, 3, 4, 6, 8, 10] if is_ours else a.tolist())
+
+
+def test_sums_beside_sines_in_one_thread():
+    def f(xp, x, y):
+        scale = xp.mean(xp.sin(xp.sin(x * 1.5) * y[::-1, :1])) + xp.mean(xp.sin(0.8 * y))
+        return xp.tanh(x * scale), y * 1, xp.sum(x)
+
+    data = np.random.default_rng(0).normal(size=(2, 3, 4))
+    got = xt.compile(lambda x, y: f(xt, x, y))(*map(xt.asarray, data))
+    for each, want in zip(got, f(np, *data), strict=True):
+        np.testing.assert_allclose(xt.to_numpy(each), want, rtol=1e-9)

@@ -128,6 +128,6 @@ def test_loops(shape):
     def step(state, _):
         return (xt.flip(state[0], axis=1) + state[1], state[1] + 1), state[1]
 
-    (last, _), counts = xt.scan(step, (x, 0.0), length=41)
+    (last, _), counts = xt.scan(step, (x, 0), length=41)
     equal(last, a[:, ::-1] + 820)
-    equal(counts, np.arange(41, dtype="float32"))
+    equal(counts, np.arange(41))

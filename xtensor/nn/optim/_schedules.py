@@ -9,7 +9,7 @@ from typing import Any
 from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.device import narrowed
-from xtensor._core.elementwise import cast
+from xtensor._core.elementwise import cast, where
 from xtensor._namespace.conversion import asarray
 from xtensor._namespace.elementwise import cos, exp, maximum, minimum
 
@@ -69,7 +69,8 @@ class CosineDecay(_Schedule):
 
     def _at(self, step: Array) -> Array:
         angle = _real(minimum(step, self.steps)) * (math.pi / self.steps)
-        return (1 + cos(angle)) * ((self.lr - self.final) / 2) + self.final
+        wave = where(step < self.steps, 1 + cos(angle), 0)  # a device's cos(pi) need not be -1
+        return wave * ((self.lr - self.final) / 2) + self.final
 
 
 @dataclasses.dataclass(frozen=True)
