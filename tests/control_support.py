@@ -65,14 +65,14 @@ def vmap(f, in_axes=0, out_axes=0):
 PLAIN = types.SimpleNamespace(scan=scan, while_loop=while_loop, cond=cond, vmap=vmap)
 
 
-def same(got, want, **tolerances):
+def same(got, want, atol=1e-12):
     assert trees.flatten(got)[1].paths == trees.flatten(want)[1].paths
     for a, b in zip(trees.leaves(got), trees.leaves(want), strict=True):
         if b is None:
             assert a is None
         else:
             assert not isinstance(b, xt.Array) or (a.dtype, a.shape) == (b.dtype, b.shape)
-            assert_close(a, b, **tolerances)
+            assert_close(a, b, atol=atol)
 
 
 def total(tree):

@@ -35,7 +35,7 @@ class LoopKernel(NamedTuple):
 def for_gpu(kernel: LoopKernel, dialect: str, group_size: int) -> str:
     """It takes the pointers and any faults, and as words the first trip, their count and step."""
     head = source.opening(dialect, _pointers(kernel), 3, group_size, restrict=True)
-    lines = [head, "const i64 start = WORD(0), trips = WORD(1), direction = WORD(2);"]
+    lines = [head, "const i64 start = WORD(0), length = WORD(1), direction = WORD(2);"]
     lines += ["const i64 lane = THREAD_ID;", f"if (lane >= {kernel.lanes}) return;"]
     lines += _body(kernel, 1, "{ const int k = 0;", "")
     return source.complete(dialect, "\n".join([*lines, "}"]))
@@ -51,7 +51,7 @@ def for_cpu(kernel: LoopKernel) -> tuple[str, int]:
     arguments = ", ".join(f"pointers[{number}]" for number in range(len(pointers)))
     lines = [
         f"static void work({parameters}, const i64 base) {{",
-        "const i64 start = range[0], trips = range[1], direction = range[2];",
+        "const i64 start = range[0], length = range[1], direction = range[2];",
         f"const int count = {count};",
         *_body(kernel, width, each, "" if kernel.raises or width == 1 else "SIMD "),
         "}",
@@ -96,7 +96,7 @@ def _body(kernel: LoopKernel, width: int, each: str, simd: str) -> list[str]:
 
     lines = [f"{steps[n].dtype._code} v{n}[{width}];" for n in fixed]
     lines += [each, *(f"{names[n]} = {value(steps[n])};" for n in fixed), "}"]
-    lines.append("for (i64 done = 0, trip = start; done < trips; done++, trip += direction) {")
+    lines.append("for (i64 done = 0, trip = start; done < length; done++, trip += direction) {")
     if kernel.flags:
         goes = " | ".join(names[number] for number in kernel.flags)
         lines += ["int goes = 0;", each, f"goes |= {goes};", "}", "if (!goes) break;"]
