@@ -455,3 +455,17 @@ def test_a_counter_that_changes_no_op_counts_traces():
     with pytest.warns(UserWarning, match="only once"):
         assert_close(scan_with(step, xt.zeros(()))[0], 2)
     assert count == [1]
+
+
+@pytest.mark.devices("opencl", "cuda")
+def test_large_rows_that_start_amid_a_vector(gpu_shapes):
+    def program(on, u, xs, table):
+        def step(u, row):
+            new = xt.flip(u) * table[1:-1] + row[:-2]
+            return new, xt.concat([new, row[:1]])
+
+        return on.scan(step, u[1:], xs[1:])
+
+    size = 1 << 16
+    shapes = (size + 1,), (4, size + 2), (size + 2,)
+    agree("compile", program, *(xt.astype(sample(*shape), xt.float32) for shape in shapes))

@@ -10,6 +10,7 @@ from xtensor._backends.kernels.schedule import Limits
 from xtensor._compile.boxes import Walk, are_disjoint
 from xtensor._compile.tasks import MAX_STEPS, Task
 from xtensor._core.device import Device
+from xtensor._core.primitives import EMPTY
 from xtensor._graph.dataflow import Value
 
 
@@ -50,6 +51,8 @@ def bundle(
 
     runs: list[list[Task]] = []
     for task in tasks:
+        if task.kernel is None and task.nodes[0].primitive is EMPTY:
+            continue  # it needs no launch
         if runs and fits(runs[-1], task):
             runs[-1].append(task)
         else:

@@ -9,18 +9,11 @@ from typing import Any
 
 from xtensor._core import dispatch, dtypes, elementwise, exchange, primitives, views
 from xtensor._core.array import Array
-from xtensor._core.layout import Shape, overlaps_itself
-from xtensor._core.primitives import INDEX_ADD, PUT, TAKE
+from xtensor._core.layout import overlaps_itself, with_size
+from xtensor._core.primitives import CONCAT, INDEX_ADD, PUT, TAKE
 from xtensor.autograd._cotangents import Cotangents, Place
 from xtensor.autograd._forward import PUSHES, Forward
-from xtensor.autograd._rules.define import (
-    derivative,
-    follow_results,
-    joint_derivative,
-    linear,
-    no_derivative,
-    zeros,
-)
+from xtensor.autograd._rules.define import derivative, follow_results, linear, no_derivative, zeros
 from xtensor.autograd._saved import restore, save
 from xtensor.autograd._tape import RULES, Step, Tape
 
@@ -144,15 +137,47 @@ def _transfer(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], res
     return step
 
 
-def _concat(g: Array, shapes: list[Shape], axis: int) -> list[Array]:
-    sizes = [shape[axis] for shape in shapes]
-    starts = itertools.accumulate(sizes, initial=0)
-    return [views.narrow(g, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+def _concat(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], result: Any) -> Step:
+    places, take, axis = (
+        list(map(tape.place, operands)),
+        follow_results(tape, result),
+        params["axis"],
+    )
+    sizes = [x._shape[axis] for x in operands]
+    whole = _rolled(places, axis)
+
+    def step(cotangents: Cotangents) -> None:
+        if (g := take(cotangents)) is None:
+            return
+        starts = itertools.accumulate(sizes, initial=0)
+        parts = [views.narrow(g, axis, *pair) for pair in zip(starts, sizes, strict=False)]
+        if whole is not None:  # unlike sums into parts, those of several rolls can share a kernel
+            return cotangents.add(
+                whole, dispatch.apply(CONCAT, *parts[::-1], axis=axis), is_new=True
+            )
+        for place, part in zip(places, parts, strict=True):
+            if place is not None:
+                cotangents.add(place, part)
+
+    return step
+
+
+def _rolled(places: list[Place | None], axis: int) -> Place | None:
+    """The view whose end and start along `axis` they are, if there is one."""
+    if len(places) != 2 or places[0] is None or places[1] is None:
+        return None
+    end, start = places[0], places[1]
+    length, stride = start.shape[axis], start.strides[axis]
+    is_alike = (end.slot, end.dtype, end.strides) == (start.slot, start.dtype, start.strides)
+    if not is_alike or end.offset != start.offset + length * stride:
+        return None
+    shape = with_size(start.shape, axis, length + end.shape[axis])
+    return Place(start.slot, start.dtype, shape, start.strides, start.offset)
 
 
 RULES.update({TAKE: _take, primitives.WRITE: _write, PUT: _scatter, primitives.TRANSFER: _transfer})
 derivative(INDEX_ADD, lambda g, y, axis: dispatch.apply(TAKE, g, y, axis=axis))
-joint_derivative(primitives.CONCAT, _concat)
+RULES[CONCAT] = _concat
 PUSHES.update({primitives.WRITE: _push_write, PUT: _push_scatter})
-linear(TAKE, INDEX_ADD, primitives.CONCAT, primitives.TRANSFER)
+linear(TAKE, INDEX_ADD, CONCAT, primitives.TRANSFER)
 no_derivative(primitives.EMPTY, primitives.UPLOAD, primitives.IOTA, primitives.NONZERO)
