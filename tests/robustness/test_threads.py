@@ -1,9 +1,11 @@
 """Eight threads share the devices, and each gets what it would get alone."""
 
 import functools
+import logging
 import threading
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -212,3 +214,24 @@ def test_a_custom_op_may_call_its_caller_with_another_shape():
         return coarse(x)
 
     check(cycle(xt.zeros(4)), [3, 3, 3, 3])
+
+
+def test_a_trace_follows_a_function_that_another_thread_runs_meanwhile():
+    settings = {"gain": 1.0}
+    x = xt.ones(2)
+
+    def f(x, logger):
+        logger.warning("half way")
+        return x * settings["gain"]
+
+    class Interrupting(logging.Handler):
+        def emit(self, record):
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(f, x, logging.Logger("silent", logging.ERROR)).result()
+
+    logger = logging.Logger("race")
+    logger.addHandler(Interrupting())
+    compiled = xt.compile(lambda x: f(x, logger))
+    assert float(compiled(x)[0]) == 1
+    settings["gain"] = 2.0
+    assert float(compiled(x)[0]) == 2

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from numpy.random import RandomState
 
-from xtensor._compile.watching import calls
+from xtensor._compile.watching import calls, reports
 from xtensor._compile.watching.instructions import steps_of
 from xtensor._compile.watching.lookups import UNSEEN, Awaited, Lookups
+from xtensor._compile.watching.reports import Tracing
 from xtensor._core.errors import TraceError
 from xtensor._core.origin import LIBRARY, OURS, USER, author
 from xtensor._core.trees import MISSING
@@ -22,7 +23,6 @@ _IGNORED = {
     *("_frozen_importlib", "inspect", "re", "typing", "abc", "sysconfig", "_distutils_hack"),
 }
 _NULL: Any = object()
-Tracing = Callable[[FrameType, str, Any], Any]
 
 
 class Watcher:
@@ -48,7 +48,6 @@ class Watcher:
     def watch(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """The same, once `lookups` has been told of all that `function` is given."""
         listener = self._on_call
-        sys._getframe().f_trace_opcodes = True  # or Python 3.12 reports no instruction anywhere
         try:
             sys.settrace(listener)
             result = function(*args, **options)
@@ -57,6 +56,8 @@ class Watcher:
         finally:
             if sys.gettrace() in (listener, None):
                 sys.settrace(self._before)
+            for frame in self.frames:  # those whose end went unheard
+                reports.stop(frame)
             self.frames.clear()
         if self.lookups.refusal is not None:
             raise self.lookups.refusal
@@ -94,8 +95,8 @@ class Watcher:
         if self._debugger is not None:  # breakpoints and coverage go on working
             watched.debugger = self._debugger(frame, event, arg)
             sys.settrace(self._on_call)
-        frame.f_trace = watched.on_event
-        frame.f_trace_opcodes, frame.f_trace_lines = True, watched.debugger is not None
+        frame.f_trace, frame.f_trace_lines = watched.on_event, watched.debugger is not None
+        reports.start(frame, watched.on_event)
         return watched.on_event
 
     def _until_return(self, frame: FrameType, event: str, arg: Any) -> Any:
@@ -159,6 +160,7 @@ class Frame:
                 watcher.after_step()
             return self.on_event
         if event == "return":
+            reports.stop(frame)
             self._return(arg)
             self._stack, self._stored = [], UNSEEN
             del self._frame  # which refers to this, and would keep its arrays until a collection
