@@ -65,6 +65,12 @@ def test_one_kernel(f, shape, programs):
     assert programs[0].workspaces == []
 
 
+def test_a_gpu_spreads_one_long_row_over_its_groups(device, gpu_shapes, programs):
+    a = sample((1 << 16,))
+    check(xt.compile(lambda x: zscore(xt, x))(arr(a)), zscore(np, a.astype(float)), atol=1e-5)
+    assert (launches(programs[0]) > 1) == (device.kind != "cpu")
+
+
 def test_exp_over_all_of_float32():
     edges = np.float32([0, np.inf, -np.inf, np.nan, 88.72283, 88.72284, -87.4, -103.9, -104.1])
     a = np.concatenate([np.arange(0, 2**32, 40_009).astype("uint32").view("float32"), edges])

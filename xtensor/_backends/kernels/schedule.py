@@ -12,6 +12,7 @@ SERIAL_TERMS = 1024
 # Below this size an eager kernel takes the most general form, since building is the main cost.
 SMALL = 1 << 14
 SMALLEST_TEAM = 16  # a GPU's smallest product needs these threads
+_FEW_STEPS = 32  # take a thread less time than a second launch would
 
 
 class Limits(NamedTuple):
@@ -126,7 +127,7 @@ def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Sch
     parts, steps = 1, ceil_div(columns, lanes)
     if kernel.is_splittable():
         to_fill = min(limits.threads // (rows * lanes), steps // (8 if limits.is_gpu else 512))
-        worthwhile = steps > 32
+        worthwhile = steps > _FEW_STEPS
         parts = max(ceil_div(steps, SERIAL_TERMS), to_fill if worthwhile else 1, 1)
     return Schedule(along_rows, width, lanes, parts, not exact and size < SMALL)
 
@@ -142,4 +143,4 @@ def is_worth_one_kernel(kernel: Kernel, limits: Limits) -> bool:
     schedule = choose(kernel, limits, aligned=True, exact=True)
     steps = kernel.columns // schedule.lanes // (1 if schedule.along_rows else schedule.width)
     is_busy = not limits.is_gpu or 8 * kernel.rows * schedule.lanes >= limits.threads
-    return steps <= 64 or (is_busy and steps <= 4 * SERIAL_TERMS)
+    return steps <= _FEW_STEPS or (is_busy and steps <= 4 * SERIAL_TERMS)
