@@ -250,7 +250,7 @@ def test_python_numbers_in_the_state_promote_as_they_do():
             u = u * on.cond(row > 0, lambda: 0.5, lambda: count) / (count + 1) + xt.maximum(u, time)
             return (time, -count + 1, u), row * time
 
-        clock = on.while_loop(lambda s: s[0] < 1, lambda s: (s[0] + 0.1, s[1] + 1), (0.0, x))
+        clock = on.while_loop(lambda s: s[0] < 1.05, lambda s: (s[0] + 0.1, s[1] + 1), (0.0, x))
         return on.scan(step, (0, 0, x), x), clock
 
     agree("eager", program, xt.astype(sample(4), xt.float32))

@@ -57,7 +57,7 @@ class Stepper:
             if (limits := self.target.limits) is None or not self._is_on_one_device:
                 return None
             found = scalarize(self._graph, self._carried, self._scanned, stops=stops)
-            return found if found and limits.takes(len(found.pointers) + 1, bytes(24)) else None
+            return found if found and found.suits(limits) else None
 
         return self._memo.once(stops, make)
 

@@ -66,6 +66,8 @@ class State:
             raise refusal(self._name, cause, "only arrays and numbers can change")
         if is_number(given):
             dtype = dtypes.promote_with_scalar(old._dtype, new._dtype.kind)
+            if dtypes.is_floating(dtype) and not dtypes.is_floating(old._dtype):
+                dtype = new._dtype  # the device's default, which may be single precision
             new = elementwise.cast(new, dtype).to_device(old.device)
         if (new._shape, new._dtype, new.device) == (old._shape, old._dtype, old.device):
             return new

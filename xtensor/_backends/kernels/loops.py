@@ -5,12 +5,14 @@ from typing import NamedTuple
 from xtensor._backends.kernels import source
 from xtensor._backends.kernels.ir import Access, Step, Store
 from xtensor._backends.kernels.render import formula
-from xtensor._backends.kernels.schedule import ceil_div
+from xtensor._backends.kernels.schedule import Limits, ceil_div
 from xtensor._core import dtypes
 from xtensor._core.dtypes import DType
 
 GPU_GROUP = 32  # small, so that a few lanes spread over many compute units
 _CPU_LANES = 32  # enough to hide the latency of each step
+# Without `fma`, `sin` and its kin are long routines. With dozens, Mesa builds a kernel for minutes.
+_MOST_ROUTINES = 8
 
 
 class LoopKernel(NamedTuple):
@@ -30,6 +32,12 @@ class LoopKernel(NamedTuple):
     def raises(self) -> bool:
         """Whether a step may report a fault."""
         return any(step.kind == "compute" and step.op.raises for step in self.steps)
+
+    def suits(self, limits: Limits) -> bool:
+        """Whether a device can launch it, and builds it in good time."""
+        routines = sum(step.kind == "compute" and step.op.costly for step in self.steps)
+        is_short = limits.has_fma or routines <= _MOST_ROUTINES
+        return is_short and limits.takes(len(self.pointers) + 1, bytes(24))
 
 
 def for_gpu(kernel: LoopKernel, dialect: str, group_size: int) -> str:
