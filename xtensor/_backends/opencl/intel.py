@@ -1,4 +1,4 @@
-"""Intel's compiler for CPUs, two of whose optimizations change results."""
+"""Intel's compiler for CPUs, some of whose optimizations change results."""
 
 import re
 from typing import Any
@@ -17,8 +17,9 @@ BY_SINCOS(double)
 #define sin(x) sine_of(x)
 #define cos(x) cosine_of(x)
 """
-# Where it makes vectors of threads, it loses track of which values are the same in all of them:
-# of a sum that leaves a loop, or of a negated float beyond a barrier.
+# Beyond a barrier it takes a negated float for the same in all threads, unless that is in memory.
+_FLOAT_STEP = re.compile(r"^ +(?=f(32|64) v\d)", re.M)
+# Where it makes vectors of threads, it does the same with a sum that leaves a loop.
 _HAS_LOOP = re.compile(r"for \((INDEX column|i64 done)|LOCAL_BARRIER;")
 
 
@@ -28,6 +29,8 @@ class IntelCpuRuntime(OpenCLRuntime):
     def _program(self, text: str) -> Any:
         if _CALLS_SINE.search(text):
             text = _ONE_SINE + text
+        if "LOCAL_BARRIER;" in text:
+            text = _FLOAT_STEP.sub(r"\g<0>volatile ", text)
         if _HAS_LOOP.search(text):
             text = text.replace("__kernel ", "__kernel __attribute__((intel_vec_len_hint(1))) ")
         return super()._program(text)
