@@ -206,8 +206,7 @@ class Graph:
 
     def _replay_on(self, device: Device | None) -> Replay:
         capture, graph = self._capture, self._capture.dataflow
-        values = [*graph.inputs, *(value for node in graph.nodes for value in node.results)]
-        used = {value.device for value in values}
+        used = {value.device for value in graph.values}
         if device is not None and len(used) == 1 and used != {device}:
             graph = moved(graph, device)
         return Replay(capture, graph, new_lock())

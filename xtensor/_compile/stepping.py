@@ -46,8 +46,7 @@ class Stepper:
             flatten(graph), lambda rows, k, n: k * n <= 64 or rows * k * n <= _FEW_PRODUCTS
         )
         self._graph, self._carried, self._scanned = simplified(graph), carried, scanned
-        values = [*graph.inputs, *(value for node in graph.nodes for value in node.results)]
-        self._is_on_one_device = len({value.device for value in values}) == 1
+        self._is_on_one_device = len({value.device for value in graph.values}) == 1
         self.target, self._memo = target_of(graph.outputs[0].device), Memo()
 
     def kernel(self, stops: bool) -> LoopKernel | None:
@@ -149,7 +148,7 @@ class Stepper:
         inputs, carried = self._step.inputs, self._carried
         stacks = range(len(self._graph.inputs), len(inputs) - len(self._alternating))
         moving = {*range(carried, carried + self._scanned), *stacks}
-        return [value.size * value.dtype.itemsize * (n in moving) for n, value in enumerate(inputs)]
+        return [value.nbytes * (n in moving) for n, value in enumerate(inputs)]
 
     def _misaligned(self, arrays: list[Array]) -> tuple[int, ...]:
         starts = [x._offset * x._dtype.itemsize for x in arrays]

@@ -13,7 +13,7 @@ from xtensor._core.elementwise_ops import STOP_GRADIENT, Elementwise
 from xtensor._core.primitives import CONCAT, REGISTRY
 from xtensor._graph.batch_rules import with_rows
 from xtensor._graph.batching import batch
-from xtensor._graph.dataflow import Dataflow, Value, needed_for
+from xtensor._graph.dataflow import Dataflow, Value, needed_for, raising
 from xtensor._graph.inner import graph_of
 from xtensor._graph.masking import is_maskable, work_of
 from xtensor._graph.nested import Flags, are_linear, moved
@@ -128,10 +128,10 @@ class Body(Memo):
 
         def make() -> tuple[Body, Flags, Flags]:
             graph, carried, outputs = self.graph, self.carried, wanted
-            raising = [v for node in graph.nodes if node.primitive.raises for v in node.results]
+            checks = raising(graph.nodes)
             while True:
                 kept = list(itertools.compress(graph.outputs, outputs))
-                nodes = needed_for(graph.nodes, kept + raising)
+                nodes = needed_for(graph.nodes, kept + checks)
                 read = set(Dataflow.of(nodes, kept).inputs)
                 inputs = tuple(
                     value in read or (number < carried and outputs[number])
@@ -162,10 +162,10 @@ class Body(Memo):
                         varying.update(node.results)
                         is_cheap = isinstance(op, Elementwise) and not op.costly
                         costly += () if is_cheap or node.base or op is CONCAT else node.results
-            raising = [v for node in graph.nodes if node.primitive.raises for v in node.results]
-            nodes = needed_for(graph.nodes, graph.outputs + raising, costly)
+            checks = raising(graph.nodes)
+            nodes = needed_for(graph.nodes, graph.outputs + checks, costly)
             read = set(Dataflow.of(nodes, graph.outputs).inputs)
-            given = [value for value in costly if value in read or value in raising]
+            given = [value for value in costly if value in read or value in checks]
             before = Dataflow(constants, needed_for(graph.nodes, given), given, {})
             rest = Dataflow(graph.inputs + given, nodes, graph.outputs, {})
             return before, Body(rest, self.carried, self.scanned) if given else self

@@ -21,6 +21,7 @@ from xtensor._core.primitives import PUT, UPLOAD, WRITE, Primitive
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View, needed_for
 from xtensor._graph.identity import open_recorders
+from xtensor._graph.inner import value_like
 from xtensor._graph.interpreter import Interpreter, interpret
 from xtensor._graph.tracer import Tracer
 from xtensor.autograd._cotangents import Cotangents
@@ -81,7 +82,7 @@ class _Witness(dispatch.Interceptor):
             made = {root: self.values[root].like()}
         else:
             arrays = (result,) if isinstance(result, Array) else result
-            made = {x._storage: Value(x._shape, x._dtype, x.device) for x in arrays}
+            made = {x._storage: value_like(x) for x in arrays}
         if primitive is UPLOAD:
             params = {"data": np.array(params["data"], order="C")}
         self.values.update(made)

@@ -19,7 +19,8 @@ from xtensor._control.until import While
 from xtensor._core import dtypes, elementwise, trees, views
 from xtensor._core.array import Array
 from xtensor._core.device import Device
-from xtensor._graph.dataflow import Dataflow, Value
+from xtensor._graph.dataflow import Dataflow
+from xtensor._graph.inner import value_like
 from xtensor._graph.interpreter import interpret
 from xtensor._namespace.conversion import asarray
 from xtensor.autograd._graphs import scattered
@@ -119,7 +120,7 @@ def scan(
             )
         return state.checked(result[0]), stackable("scan", "y", result[1], state.device)
 
-    values = [Value(x._shape[1:], x._dtype, x.device) for x in rows]
+    values = [value_like(x, has_rows=True) for x in rows]
     found = state.traced(step, [f], values, (spec, gaps))
     graph, given = found.trace.graph, carried + len(rows)
     body = body_of(found, carried, len(rows))

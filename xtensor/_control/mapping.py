@@ -18,6 +18,7 @@ from xtensor._core.layout import as_axis
 from xtensor._graph.batch_rules import with_rows
 from xtensor._graph.batching import batch
 from xtensor._graph.dataflow import Dataflow, Value, needed_for
+from xtensor._graph.inner import value_like
 from xtensor._graph.interpreter import interpret
 from xtensor.random._generator import counters
 
@@ -186,7 +187,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             return stackable("vmap", "result", result, given.rows[0].device)
 
         objects = [f, *given.shared, *options.values()]
-        values = [Value(x._shape[1:], x._dtype, x.device) for x in given.rows]
+        values = [value_like(x, has_rows=True) for x in given.rows]
         found = traced("vmap", call, objects, values, (given.key, *options))
         graph = found.trace.graph
         refuse_overlaps(

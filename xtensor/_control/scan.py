@@ -202,10 +202,7 @@ class Scan(Loop):
         later, graph = depth_through(*operands), self.body.graph
         if size and not is_maskable(graph, is_differentiated=later > 0):
             return self._for_some_rows(size, operands, mapped), (True,) * len(self.outputs)
-        rows = [
-            Value(x._shape[flag:], x._dtype, x.device)
-            for x, flag in zip(operands, mapped, strict=True)
-        ]
+        rows = [value_like(*pair) for pair in zip(operands, mapped, strict=True)]
         return batch(
             graph_of(lambda *a: self._masked(graph, a), rows, later), size, operands, mapped
         )

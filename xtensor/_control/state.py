@@ -7,7 +7,7 @@ from xtensor._control.leaves import as_leaf, as_number, in_order, is_number, lea
 from xtensor._control.tracing import Traced, traced
 from xtensor._core import dtypes, elementwise, trees
 from xtensor._core.array import Array
-from xtensor._core.device import resolve
+from xtensor._core.device import narrowed, resolve
 from xtensor._core.weak import weak
 from xtensor._graph.dataflow import Value
 from xtensor._graph.inner import value_like
@@ -66,8 +66,7 @@ class State:
             raise refusal(self._name, cause, "only arrays and numbers can change")
         if is_number(given):
             dtype = dtypes.promote_with_scalar(old._dtype, new._dtype.kind)
-            if dtypes.is_floating(dtype) and not dtypes.is_floating(old._dtype):
-                dtype = new._dtype  # the device's default, which may be single precision
+            dtype = narrowed(dtype, old.device)
             new = elementwise.cast(new, dtype).to_device(old.device)
         if (new._shape, new._dtype, new.device) == (old._shape, old._dtype, old.device):
             return new

@@ -204,10 +204,7 @@ class Counted(Differentiable):
 
     def batched(self, size: int, operands: list[Array], mapped: Flags) -> tuple[list[Array], Flags]:
         function, flags = self._function, mapped[1:]
-        rows = [
-            Value(x._shape[flag:], x._dtype, x.device)
-            for x, flag in zip(operands, mapped, strict=True)
-        ]
+        rows = [value_like(*pair) for pair in zip(operands, mapped, strict=True)]
 
         def for_all(count: Count, *arrays: Array) -> Sequence[Array]:
             count = count._replace(is_exact=count.is_exact and not mapped[0])

@@ -63,7 +63,7 @@ class Composite:
         is_usual = args and isinstance(args[0], Array)
         if not is_usual or (options and not _SETTINGS.issuperset(map(type, options.values()))):
             return self.body(*args, **options)
-        if self.derivative and (recorders := _recorders(args)):
+        if self.derivative and (recorders := recorders_of(args)):
             return self._by_rule(self.derivative, recorders, args, options)
         device, hook, launch = args[0]._storage.device, interceptor.get(), None
         backend = device._backend
@@ -83,7 +83,7 @@ class Composite:
         else:
             # A tracer needs the results' shapes. Nothing will read the body's nodes.
             body = functools.partial(self.body, *args, **options)
-            like = dispatch.unseen_by(_recorders(args), body) if hook.tracer else ()
+            like = dispatch.unseen_by(recorders_of(args), body) if hook.tracer else ()
             result = hook.run(_Launched(self.name, launch, like), device, tuple(arrays), {})
         if is_followed:
             results = result if type(result) is tuple else (result,)
@@ -155,7 +155,8 @@ def partly(function: Function, args: Sequence[Any], flags: Sequence[bool]) -> Fu
     return of_flagged
 
 
-def _recorders(args: tuple[Any, ...]) -> set[Any]:
+def recorders_of(args: Sequence[Any]) -> set[Any]:
+    """Those that follow any array among `args`."""
     followed = [x._storage for x in args if isinstance(x, Array) and x._storage.slots]
     return {each for storage in followed for each in storage.open_tapes()}
 

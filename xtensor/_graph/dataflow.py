@@ -24,6 +24,11 @@ class Value:
         self.shape, self.dtype, self.device = shape, dtype, device
         self.size = math.prod(shape)
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes."""
+        return self.size * self.dtype.itemsize
+
     def whole(self) -> "View":
         """All of it, in its own shape."""
         return View(self, self.dtype, self.shape, contiguous_strides(self.shape), 0)
@@ -138,6 +143,11 @@ class Dataflow:
         )
 
     @property
+    def values(self) -> list[Value]:
+        """The inputs, and what the nodes make."""
+        return [*self.inputs, *(value for node in self.nodes for value in node.results)]
+
+    @property
     def results(self) -> list[Value]:
         """The values that outlive a call."""
         return [*self.outputs, *self.written.values()]
@@ -155,6 +165,11 @@ class Dataflow:
         outputs = [replacements.get(value, value) for value in self.outputs]
         written = {old: replacements.get(new, new) for old, new in self.written.items()}
         return Dataflow(self.inputs, nodes, outputs, written)
+
+
+def raising(nodes: list[Node]) -> list[Value]:
+    """The results of the nodes that may report an error, and so must run even if unread."""
+    return [value for node in nodes if node.primitive.raises for value in node.results]
 
 
 def needed_for(

@@ -14,9 +14,9 @@ from xtensor._graph.tracer import TracedStorage, Tracer
 R = TypeVar("R")
 
 
-def value_like(x: Array) -> Value:
-    """A new value of the form of `x`."""
-    return Value(x._shape, x._dtype, x.device)
+def value_like(x: Array, has_rows: bool = False) -> Value:
+    """A new value of the form of `x`, or of one of its rows."""
+    return Value(x._shape[has_rows:], x._dtype, x.device)
 
 
 def graph_of(function: Callable[..., Sequence[Array]], inputs: list[Value], later: int) -> Dataflow:

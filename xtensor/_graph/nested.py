@@ -64,8 +64,7 @@ class Nested(Primitive):
 
 def moved(graph: Dataflow, device: Device) -> Dataflow:
     """`graph` with all its values on `device`."""
-    values = [*graph.inputs, *(value for node in graph.nodes for value in node.results)]
-    new = {value: Value(value.shape, value.dtype, device) for value in values}
+    new = {value: Value(value.shape, value.dtype, device) for value in graph.values}
     nodes = []
     for node in graph.nodes:
         op, results = node.primitive, tuple(new[value] for value in node.results)

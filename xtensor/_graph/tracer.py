@@ -33,6 +33,7 @@ from xtensor._graph.dataflow import (
     View,
     elementwise_node,
     needed_for,
+    raising,
 )
 from xtensor._graph.identity import identity, open_recorders
 from xtensor._graph.interpreter import evaluate
@@ -251,8 +252,7 @@ class Tracer(Interceptor):
                     del storage.tracer  # whoever has kept it gets an error
         if not made.issuperset(self.first_values.get(value, value) for value in made):
             raise TraceError(f"a backward rule writes to an outer array at {user_line().quoted()}")
-        raising = [value for node in nodes if node.primitive.raises for value in node.results]
-        graph = Dataflow.of(needed_for(nodes, outputs + raising), outputs)
+        graph = Dataflow.of(needed_for(nodes, outputs + raising(nodes)), outputs)
         return graph, tuple(x is not None for x in results)
 
     def add(self, node: Node) -> None:

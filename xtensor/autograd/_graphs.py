@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from xtensor._core import dispatch, elementwise
 from xtensor._core.array import Array
-from xtensor._core.composite import partly
+from xtensor._core.composite import partly, recorders_of
 from xtensor._core.device import resolve
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import is_contiguous
@@ -61,7 +61,7 @@ class Differentiable(Nested):
 
     def __call__(self, operands: Sequence[Array]) -> Sequence[Array]:
         inputs = tuple(self.prepared(operands))
-        if not (recorders := _recorders(inputs)):
+        if not (recorders := recorders_of(inputs)):
             return self.compute(inputs)
         inner = max(recorders, key=lambda each: each.serial)
         wanted = tuple(
@@ -102,13 +102,9 @@ class Differentiable(Nested):
         raise NotImplementedError
 
 
-def _recorders(arrays: Sequence[Array]) -> set[Any]:
-    return {each for x in arrays if x._storage.slots for each in x._storage.open_tapes()}
-
-
 def depth_through(*arrays: Array | None) -> int:
     """How many derivatives may be taken through any of some arrays."""
-    return depth(_recorders([x for x in arrays if x is not None])) + dispatch.later_derivatives()
+    return depth(recorders_of(arrays)) + dispatch.later_derivatives()
 
 
 def are_given(arrays: Optional) -> Flags:
@@ -268,4 +264,4 @@ def _worth_saving(
 
 
 def _bytes(values: set[Value]) -> int:
-    return sum(value.size * value.dtype.itemsize for value in values)
+    return sum(value.nbytes for value in values)

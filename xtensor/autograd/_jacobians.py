@@ -112,7 +112,7 @@ def _on_units(graph: Dataflow, outer: list[Array]) -> list[Array]:
     """The outputs for each unit vector, stacked."""
     vector, mapped = graph.inputs[0], (True,) + (False,) * len(outer)
     values = [vector, *(value for node in graph.nodes for value in node.results)]
-    rows = max(_CHUNK_BYTES // max(value.size * value.dtype.itemsize for value in values), 1)
+    rows = max(_CHUNK_BYTES // max(value.nbytes for value in values), 1)
     chunks = []
     for start in range(0, vector.size, rows):
         units = _units(vector, start, min(start + rows, vector.size))

@@ -187,11 +187,11 @@ class _Inliner:
         if root.position - position <= _FAR:
             return False
         held = sum(
-            value.size * value.dtype.itemsize
+            value.nbytes
             for value in {view.value for view in node.views}
             if root.position - self._last_read[value] > _FAR and not self._is_free(value)
         )
-        return held - node.results[0].size * node.results[0].dtype.itemsize >= HEAVY
+        return held - node.results[0].nbytes >= HEAVY
 
     def _is_free(self, value: Value) -> bool:
         """Whether it is a formula that needs no large array, such as a fill."""

@@ -48,7 +48,7 @@ def _with_updates_last(tasks: list[Task], graph: Dataflow) -> list[Task]:
         task = tasks[position]
         if task.bases or not task.writes.keys() <= renewed.keys():
             return position, False
-        held = sum(value.size * value.dtype.itemsize for value in task.reads.keys() - lasting)
+        held = sum(value.nbytes for value in task.reads.keys() - lasting)
         if held < HEAVY:
             return len(tasks), True
         return max(position, *(last_read.get(renewed[new], 0) for new in task.writes)), True
