@@ -86,7 +86,7 @@ class CudaMatrices(KernelMatrices):
             potrf, measure, handle = _cusolver("potrf", a)
             length = measure(handle, _UPPER, size, address(work), size)
             scratch = self.backend.empty(shape=(length,), dtype=a._dtype)
-            for matrix, failure in zip(work, failures, strict=True):
+            for matrix, failure in zip(work, failures[:, None], strict=True):
                 matrix_at, scratch_at = address(matrix), address(scratch)
                 potrf(handle, _UPPER, size, matrix_at, size, scratch_at, length, address(failure))
         self._require(ops.EQUAL, failures, 0, INDEFINITE)

@@ -61,6 +61,7 @@ class OpenCLBackend(KernelBackend):
         is_usable &= narrowed(dtype, home.device) is dtype
         if is_usable and not any(n % dtype.itemsize for n in (foreign.offset, *foreign.strides)):
             buffer = foreign.base_data
+            home.runtime.has_met_svm |= isinstance(buffer, pyopencl.SVMPointer)
             storage = Storage(buffer, buffer.size // dtype.itemsize, dtype, home.device)
             strides = tuple(stride // dtype.itemsize for stride in foreign.strides)
             offset = foreign.offset // dtype.itemsize

@@ -132,6 +132,7 @@ class OpenCLRuntime(Runtime):
         # One thread at a time uses the queue. A kernel object keeps its arguments, and NVIDIA's
         # driver crashes when threads launch and copy at once.
         self._turn = threading.RLock()
+        self.has_met_svm = False  # an array over shared virtual memory has been imported
         self._launches = 0
         self._marker: Any = None
         self._programs = functools.lru_cache(maxsize=cache.LOADED_KERNELS)(self._build)
@@ -263,6 +264,9 @@ class OpenCLRuntime(Runtime):
         arguments.append(_packer(len(arrays))(*offsets) + words)
         try:
             with self._turn:
+                if self.has_met_svm and any(isinstance(each, cl.SVMPointer) for each in arguments):
+                    # On NVIDIA's driver, a kernel object that has had one never takes a buffer.
+                    program = self._kernel(program.program)
                 program.set_args(*arguments)
                 queue, is_timed = self.queue, self._timed and threading.get_ident() in self._timed
                 if is_timed:
