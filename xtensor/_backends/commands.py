@@ -150,7 +150,13 @@ class CommandList(list[Command]):
                 buffer.buffer = None
 
     def repeat(
-        self, tracks: list[Track], stops: bool, arrays: Sequence[Array], first: int, last: int
+        self,
+        tracks: list[Track],
+        stops: bool,
+        arrays: Sequence[Array],
+        first: int,
+        last: int,
+        issue: Callable[[], None] | None = None,
     ) -> int:
         """Replay for the steps from `first` up to `last`, and give the step that comes next.
 
@@ -163,7 +169,7 @@ class CommandList(list[Command]):
             if stops and not is_any(sides[step % 2][0]):
                 return step
             pairs = zip(starts[step % 2], tracks, strict=True)
-            self.replay(memory[step % 2], [n + t.start + step * t.stride for n, t in pairs])
+            self.replay(memory[step % 2], [n + t.start + step * t.stride for n, t in pairs], issue)
         return last
 
     def issue(self, part: slice | None = None) -> None:

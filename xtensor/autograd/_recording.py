@@ -134,12 +134,13 @@ class Recording:
         return twin
 
     def _follow_argument(self, tree: Any) -> Any:
-        leaves = trees.leaves(tree)
+        entries = trees.traverse(tree)
+        leaves = [node for _, node, role in entries if role == trees.LEAF]
         given = {id(leaf) for leaf in leaves}
         holders = [leaf for leaf in leaves if isinstance(leaf, (trees.Stateful, Parameter))]
         # For each memory, the weights in it, each with the identity that it and its views get.
         followed: dict[Storage, list[tuple[Parameter, Storage]]] = {}
-        weights = trees.owned(holders).values()
+        weights = trees.owned(holders[0] if len(holders) == 1 else holders).values()
         owners = {x._storage.root for x in weights}
         for x in weights:
             if isinstance(x, Parameter) and (x.trainable or id(x) in given):
@@ -170,7 +171,7 @@ class Recording:
             return self._follow(as_floating(self._name, leaf))
 
         twin = trees.map_leaves(follow_leaf, tree)
-        if not isinstance(tree, (Array, trees.Stateful)):
+        if any(role > 0 and trees.is_record(node) for _, node, role in entries):
             stand_in.rebind_records(tree, twin)
         return twin
 

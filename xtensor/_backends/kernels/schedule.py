@@ -126,7 +126,10 @@ def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Sch
 
     parts, steps = 1, ceil_div(columns, lanes)
     if kernel.is_splittable():
-        to_fill = min(limits.threads // (rows * lanes), steps // (8 if limits.is_gpu else 512))
+        most = steps // (8 if limits.is_gpu else 512)
+        if limits.is_gpu:  # short parts are better than idle compute units
+            most = max(most, min(steps, limits.compute_units * limits.group_size // (rows * lanes)))
+        to_fill = min(limits.threads // (rows * lanes), most)
         worthwhile = steps > _FEW_STEPS
         parts = max(ceil_div(steps, SERIAL_TERMS), to_fill if worthwhile else 1, 1)
     return Schedule(along_rows, width, lanes, parts, not exact and size < SMALL)

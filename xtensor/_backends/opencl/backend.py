@@ -10,8 +10,8 @@ from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.matrices import KernelMatrices
 from xtensor._backends.kernels.products import Products
 from xtensor._backends.kernels.runtime import Faults
-from xtensor._backends.kernels.target import KernelTarget
 from xtensor._backends.opencl.runtime import OpenCLRuntime, list_devices, read_bytes
+from xtensor._backends.opencl.steps import OpenCLTarget
 from xtensor._core import dtypes, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed
@@ -26,7 +26,7 @@ class OpenCLBackend(KernelBackend):
 
     def __init__(self, device: Device, runtime: OpenCLRuntime) -> None:
         super().__init__(Launcher(runtime, Faults(device, runtime)), Products())
-        self.matrices, self.target = KernelMatrices(self), KernelTarget(self)
+        self.matrices, self.target = KernelMatrices(self), OpenCLTarget(self)
 
     def to_native(self, x: Array) -> Any:
         """A PyOpenCL array over the memory of `x`, on the queue that orders our work."""

@@ -8,8 +8,8 @@ import struct
 import threading
 import time
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -83,6 +83,16 @@ def read_bytes(queue: Any, memory: Any, offset: int, data: NDArray[np.generic]) 
         cl.enqueue_copy(queue, data, cl.SVM(part))
     else:
         cl.enqueue_copy(queue, data, memory, src_offset=offset)
+
+
+class Prepared(NamedTuple):
+    """A kernel object whose arguments are set."""
+
+    kernel: Any
+    sizes: tuple[tuple[int], tuple[int]]  # of the launch and of a group
+    # If its arrays move: the argument that has their offsets, its first value, and what each turn
+    # adds to that.
+    moving: tuple[int, NDArray[np.int64], NDArray[np.int64]] | None
 
 
 class OpenCLRuntime(Runtime):
@@ -266,7 +276,7 @@ class OpenCLRuntime(Runtime):
             with self._turn:
                 if self.has_met_svm and any(isinstance(each, cl.SVMPointer) for each in arguments):
                     # On NVIDIA's driver, a kernel object that has had one never takes a buffer.
-                    program = self._kernel(program.program)
+                    program = self.twin(program)
                 program.set_args(*arguments)
                 queue, is_timed = self.queue, self._timed and threading.get_ident() in self._timed
                 if is_timed:
@@ -280,14 +290,61 @@ class OpenCLRuntime(Runtime):
                     )
                 else:
                     self._launches += 1
-                    if self._launches % _BACKLOG == 0:
+                    if self._launches >= _BACKLOG:
                         self._wait_for_backlog(event)
                 del event  # which calls the driver too
         except cl.Error as error:
             raise self.failure(f"run a kernel in groups of {size} threads", error) from None
 
+    def twin(self, kernel: Any) -> Any:
+        """Another object for the same kernel, with arguments of its own."""
+        try:
+            return self._kernel(kernel.program)
+        except cl.Error as error:
+            raise self.failure("build a kernel", error) from None
+
+    @property
+    def can_prepare(self) -> bool:
+        """Whether `launch_prepared` would now do all that `launch` does."""
+        return not (self.was_forked or self.has_met_svm or threading.get_ident() in self._timed)
+
+    def prepare(
+        self,
+        kernel: Any,
+        groups: int,
+        size: int,
+        words: bytes,
+        arrays: Sequence[Array],
+        strides: list[int],
+    ) -> Prepared:
+        """Set the arguments of a `twin`. Each array moves by its stride from turn to turn."""
+        words = _packer(len(arrays))(*[x._offset for x in arrays]) + words
+        with self._turn:
+            kernel.set_args(*[x._storage.buffer for x in arrays], words)
+        moving = None
+        if any(strides):
+            steps = _packer(len(arrays))(*strides).ljust(len(words), b"\0")
+            moving = len(arrays), np.frombuffer(words, np.int64), np.frombuffer(steps, np.int64)
+        return Prepared(kernel, ((groups * size,), (size,)), moving)
+
+    def launch_prepared(self, launches: list[Prepared], turn: int) -> None:
+        """Queue them all, with their arrays where they are at `turn`."""
+        queue, enqueue, event = self.queue, cl.enqueue_nd_range_kernel, None
+        try:
+            with self._turn:
+                for kernel, sizes, moving in launches:
+                    if moving:
+                        kernel.set_arg(moving[0], moving[1] + turn * moving[2])
+                    event = enqueue(queue, kernel, *sizes)
+                self._launches += len(launches)
+                if self._launches >= _BACKLOG:
+                    self._wait_for_backlog(event)
+                del event
+        except cl.Error as error:
+            raise self.failure("run the steps of a loop", error) from None
+
     def _wait_for_backlog(self, latest: Any) -> None:
-        earlier, self._marker = self._marker, latest
+        earlier, self._marker, self._launches = self._marker, latest, 0
         if earlier is not None:
             earlier.wait()
 
