@@ -24,6 +24,7 @@ class BuildOnly(Runtime):
     """Builds what a GPU would be given, and runs nothing."""
 
     name = identity = "NVRTC"
+    capacity = 80 << 30
     has_doubles = True
     limits = Limits("cuda", True, 256, 132, 48 << 10)
 
@@ -65,7 +66,18 @@ def cubins():
 
 
 @pytest.mark.parametrize(
-    "name", ["bool", "int8", "uint64", "float32", "float64", "complex64", "complex128"]
+    "name",
+    [
+        "bool",
+        "int8",
+        "uint64",
+        "float16",
+        "bfloat16",
+        "float32",
+        "float64",
+        "complex64",
+        "complex128",
+    ],
 )
 def test_every_elementwise_op(name, cubins):
     dtype = getattr(xt, name)
@@ -80,7 +92,7 @@ def test_every_elementwise_op(name, cubins):
     assert cubins
 
 
-@pytest.mark.parametrize("dtype", [xt.float32, xt.complex128, xt.int16], ids=str)
+@pytest.mark.parametrize("dtype", [xt.float32, xt.complex128, xt.int16, xt.bfloat16], ids=str)
 def test_eager_kernels(dtype, cubins):
     x, index = xt.ones((300, 400), dtype=dtype), xt.arange(5)
     x[index] = xt.cumulative_sum(x, axis=0, dtype=dtype)[index]
@@ -121,3 +133,16 @@ def test_loops_in_one_kernel(dtype, cubins, monkeypatch):
     ones = xt.ones((100, 3), dtype=dtype)
     xt.compile(xt.vmap(run, (0, None)))(ones, ones)
     assert sum("trip += direction" in source for source in cubins) == 2
+
+
+@pytest.mark.parametrize("dtype", [xt.float16, xt.float64], ids=str)
+def test_attention_and_depthwise_convolution(dtype, cubins):
+    def loss(x, mask, w):
+        options = {"mask": mask, "is_causal": True, "offset": xt.asarray(1), "dropout_p": 0.1}
+        y = nn.scaled_dot_product_attention(x, x, x, **options)
+        return nn.conv2d(y, w, groups=72).sum()
+
+    shapes = (2, 3, 50, 72), (50, 50), (3, 3, 1, 72)
+    xt.grad(loss, (0, 2))(*(xt.ones(shape, dtype=dtype) for shape in shapes))
+    assert sum("DECLARE_TILES" in source for source in cubins) == 2
+    assert sum("#define CHANNELS" in source for source in cubins) == 3

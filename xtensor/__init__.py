@@ -10,9 +10,11 @@ from xtensor._core.array import Array
 from xtensor._core.device import Device, default_device, devices, synchronize
 from xtensor._core.dtypes import (
     DType,
+    bfloat16,
     bool,
     complex64,
     complex128,
+    float16,
     float32,
     float64,
     int8,
@@ -26,7 +28,7 @@ from xtensor._core.dtypes import (
 )
 from xtensor._core.errors import DeviceError, GradientError, TraceError
 from xtensor._core.exchange import to_numpy
-from xtensor._core.precision import allow_tf32
+from xtensor._core.precision import allow_tf32, autocast
 from xtensor._core.spec import ArraySpec
 from xtensor._extras import (
     allclose,
@@ -263,7 +265,9 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "autocast",
     "autograd",
+    "bfloat16",
     "bincount",
     "bitwise_and",
     "bitwise_invert",
@@ -311,6 +315,7 @@ __all__ = [
     "fft",
     "finfo",
     "flip",
+    "float16",
     "float32",
     "float64",
     "floor",

@@ -76,7 +76,7 @@ CASES = [
     (TypeError, "cannot hold", lambda x: assign(x, 0, 1j)),
     (TypeError, "cannot hold", lambda x: assign(x, ..., x * 1j)),
     (TypeError, "in-place add", lambda x: add_to(arr([1]), 0.5)),
-    (TypeError, "not a dtype", lambda x: xt.zeros(2, dtype="float16")),
+    (TypeError, "not a dtype", lambda x: xt.zeros(2, dtype="float8")),
     (TypeError, "not numeric", lambda x: xt.asarray(["a"])),
     (TypeError, "not numeric", lambda x: xt.asarray(None)),
     (TypeError, "masked", lambda x: xt.asarray(np.ma.array([1.0], mask=True))),

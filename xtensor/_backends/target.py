@@ -12,6 +12,7 @@ from xtensor._backends.kernels.runtime import Launch
 from xtensor._backends.kernels.schedule import Limits
 from xtensor._core.array import Array
 from xtensor._core.device import Device
+from xtensor._core.dtypes import DType
 from xtensor._core.primitives import Primitive
 from xtensor._core.storage import Storage
 
@@ -24,7 +25,6 @@ Repeater = Callable[[Sequence[Array], int, int], int]
 class Target(abc.ABC):
     """Records a program's launches, gives it memory, and replays it. Each back end has one."""
 
-    vector: int  # kernels differ for arrays that don't start at a multiple of this many elements
     has_two_forms = False  # a function's vector form may round differently from its scalar form
     tuned: Collection[Primitive] = ()  # recording these first times the ways to compute them
     is_queued = False  # a launch returns before it has run, so a look at a result means a wait
@@ -39,6 +39,10 @@ class Target(abc.ABC):
     @abc.abstractmethod
     def limits(self) -> Limits | None:
         """What fused kernels depend on; None if there can be none."""
+
+    def vector(self, dtype: DType) -> int:
+        """Kernels differ for arrays that don't start at a multiple of this many elements."""
+        return 1
 
     @abc.abstractmethod
     def record_kernels(

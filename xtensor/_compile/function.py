@@ -26,7 +26,7 @@ from xtensor._core.dispatch import differentiating, interceptor
 from xtensor._core.errors import TraceError
 from xtensor._core.locks import new_lock
 from xtensor._core.origin import user_line
-from xtensor._core.precision import tf32_is_allowed
+from xtensor._core.precision import autocast_dtype, tf32_is_allowed
 from xtensor._core.storage import Storage
 from xtensor._graph.identity import depth, open_recorders
 
@@ -252,7 +252,7 @@ class _Written:
 
 def _key(arguments: Arguments) -> Hashable:
     derivatives = depth(open_recorders()) if differentiating.get() else None
-    return (*arguments.key, id(resolve(None)), tf32_is_allowed(), derivatives)
+    return (*arguments.key, id(resolve(None)), tf32_is_allowed(), autocast_dtype(), derivatives)
 
 
 def compile(f: Function) -> Function:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from xtensor._backends.commands import Buffer, CommandList
+from xtensor._backends.kernels.halves import widened
 from xtensor._backends.kernels.ir import Access, Kernel
-from xtensor._backends.kernels.schedule import VECTOR
+from xtensor._backends.kernels.schedule import vector_of
 from xtensor._backends.kernels.specialization import Specializer
 from xtensor._backends.target import target_of
 from xtensor._compile.passes.unrolling import unroll
@@ -55,7 +56,9 @@ class Lowering:
         """Lower one task, or several kernels that share a launch."""
         first = len(self.commands)
         if tasks[0].kernel is not None:
-            kernels, arrays = self._numbered([unroll(task.kernel) for task in tasks if task.kernel])
+            kernels, arrays = self._numbered(
+                [unroll(widened(task.kernel)) for task in tasks if task.kernel]
+            )
             target_of(tasks[0].device).record_kernels(self.commands, kernels, arrays)
         else:
             self._add_primitive(tasks[0].nodes[0])
@@ -113,7 +116,7 @@ class Lowering:
 
         starts: dict[tuple[Value, DType], int] = {}
         for access in (a for kernel in kernels for a in kernel.accesses() if a.pointer):
-            start = access.offset - access.offset % VECTOR
+            start = access.offset - access.offset % vector_of(access.pointer[1])
             starts[memory(access)] = min(starts.get(memory(access), start), start)
         numbers = {key: number for number, key in enumerate(starts)}
 

@@ -22,12 +22,12 @@ from xtensor._compile.passes.merging import merge
 from xtensor._compile.passes.placement import place
 from xtensor._compile.passes.products import spell_out_products
 from xtensor._compile.passes.separation import separate_results
-from xtensor._compile.passes.simplification import simplify
+from xtensor._compile.passes.simplification import drop_marks, simplify
 from xtensor._core.array import Array
-from xtensor._core.dtypes import uint8
+from xtensor._core.dtypes import DType, uint8
 from xtensor._core.locks import new_lock
 from xtensor._core.storage import Storage
-from xtensor._graph.dataflow import Dataflow
+from xtensor._graph.dataflow import Dataflow, Value
 
 Observer = Callable[[Operation, Callable[[], None]], None]
 
@@ -40,6 +40,7 @@ def simplified(graph: Dataflow) -> Dataflow:
         spell_out_products,
         simplify,
         share_common_subexpressions,
+        drop_marks,
         remove_dead_code,
     ):
         graph = rewrite(graph)
@@ -51,13 +52,19 @@ def optimize(graph: Dataflow) -> Dataflow:
     return separate_results(simplified(graph))
 
 
+def _widest(graph: Dataflow) -> list[tuple[Value, DType]]:
+    """Each input, with the widest dtype as which it is read."""
+    widest = {value: value.dtype for value in graph.inputs}
+    for view in (view for node in graph.nodes for view in node.views if view.value in widest):
+        if view.dtype.itemsize > widest[view.value].itemsize:
+            widest[view.value] = view.dtype
+    return [(value, widest[value]) for value in graph.inputs]
+
+
 def alignments(graph: Dataflow) -> list[int]:
     """For each input, the bytes at whose multiples it can be read in vectors; 1 if that is moot."""
-    widest = {value: value.dtype.itemsize for value in graph.inputs}
-    for view in (view for node in graph.nodes for view in node.views if view.value in widest):
-        widest[view.value] = max(widest[view.value], view.dtype.itemsize)
-    vectors = [(target_of(value.device).vector, widest[value]) for value in graph.inputs]
-    return [1 if count == 1 else count * itemsize for count, itemsize in vectors]
+    vectors = [(target_of(value.device).vector(each), each) for value, each in _widest(graph)]
+    return [1 if count == 1 else count * dtype.itemsize for count, dtype in vectors]
 
 
 class Program:
@@ -74,7 +81,7 @@ class Program:
         limits = {device: found for device in devices if (found := target_of(device).limits)}
         tasks = merge(inline(graph, set(limits)), graph.results, limits)
         tasks, owners = place(tasks, graph, set(limits))
-        steps = alignments(graph)
+        widest = _widest(graph)
         kinds = {
             (n.primitive, repr(n.params), *(v[1:4] for v in n.views)): n
             for n in graph.nodes
@@ -86,9 +93,7 @@ class Program:
                 lowering = Lowering(owners, specializer)
                 self._inputs: list[Any] = [lowering.storage(value) for value in graph.inputs]
                 for number in misaligned:
-                    self._inputs[number].start = (
-                        steps[number] // target_of(graph.inputs[number].device).vector
-                    )
+                    self._inputs[number].start = widest[number][1].itemsize
                 for job in [
                     threads.submit(copy_context().run, lowering.tune, n) for n in kinds.values()
                 ]:

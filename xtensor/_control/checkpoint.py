@@ -25,7 +25,7 @@ from xtensor._graph.inner import value_like
 from xtensor._graph.interpreter import Interpreter, interpret
 from xtensor._graph.tracer import Tracer
 from xtensor.autograd._cotangents import Cotangents
-from xtensor.autograd._saved import Saved, distinct, restore, save
+from xtensor.autograd._saved import Saved, restore, save
 from xtensor.autograd._tape import Tape
 
 Function = Callable[..., Any]
@@ -157,7 +157,7 @@ class _Recomputation:
         token = self._token
         if token is None or token.device is not x.device:
             token = elementwise.fill((), 0, x._dtype, x.device)
-        operands = distinct(x), elementwise.cast(token, x._dtype)
+        operands = views.distinct(x), elementwise.cast(token, x._dtype)
         params = {"shape": operands[0]._shape, "dtype": x._dtype}
         return Scalar(
             views.broadcast(dispatch.run(AFTER, x.device, operands, params), x._shape), x._dtype

@@ -3,18 +3,43 @@
 from __future__ import annotations
 
 import abc
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from numpy.typing import NDArray
 
+from xtensor._core.array import Array
+from xtensor._core.elementwise_ops import CAST
+
 if TYPE_CHECKING:
-    from xtensor._core.array import Array
     from xtensor._core.device import Device
     from xtensor._core.dtypes import DType
     from xtensor._core.elementwise_ops import Elementwise
     from xtensor._core.layout import Shape
     from xtensor._core.matrix_backend import MatrixBackend
     from xtensor._core.primitives import Convolution, Reduction
+
+Method = TypeVar("Method", bound=Callable[..., Array])
+
+
+def widening(method: Method) -> Method:
+    """Let a back end's method that knows no halves get float32 copies, and round what it gives."""
+
+    @functools.wraps(method)
+    def widened(self: Backend, *operands: Any, **params: Any) -> Array:
+        half = operands[not isinstance(operands[0], Array)]._dtype
+        if not half._is_half:
+            return method(self, *operands, **params)
+
+        def converted(x: Any, old: DType, new: DType) -> Any:
+            is_old = isinstance(x, Array) and x._dtype is old
+            return self.map(CAST, (x,), x._shape, new) if is_old else x
+
+        wide = method(self, *(converted(x, half, half._wide) for x in operands), **params)
+        return cast(Array, converted(wide, half._wide, half))
+
+    return cast(Method, widened)
 
 
 class Backend(abc.ABC):
@@ -26,6 +51,7 @@ class Backend(abc.ABC):
     device: Device
     name: str
     has_doubles: bool
+    attends = False  # it has kernels for `attention` and `attention_gradient`
     matrices: MatrixBackend
     target: Any  # for the compiler: a `Target` of `_backends`, which is above this layer
 

@@ -5,17 +5,19 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, ParamSpec, TypeVar
 
-from xtensor._core import dispatch
+from xtensor._core import dispatch, views
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
 from xtensor._core.dispatch import interceptor
+from xtensor._core.elementwise_ops import AFTER
 from xtensor._core.primitives import CALL, Primitive
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Function = Callable[..., Any]
 _SETTINGS = frozenset((int, float, bool, str, tuple, type(None)))
-_ALIGNMENT = 4  # in elements: a generated kernel may load so many at once
+_HEAVY = 1 << 20  # bytes
+_ALIGNMENT = 8  # in elements: a generated kernel may load so many at once
 
 
 class Derivative(NamedTuple):
@@ -37,6 +39,7 @@ class Composite:
     gives `launch(backend, *arrays)`, or None where it does not apply. Failing that, a Composite
     that `fuses` gets a kernel made from its body's trace, in eager code on a GPU. A kernel's
     gradient is another Composite, which computes the body again, unless `derivative` is given.
+    For large arrays on a GPU, a compiled gradient computes it again too.
     That of one which `is_idempotent` is taken at the result, so the argument need not be kept.
 
     The way that a call takes never depends on earlier calls, so a resumed run has the same bits.
@@ -72,6 +75,8 @@ class Composite:
         if not launch and self._fuses and hasattr(backend, "shortcuts"):
             launch = None if hook and hook.tracer else self._generated(backend, args, options)
         if not launch:
+            if hook and self._fuses and is_heavy(args[0]) and (recorders := recorders_of(args)):
+                return self._forgetful(recorders, args, options)
             return self.body(*args, **options)
         arrays, is_followed = [], None
         for x in args:
@@ -86,13 +91,24 @@ class Composite:
             like = dispatch.unseen_by(recorders_of(args), body) if hook.tracer else ()
             result = hook.run(_Launched(self.name, launch, like), device, tuple(arrays), {})
         if is_followed:
-            results = result if type(result) is tuple else (result,)
-            params = {
-                "name": self.name,
-                "kept": results if self._is_idempotent else args,
-                "pullback": functools.partial(self._pullback, options),
-            }
-            dispatch.record(CALL, args, params, results)
+            self._record(args, options, result)
+        return result
+
+    def _record(self, args: tuple[Any, ...], options: dict[str, Any], result: Any) -> None:
+        results = result if type(result) is tuple else (result,)
+        params = {
+            "name": self.name,
+            "kept": results if self._is_idempotent else args,
+            "pullback": functools.partial(self._pullback, options),
+        }
+        dispatch.record(CALL, args, params, results)
+
+    def _forgetful(self, recorders: set[Any], args: tuple[Any, ...], options: Any) -> Any:
+        """The body in a graph, for which tapes keep no more than they do for its kernel."""
+        if any(each.order > 1 for each in recorders):
+            return self.body(*args, **options)
+        result = dispatch.unseen_by(recorders, functools.partial(self.body, *args, **options))
+        self._record(args, options, result)
         return result
 
     def _generated(self, backend: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -126,7 +142,7 @@ class Composite:
         return result
 
     def _pullback(self, options: dict[str, Any], kept: Any, gs: Any, wanted: Any) -> list[Any]:
-        shares = iter(self._gradient(*kept, *gs, tuple(wanted), **options))
+        shares = iter(self._gradient(*map(again, kept), *gs, tuple(wanted), **options))
         return [next(shares) if each else None for each in wanted]
 
     @functools.cached_property
@@ -143,6 +159,30 @@ class Composite:
             return Composite.vjp(partly(results, args, wanted), *primals)[1](gs)
 
         return Composite(f"{self.name} gradient", gradient).__call__
+
+
+def is_heavy(x: Any) -> bool:
+    """Whether a graph had better compute something of `x` twice than keep it."""
+    return (
+        isinstance(x, Array)
+        and x.nbytes >= _HEAVY
+        and hasattr(x.device._backend, "shortcuts")
+        and dispatch.current_tracer() is not None
+    )
+
+
+def again(x: Any) -> Any:
+    """`x`, such that a compiler keeps nothing of a first pass for a second one that starts here."""
+    return anew(x) if is_heavy(x) else x
+
+
+def anew(x: Array) -> Array:
+    """`again`, whatever the size and the device."""
+    if dispatch.current_tracer() is None:
+        return x
+    once = views.distinct(x)
+    params = {"shape": once._shape, "dtype": x._dtype}
+    return views.broadcast(dispatch.run(AFTER, x.device, (once, 0), params), x._shape)
 
 
 def partly(function: Function, args: Sequence[Any], flags: Sequence[bool]) -> Function:

@@ -120,6 +120,8 @@ def _stacked(items: Any, dtype: DType | None, device: Device, *, move: bool) -> 
 
 def _from_python(obj: Any, dtype: DType | None) -> NDArray[Any]:
     """`np.array`, except that integers beyond int64 become neither floats nor objects."""
+    if dtype is not None and dtype._is_half:
+        return _from_python(obj, dtypes.float64)  # whoever asks rounds them
     data: NDArray[Any] = quiet.copy().run(np.array, obj, dtype and dtype._numpy)
     if dtype is not None or data.dtype.kind not in "fO" or not data.size:
         return data
@@ -143,7 +145,7 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
         data = _through_numpy(obj, copy)
     else:
         data = host.plain(memoryview(obj) if isinstance(obj, bytes) else obj)
-    if data.dtype.kind not in "biufc" and (dtype is None or obj is None):
+    if dtypes.kind_of(data.dtype) not in "biufc" and (dtype is None or obj is None):
         raise TypeError(
             f"asarray: Unsupported input: {type(obj).__name__} of {data.dtype} is not numeric"
         )
@@ -157,7 +159,7 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     copies = bool(current_tracer()) if copy is None else copy
     if can_share and not (copies or is_python or isinstance(obj, np.generic)):
         return host.share(data)
-    return exchange.upload(quiet.copy().run(np.asarray, data, dtype._numpy), device)
+    return exchange.upload(quiet.copy().run(host.converted, data, dtype), device)
 
 
 def _from_gpu_library(obj: Any, copy: bool | None) -> Array | None:

@@ -9,7 +9,7 @@ import numpy as np
 class DType:
     """The type of an array's elements. There is one instance of each, such as `xt.float32`."""
 
-    __slots__ = ("_code", "_numpy", "itemsize", "kind", "name")
+    __slots__ = ("_bits", "_code", "_is_half", "_numpy", "_wide", "itemsize", "kind", "name")
 
     def __init__(self, name: str) -> None:
         self._numpy: np.dtype[Any] = np.dtype(name)
@@ -17,6 +17,14 @@ class DType:
         self.kind: str = self._numpy.kind
         self.itemsize: int = self._numpy.itemsize
         self._code = f"{self.kind}{8 * self.itemsize}"  # its name in kernel source
+        self._is_half = False
+        self._bits: DType = self  # what a kernel finds in memory
+        self._wide: DType = self  # what its ops compute in
+
+    @property
+    def _finfo(self) -> Any:
+        """NumPy's description of a floating dtype."""
+        return np.finfo(self._numpy)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -33,6 +41,46 @@ class DType:
         return as_dtype, (self.name,)
 
 
+class _Half(DType):
+    """A format for storing floats: an op computes in float32, and rounds its result once."""
+
+    __slots__ = ("_library",)
+
+    def __init__(self, name: str, code: str, library: str) -> None:
+        """`library` has the scalar type. It loads at the first need, which can take a second."""
+        self.name, self._code, self._library = name, code, library
+        self.kind, self.itemsize, self._is_half = "f", 2, True
+        self._bits, self._wide = uint16, float32
+
+    def _scalars(self) -> Any:
+        return __import__(self._library)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "_numpy":
+            raise AttributeError(f"a dtype has no attribute {name!r}")
+        self._numpy = np.dtype(getattr(self._scalars(), self.name))
+        return self._numpy
+
+    @property
+    def _finfo(self) -> Any:
+        return self._scalars().finfo(self._numpy)
+
+
+class _ByNumpy(dict[Any, DType]):
+    """A half dtype is entered when it is first looked up."""
+
+    def __missing__(self, key: Any) -> DType:
+        for dtype in HALVES:
+            if key.name == dtype.name and key == dtype._numpy:
+                return self.setdefault(key, dtype)
+        raise KeyError(key)
+
+    def __contains__(self, key: Any) -> builtins.bool:
+        return super().__contains__(key) or any(
+            key.name == dtype.name and key == dtype._numpy for dtype in HALVES
+        )
+
+
 bool = DType("bool")
 int8 = DType("int8")
 int16 = DType("int16")
@@ -46,12 +94,17 @@ float32 = DType("float32")
 float64 = DType("float64")
 complex64 = DType("complex64")
 complex128 = DType("complex128")
+float16 = _Half("float16", "f16", "numpy")
+bfloat16 = _Half("bfloat16", "bf16", "ml_dtypes")
 
-ALL = (
+STANDARD = (
     *(bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64),
     *(float32, float64, complex64, complex128),
 )
-FROM_NUMPY = {dtype._numpy: dtype for dtype in ALL}
+HALVES = float16, bfloat16
+ALL = (*STANDARD, *HALVES)
+FROM_NUMPY = _ByNumpy({dtype._numpy: dtype for dtype in STANDARD})
+_BY_NAME = {dtype.name: dtype for dtype in ALL}
 REAL_OF = {complex64: float32, complex128: float64}
 COMPLEX_OF = {float32: complex64, float64: complex128}
 SINGLE_OF = {float64: float32, complex128: complex64}
@@ -69,7 +122,16 @@ KINDS = {
     "complex floating": "c",
     "numeric": "iufc",
 }
-_PROMOTED = {(a, b): FROM_NUMPY[np.promote_types(a._numpy, b._numpy)] for a in ALL for b in ALL}
+
+
+def _common(a: DType, b: DType) -> DType:
+    """As NumPy's, where a half holds bytes and bools. The two halves meet in float32."""
+    if a._is_half != b._is_half and min(a.itemsize, b.itemsize) == 1:
+        return a if a._is_half else b
+    return a if a is b else FROM_NUMPY[np.promote_types(a._wide._numpy, b._wide._numpy)]
+
+
+_PROMOTED = {(a, b): _common(a, b) for a in ALL for b in ALL}
 _RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _DEFAULT_OF_KIND = {"b": bool, "i": int64, "f": float64, "c": complex128}
 
@@ -78,6 +140,8 @@ def as_dtype(value: Any) -> DType:
     """The dtype that an xtensor or NumPy dtype, a Python type or a name stands for."""
     if isinstance(value, DType):
         return value
+    if isinstance(value, str) and value in _BY_NAME:
+        return _BY_NAME[value]
     try:
         if value is not None:
             return FROM_NUMPY[np.dtype(value).newbyteorder("=")]
@@ -111,7 +175,7 @@ def promote_with_scalar(dtype: DType, kind: str) -> DType:
     """The dtype in which an array meets a Python scalar of `kind`, which has no precision."""
     if _RANK[kind] <= _RANK[dtype.kind]:
         return dtype
-    return COMPLEX_OF.get(dtype) or _DEFAULT_OF_KIND[kind]
+    return COMPLEX_OF.get(dtype._wide) or _DEFAULT_OF_KIND[kind]
 
 
 def default_of_kind(kind: str) -> DType:
@@ -120,8 +184,13 @@ def default_of_kind(kind: str) -> DType:
 
 
 def floating(dtype: DType) -> DType:
-    """The smallest floating dtype that holds `dtype`, in which `exp` and its kin compute."""
-    return _PROMOTED[dtype, float32]
+    """The dtype that `exp` and its kin give: a floating one that holds `dtype`."""
+    return dtype if dtype._is_half else _PROMOTED[dtype, float32]
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """The kind of any of NumPy's dtypes. NumPy itself calls an extension's floats opaque."""
+    return FROM_NUMPY[dtype].kind if dtype.kind == "V" and dtype in FROM_NUMPY else dtype.kind
 
 
 def is_floating(dtype: DType) -> builtins.bool:

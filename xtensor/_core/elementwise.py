@@ -65,7 +65,8 @@ def _with_scalar(op: Elementwise, x: Array, other: Any, *, first: bool) -> Array
 
 
 def _is_small_on_host(op: Elementwise, x: Array) -> bool:
-    return x._host is not None and x._host.size < LARGE and op.is_ufunc and not interceptor.get()
+    is_small = x._host is not None and x._host.size < LARGE and not x._dtype._is_half
+    return is_small and op.is_ufunc and not interceptor.get()
 
 
 def _on_host(op: Elementwise, x: Array, dtype: DType, operands: Any, values: Any) -> Array:
@@ -102,6 +103,9 @@ def call(op: Elementwise, *operands: Any) -> Array:
             raise TypeError(f"{op.name} is not defined for {given}; convert with xt.astype")
     if op in _COMPARISONS and (exact := _compare_integers(op, values, dtype)) is not None:
         return exact
+    if op.results[dtype]._is_half and any(isinstance(x, (LateFloat, Weak)) for x in values):
+        # As a Python number does, it keeps the digits and the range of the wider dtype.
+        return copy(call(op, *(convert(op.name, x, dtype._wide, device) for x in values)), dtype)
     shape = broadcast_shapes(op.name, *(x._shape for x in values if isinstance(x, Array)))
     converted = tuple(convert(op.name, value, dtype, device) for value in values)
     out: Array = run(op, device, converted, {"shape": shape, "dtype": op.results[dtype]})
@@ -136,7 +140,7 @@ def as_operand(name: str, value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray) and value.ndim:
         return host.share(value)
-    if isinstance(value, (np.number, np.bool_, np.ndarray)):
+    if isinstance(value, (np.generic, np.ndarray)) and dtypes.kind_of(value.dtype) in "biufcO":
         return value.item()
     for python_type in _SCALAR_KINDS:
         if isinstance(value, python_type):
@@ -314,7 +318,7 @@ def write_result(name: str, target: Array, result: Array) -> None:
             f"in-place {name}: the result has shape {result._shape}, "
             f"which does not fit the target's {target._shape}"
         )
-    if not np.can_cast(result._dtype._numpy, target._dtype._numpy, "same_kind"):
+    if not np.can_cast(result._dtype._wide._numpy, target._dtype._wide._numpy, "same_kind"):
         raise TypeError(
             f"in-place {name}: the result is {result._dtype}, which the target's "
             f"{target._dtype} cannot hold; write x = x op y, or convert with xt.astype"

@@ -62,6 +62,9 @@ class Elementwise(Primitive):
         if self is WHERE:
             return [dtypes.bool, result, result]
         common = next((x._dtype for x in operands if hasattr(x, "_dtype")), result)
+        if common._is_half and result._is_half and self is not CAST:
+            # `x / 1e5` has to work. A comparison rounds its scalar, so that `x == 0.1` can hold.
+            return [getattr(x, "_dtype", common._wide) for x in operands]
         return [common] * len(operands)
 
 
@@ -203,7 +206,8 @@ WHERE = Elementwise("where", np.where, biufc="a ? b : c")
 CAST = Elementwise("cast", np.asarray, biufc="a")
 STOP_GRADIENT = Elementwise("stop_gradient", np.positive, fc="a")
 # (x, token): x, which in a graph also depends on a 0-d token. A recomputation starts from it, so
-# that the compiler neither merges it with the first pass nor runs it early. No recorder sees it.
+# that the compiler neither merges it with the first pass nor runs it early. A scalar token
+# only keeps the two apart.
 AFTER = Elementwise("after", lambda x, token: np.array(x, order="C"), register=False, biufc="a")
 # The chain rule's product: where the cotangent `a` is zero, so is the result.
 CHAIN = Elementwise(

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from xtensor._core import dispatch, dtypes
 from xtensor._core.array import Array
 from xtensor._core.device import Device
+from xtensor._core.dtypes import DType
 from xtensor._core.layout import contiguous_strides, extent, repeats_elements
 from xtensor._core.storage import Storage
 
@@ -39,6 +40,27 @@ def adopt(data: Any, device: Device) -> Array:
     dtype, shape = dtypes.FROM_NUMPY[data.dtype], data.shape
     storage = Storage(data, data.size, dtype, device)
     return Array(storage, dtype, shape, contiguous_strides(shape), 0, None, data)
+
+
+def converted(data: Any, dtype: DType) -> NDArray[Any]:
+    """Real numbers in `dtype`. A half is rounded once, also from a double. Call it quietly."""
+    data = np.asarray(data)
+    if data.dtype == dtype._numpy:
+        return data  # type: ignore[no-any-return]
+    if dtype._is_half and data.dtype.char not in "fe?":
+        # An inexact float32 gets an odd last bit, which keeps a near tie from becoming a tie.
+        exact = data.astype(np.float64, copy=False)
+        near = exact.astype(np.float32)
+        odd = (near.view(np.uint32) - (abs(near) > abs(exact))) | 1
+        data = np.where((near == exact) | (exact != exact), near, odd.view(np.float32))
+    elif data.itemsize == 2 and dtypes.kind_of(data.dtype) == "f":
+        data = data.astype(np.float32)
+    return np.asarray(data, dtype._numpy)
+
+
+def rounded(number: float, dtype: DType) -> float:
+    """The nearest number of a real floating dtype."""
+    return float(dispatch.quiet.copy().run(converted, float(number), dtype))
 
 
 def can_share(data: NDArray[Any]) -> bool:

@@ -135,6 +135,13 @@ def as_integers(name: str, what: str, value: Any) -> Shape:
         raise TypeError(f"{name}: {what} must be an integer or integers, not {value!r}") from None
 
 
+def as_integer(name: str, what: str, value: Any) -> int:
+    """One integer."""
+    if isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) > 0:
+        raise TypeError(f"{name}: {what} must be an integer, not {value!r}")
+    return as_integers(name, what, value)[0]
+
+
 def as_shape(name: str, value: Any) -> Shape:
     """A checked `shape` argument."""
     shape = as_integers(name, "the shape", value)

@@ -29,6 +29,7 @@ class Primitive:
 
     raises = False  # it can report an error, so it must run even if nothing reads its result
     is_program = False  # it is a compiled graph, whose parts a profiler times
+    only_launches = False  # on a GPU it queues all its work, and reads nothing on the host
 
     def __init__(
         self, name: str, infer: Callable[..., Spec | list[Spec]] | None, *, register: bool = True
@@ -89,6 +90,13 @@ class Convolution(NamedTuple):
     before: Shape  # rows of zeros above, and columns to the left
     after: Shape
     groups: int
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it is one matrix product of the pixels."""
+        return (*self.filter[:2], *self.stride, self.groups) == (1,) * 5 and not any(
+            self.before + self.after
+        )
 
     @property
     def output(self) -> Shape:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._core import dispatch, dtypes, elementwise, exchange, trees, views
+from xtensor._core import dispatch, dtypes, elementwise, exchange, host, trees, views
 from xtensor._core.array import Array
 from xtensor._core.errors import TraceError
 from xtensor._core.layout import extent
@@ -123,7 +123,7 @@ def load(
 
 def _copy_like(target: Array, x: Any) -> Array:
     if not isinstance(x, Array):
-        return exchange.upload(x.astype(target.dtype._numpy), target.device)
+        return exchange.upload(host.converted(x, target.dtype), target.device)
     if x.dtype in dtypes.SINGLE_OF:  # narrow first: the target's device may have no doubles
         return elementwise.copy(x, target.dtype).to_device(target.device)
     return elementwise.copy(x.to_device(target.device), target.dtype)

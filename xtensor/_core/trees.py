@@ -351,7 +351,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
         return function(tree)
     if type(tree) in (list, tuple, dict):  # weights and gradients seldom come in deeper trees
         found = list(tree.values() if type(tree) is dict else tree)
-        if all(_sort_of(kind) < _RECORD for kind in set(map(type, found))):  # type: ignore[arg-type]
+        if all(_sort_of(kind) < _RECORD for kind in set(map(type, found))):
             return rebuild(tree, list(map(function, found)))
     found, spec = flatten(tree)
     return unflatten(spec, [function(leaf) for leaf in found])

@@ -69,6 +69,12 @@ def contiguous(x: Array) -> Array:
     return x if is_contiguous(x._shape, x._strides) else elementwise.copy(x)
 
 
+def distinct(x: Array) -> Array:
+    """`x` without the repeats of a broadcast."""
+    sizes = (n if step else min(n, 1) for n, step in zip(x._shape, x._strides, strict=True))
+    return x._view(tuple(sizes), x._strides)
+
+
 def is_whole(x: Array) -> bool:
     """Whether `x` is all of its storage, in order."""
     storage = x._storage

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from xtensor._core import elementwise, views
 from xtensor._core.array import Array
+from xtensor._core.precision import autocasted, rounded_once, widened
 from xtensor._namespace import checks, statistics
 from xtensor._namespace.linear_algebra import matmul
 
@@ -50,7 +51,7 @@ def einsum(subscripts: Any, /, *operands: Any, optimize: Any = True) -> Array:
     parts = left.split(",")
     if len(parts) != len(operands):
         raise ValueError(f"einsum: {subscripts!r} needs {len(parts)} operands, not {len(operands)}")
-    arrays = checks.promoted("einsum", *operands)
+    arrays = checks.promoted("einsum", *(autocasted(*operands) if len(operands) > 1 else operands))
     labels = [_operand_labels(part, x) for part, x in zip(parts, arrays, strict=True)]
     output = _output_labels(right if arrow else None, labels)
     sizes = _sizes(arrays, labels)
@@ -163,7 +164,9 @@ def _contract(a: _Term, b: _Term, needed: set[Label], sizes: dict[Label, int]) -
     labels = (*batch, *rows, *columns)
     if not inner or (batch and not rows and not columns):  # no work for a matrix product
         every = (*labels, *inner)
-        return _Term(a.arranged(every) * b.arranged(every), every).summed_to(needed)
+        x, y = a.arranged(every), b.arranged(every)
+        total = _Term(widened(x) * y if inner else x * y, every).summed_to(needed)
+        return _Term(elementwise.cast(total[0], x.dtype), total.labels)
 
     def matrices(term: _Term, down: list[Label], across: list[Label]) -> Array:
         shape = (*(sizes[label] for label in batch), _count(down, sizes), _count(across, sizes))
@@ -173,6 +176,7 @@ def _contract(a: _Term, b: _Term, needed: set[Label], sizes: dict[Label, int]) -
     return _Term(views.reshape(product, tuple(sizes[label] for label in labels)), labels)
 
 
+@rounded_once
 def convolve(a: Array, v: Array, /, *, mode: Literal["full", "same", "valid"] = "full") -> Array:
     """The convolution of two 1-D arrays, by direct sums.
 

@@ -8,6 +8,7 @@ from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise import where
 from xtensor._core.layout import Shape, as_axes, reduced_shape
+from xtensor._core.precision import rounded_once
 from xtensor._core.primitives import Reduction
 from xtensor._extras.library import from_library
 from xtensor._namespace import checks, moments, searching, statistics, utility
@@ -35,6 +36,7 @@ def nanprod(
     return statistics.prod(_replaced("nanprod", x, 1), axis=axis, dtype=dtype, keepdims=keepdims)
 
 
+@rounded_once
 def nanmean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The average of the elements that are not NaN; NaN if there are none."""
     x = checks.floating("nanmean", x)
@@ -43,6 +45,7 @@ def nanmean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     return views.reshape(mean, reduced_shape(x.shape, axes, keepdims))
 
 
+@rounded_once
 def nanvar(
     x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
 ) -> Array:
@@ -84,6 +87,7 @@ def _sums(x: Array, center: Array, axes: Shape) -> tuple[Array, Array]:
     return moments.total(differences, axes), moments.total(differences**2, axes)
 
 
+@rounded_once
 def nanstd(
     x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
 ) -> Array:
@@ -140,6 +144,7 @@ def nan_to_num(
     return result
 
 
+@rounded_once
 def isclose(
     a: Array | Scalar,
     b: Array | Scalar,

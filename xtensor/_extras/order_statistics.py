@@ -12,6 +12,7 @@ from xtensor._core.array import Array
 from xtensor._core.device import narrowed
 from xtensor._core.elementwise import cast, where
 from xtensor._core.layout import Shape, as_axes, as_axis, as_shape, reduced_shape
+from xtensor._core.precision import rounded_once
 from xtensor._namespace import checks, statistics
 from xtensor._namespace.checks import Axes
 from xtensor._namespace.conversion import asarray
@@ -76,6 +77,7 @@ def _spread_nan(rows: Array, result: Array) -> Array:
     return where(isnan(last), last, result) if rows.dtype.kind == "f" else result
 
 
+@rounded_once
 def median(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The middle value along `axis`, or the mean of the middle two; NaN if there is a NaN."""
     rows, shape = _sorted_rows("median", x, axis, keepdims)
@@ -84,6 +86,7 @@ def median(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     return views.reshape(_spread_nan(rows, middle), shape)
 
 
+@rounded_once
 def nanmedian(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The `median` of the elements that are not NaN; NaN if there are none."""
     rows, shape = _sorted_rows("nanmedian", checks.floating("nanmedian", x), axis, keepdims)
@@ -92,6 +95,7 @@ def nanmedian(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Arra
     return views.reshape(where(count % 2 == 1, low, (low + high) / 2), shape)
 
 
+@rounded_once
 def quantile(
     x: Array,
     /,
@@ -108,6 +112,7 @@ def quantile(
     return _quantile("quantile", x, q, axis, method, keepdims, skip_nan=False)
 
 
+@rounded_once
 def nanquantile(
     x: Array,
     /,

@@ -46,6 +46,10 @@ class Nested(Primitive):
         """The results by ordinary ops."""
         raise NotImplementedError
 
+    def for_any_size(self, operands: Sequence[Array]) -> Sequence[Array]:
+        """`spelled_out`, by ops whose number does not depend on the shapes."""
+        return self.spelled_out(operands)
+
     def record(self, commands: "CommandList", operands: list[Array], results: list[Array]) -> bool:
         """Add the launches that fill `results`, of which the carried start as their operands.
 

@@ -7,7 +7,7 @@ from typing import Any
 from xtensor._backends.kernels import render_gpu, source
 from xtensor._backends.kernels.ir import COMBINERS, Access, Kernel, Step, Store
 from xtensor._backends.kernels.launcher import Launcher
-from xtensor._backends.kernels.schedule import VECTOR, is_worth_one_kernel
+from xtensor._backends.kernels.schedule import is_aligned, is_worth_one_kernel
 from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.dispatch import interceptor
@@ -47,7 +47,7 @@ def _launch(body: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., An
     if not is_worth_one_kernel(single.kernel, limits):
         raise UnfitError
     scalars, forms = single.scalars, [(each.shape, each.dtype) for each in single.outputs]
-    aligned = all(x._offset % VECTOR == 0 for x in arrays)
+    aligned = all(map(is_aligned, arrays))
     plan = render_gpu.plan(
         single.kernel, limits, aligned=aligned, exact=False, scalar_words=len(scalars) // 8
     )

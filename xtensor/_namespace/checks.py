@@ -49,6 +49,16 @@ def floating(name: str, x: Any) -> Array:
     return elementwise.cast(result, narrowed(dtypes.float64, result.device))
 
 
+def standard_floating(name: str, x: Any) -> Array:
+    """`floating`, for an algorithm that half precision would ruin."""
+    result = floating(name, x)
+    if result._dtype._is_half:
+        raise TypeError(
+            f"{name} does not take {result._dtype}; convert with xt.astype(x, xt.float32)"
+        )
+    return result
+
+
 def integers(name: str, what: str, x: Any, beside: Array | None = None) -> Array:
     """`x`, which has to be an integer array; if it goes `beside` another, lists will do."""
     if beside is None:

@@ -63,7 +63,7 @@ def finfo(type: DType | Array, /) -> FloatInfo:
     dtype = dtypes.real_of(_dtype_of(type))
     if dtype.kind != "f":
         raise ValueError(f"finfo: {dtype} is not floating; use xt.iinfo for integers")
-    info = np.finfo(dtype._numpy)
+    info = dtype._finfo
     limits = map(float, (info.eps, info.max, info.min, info.smallest_normal))
     return FloatInfo(info.bits, *limits, dtype)  # type: ignore[call-arg, arg-type]
 

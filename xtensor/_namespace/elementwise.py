@@ -2,9 +2,10 @@
 
 import math
 
-from xtensor._core import dtypes, elementwise, elementwise_ops as ops
+from xtensor._core import dtypes, elementwise, elementwise_ops as ops, views
 from xtensor._core.array import Array
-from xtensor._core.elementwise import binary, unary
+from xtensor._core.dtypes import int16
+from xtensor._core.elementwise import binary, constant, unary, unify, where
 from xtensor._namespace import checks
 
 Operand = Array | checks.Scalar
@@ -286,7 +287,15 @@ def negative(x: Array, /) -> Array:
 
 def nextafter(x1: Operand, x2: Operand, /) -> Array:
     """The next float after `x1` in the direction of `x2`."""
-    return binary(ops.NEXTAFTER, x1, x2)
+    if not unify("nextafter", (x1, x2))[2]._is_half:
+        return binary(ops.NEXTAFTER, x1, x2)
+    x, goal = checks.promoted("nextafter", x1, x2)
+    # A step in float32 would be rounded away. The bits of a float count up with its size.
+    size, up = views.reinterpret(abs(constant(x)), int16), x < goal
+    step = where((x == 0) | (up == (x > 0)), size + 1, size - 1)
+    moved = copysign(views.reinterpret(step, x._dtype), constant(where(x == 0, goal, x)))
+    result = constant(where(x == goal, goal, where(isnan(x) | isnan(goal), math.nan, moved)))
+    return where(isfinite(x) & (result != 0), x - constant(x) + result, result)  # with slope 1
 
 
 def not_equal(x1: Operand, x2: Operand, /) -> Array:

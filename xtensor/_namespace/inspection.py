@@ -45,7 +45,7 @@ class Info:
         """The dtypes that `device` supports, by name; only those of `kind` if it is given."""
         return {
             dtype.name: dtype
-            for dtype in dtypes.ALL
+            for dtype in dtypes.STANDARD
             if narrowed(dtype, resolve(device)) is dtype and (kind is None or isdtype(dtype, kind))
         }
 

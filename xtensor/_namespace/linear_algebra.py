@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from xtensor._core import dispatch, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.layout import as_axes, as_axis, broadcast_shapes
+from xtensor._core.precision import autocasted, rounded_once
 from xtensor._core.primitives import MATMUL
 from xtensor._namespace import checks, statistics
 
 
 def matmul(x1: Array, x2: Array, /) -> Array:
     """The matrix product. Leading axes broadcast; a 1-D operand is a row or a column."""
-    x1, x2 = checks.promoted("matmul", x1, x2)
+    x1, x2 = checks.promoted("matmul", *autocasted(x1, x2))
     if len(x1._shape) == len(x2._shape) == 2 and x1._shape[1] == x2._shape[0]:
         return dispatch.apply(MATMUL, x1, x2)
     if not (x1.ndim and x2.ndim) or x1._shape[-1] != x2._shape[-min(x2.ndim, 2)]:
@@ -44,7 +45,7 @@ def tensordot(
 
     `axes` may also be two sequences that name the axes to pair.
     """
-    x1, x2 = checks.promoted("tensordot", x1, x2)
+    x1, x2 = checks.promoted("tensordot", *autocasted(x1, x2))
     if not isinstance(axes, (tuple, list)):
         if axes < 0:
             raise ValueError(f"tensordot: the number of axes must not be negative, but is {axes}")
@@ -60,6 +61,7 @@ def tensordot(
     return views.reshape(dispatch.apply(MATMUL, a, b), rows + columns)
 
 
+@rounded_once
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     """The sum of `conj(x1) * x2` along `axis`; the other axes broadcast."""
     x1, x2 = checks.promoted("vecdot", x1, x2)

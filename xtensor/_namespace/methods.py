@@ -48,7 +48,8 @@ _OPERATORS = {
 
 
 def _operator(op: Elementwise, *, reflected: bool = False) -> Operator:
-    is_plain, ufunc, results = not reflected and op is not ops.POW, op.numpy, op.results
+    is_plain, ufunc = not reflected and op is not ops.POW, op.numpy
+    results = {given: made for given, made in op.results.items() if not given._is_half}
 
     def method(self: Array, other: Any, /) -> Any:
         if is_plain and type(other) is Array:
@@ -126,6 +127,19 @@ def _lost_gradient(conversion: str) -> GradientError:
         f"{conversion}() would lose the gradient of an array at {origin.user_line().quoted()}; "
         "compute with xtensor's functions, or use x.item() if no gradient is wanted"
     )
+
+
+def _printable(data: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """Halves as the doubles with the fewest digits that stand for them."""
+    if not dtype._is_half:
+        return data
+
+    def shortest(x: float) -> float:
+        candidates = (float(f"{x:.{digits}g}") for digits in range(1, 6))
+        is_whole = x.is_integer() and abs(x) < 1e5
+        return x if is_whole else next((y for y in candidates if host.rounded(y, dtype) == x), x)
+
+    return np.reshape([shortest(x) for x in data.ravel().tolist()], data.shape)
 
 
 class ArrayMethods:
@@ -334,7 +348,10 @@ class ArrayMethods:
             if is_long and size > 2 * edge + 1:  # fetch only the corners that get printed
                 shown = shown[(slice(None),) * axis + ([*range(edge + 1), *range(-edge, 0)],)]
         values = np.array2string(
-            dispatch.read(shown), separator=", ", prefix="Array(", threshold=0 if is_long else None
+            _printable(dispatch.read(shown), self._dtype),
+            separator=", ",
+            prefix="Array(",
+            threshold=0 if is_long else None,
         )
         shape = f"shape={self._shape}, " if is_long or not self.size else ""
         return f"Array({values}, {shape}{details}{', tracked' if is_tracked(self) else ''})"

@@ -8,6 +8,7 @@ from xtensor._core.array import Array
 from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, as_axes, as_axis, reduced_shape, with_size
+from xtensor._core.precision import rounded_once, widened
 from xtensor._core.primitives import Primitive, Reduction
 from xtensor._namespace import checks, moments
 from xtensor._namespace.checks import Axes
@@ -82,12 +83,20 @@ def max(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     return extreme(primitives.MAX, x, axis, keepdims)
 
 
+@composite("sum")
+def _wide_sum(x: Array, axes: Shape) -> Array:
+    return dispatch.apply(primitives.SUM, widened(x), axes=axes, keepdims=True)
+
+
 def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The average along `axis`; NaN for no elements."""
     x = checks.floating("mean", x)
     axes = _axes("mean", x, axis)
-    total = dispatch.apply(primitives.SUM, x, axes=axes, keepdims=keepdims)
     count = float(moments.count(x, axes))
+    if x._dtype._is_half:
+        average = elementwise.cast(_wide_sum(x, axes) / count, x._dtype)
+        return views.reshape(average, reduced_shape(x._shape, axes, keepdims))
+    total = dispatch.apply(primitives.SUM, x, axes=axes, keepdims=keepdims)
     if x._dtype.kind != "c":
         return total / count
     # A complex division would spread NaN and infinity from one part to the other.
@@ -108,6 +117,7 @@ def prod(
     return dispatch.apply(primitives.PROD, x, axes=_axes("prod", x, axis), keepdims=keepdims)
 
 
+@rounded_once
 def std(
     x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
 ) -> Array:
@@ -123,6 +133,7 @@ def sum(
     return dispatch.apply(primitives.SUM, x, axes=_axes("sum", x, axis), keepdims=keepdims)
 
 
+@rounded_once
 def var(
     x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
 ) -> Array:

@@ -5,6 +5,7 @@ import operator
 from xtensor._core import dtypes, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.layout import as_axes, as_axis, with_size
+from xtensor._core.precision import rounded_once
 from xtensor._namespace import checks, statistics
 from xtensor._namespace.checks import Axes
 from xtensor._namespace.manipulation import concat
@@ -22,6 +23,7 @@ def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     return statistics.sum(x, axis=as_axes("any", axis, x.ndim), dtype=x._dtype, keepdims=keepdims)
 
 
+@rounded_once
 def diff(
     x: Array,
     /,

@@ -71,6 +71,7 @@ class Cotangents:
         self.totals: dict[Slot, Array] = {}
         self.seeds: list[Array] = []
         self._owned: set[Slot] = set()
+        self._sums: set[Slot] = set()  # the half slots that have had two terms
 
     @functools.cached_property
     def marks(self) -> "Cotangents":
@@ -92,13 +93,17 @@ class Cotangents:
         """Remove a slot's gradient, and give it in `shape`; None stands for zeros."""
         total = self.totals.pop(slot, None)
         self._owned.discard(slot)
+        if total is not None and total._dtype is not slot.dtype:
+            total = elementwise.copy(total, slot.dtype)
         return total if total is None or total._shape == shape else views.reshape(total, shape)
 
     def own(self, slot: Slot) -> Array:
         """A slot's gradient as an array that may be changed in place."""
-        if slot not in self._owned or not views.is_whole(self.totals[slot]):
-            if slot in self.totals:
-                self.totals[slot] = elementwise.copy(self.totals[slot])
+        total = self.totals.get(slot)
+        is_ready = total is not None and total._dtype is slot.dtype and views.is_whole(total)
+        if not (is_ready and slot in self._owned):
+            if total is not None:
+                self.totals[slot] = elementwise.copy(total, slot.dtype)
             else:
                 self.totals[slot] = elementwise.fill((slot.size,), 0, slot.dtype, slot.device)
             self._owned.add(slot)
@@ -124,6 +129,10 @@ class Cotangents:
         if total is not None:
             if total._shape != g._shape:
                 total = views.reshape(total, g._shape)
+            if slot in self._sums:  # with more terms, rounding after each could stall the total
+                total = elementwise.cast(total, slot.dtype._wide)
+            elif slot.dtype._is_half:
+                self._sums.add(slot)
             g, is_new = total + g, True
         self.totals[slot] = g
         if is_new:

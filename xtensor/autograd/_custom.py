@@ -14,6 +14,7 @@ from xtensor._core.array import Array
 from xtensor._core.backend import Backend
 from xtensor._core.elementwise_ops import CAST, MULTIPLY, NEGATIVE
 from xtensor._core.errors import GradientError, TraceError
+from xtensor._core.precision import without_autocast
 from xtensor._core.primitives import CALL, MATMUL, SUM, Primitive, Spec
 from xtensor._core.spec import ArraySpec
 from xtensor._core.stand_in import StandIn
@@ -164,6 +165,7 @@ class custom_vjp:
         assert self._rules is not None
         backward, name = self._rules[1], f"the backward rule of {self._name}"
 
+        @without_autocast
         def pullback(_: Any, gs: tuple[Array | None, ...], wanted: tuple[bool, ...]) -> Any:
             given = iter(gs)
 

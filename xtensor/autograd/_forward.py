@@ -9,6 +9,7 @@ from xtensor._core.array import Array
 from xtensor._core.errors import GradientError
 from xtensor._core.locks import new_lock
 from xtensor._core.origin import user_line
+from xtensor._core.precision import without_autocast
 from xtensor._core.primitives import CALL, Primitive
 from xtensor._core.storage import Storage
 from xtensor.autograd._cotangents import Cotangents, Place, Slot
@@ -117,6 +118,7 @@ class Forward(Recorder[Tangent]):
             dispatch.unseen_by(unseen + told, dispatch.record, primitive, operands, params, result)
         dispatch.unseen_by(unseen, self._push, primitive, operands, params, result)
 
+    @without_autocast
     def _push(
         self, primitive: Primitive, operands: tuple[Any, ...], params: dict[str, Any], result: Any
     ) -> None:

@@ -13,6 +13,7 @@ from xtensor._core.device import resolve
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import is_contiguous
 from xtensor._core.locks import new_lock
+from xtensor._core.precision import without_autocast
 from xtensor._core.primitives import CALL, IOTA, REGISTRY, UPLOAD
 from xtensor._core.trees import MISSING
 from xtensor._graph.dataflow import Dataflow, Node, Value, needed_for
@@ -192,17 +193,25 @@ class Split:
         places = list(itertools.compress(filter(None, self._outputs), given))
         count = len(places)
         places += filter(None, itertools.compress(self._inputs, summed))
-        values = [Value(place.shape, place.dtype, place.slot.device) for place in places]
+        # A total of halves would stall.
+        kinds = [each.dtype._wide if n >= count else each.dtype for n, each in enumerate(places)]
+        values = [
+            Value(p.shape, kind, p.slot.device) for p, kind in zip(places, kinds, strict=True)
+        ]
 
+        @without_autocast
         def gradients(*gs: Array) -> list[Array | None]:
             cotangents = Cotangents()
             cotangents.seeds += gs[:count]
+            apart = {}
             for number, (place, g) in enumerate(zip(places, gs, strict=True)):
-                # What the caller reads of an output is not known here.
-                cotangents.add(place, g, is_new=number >= count)
+                if g._dtype is place.dtype:  # what the caller reads of an output is not known here
+                    cotangents.add(place, g, is_new=number >= count)
+                else:
+                    apart[place] = g
             for step in reversed(self._steps):
                 step(cotangents)
-            return [_gradient(cotangents, place) for place in self._inputs]
+            return [_gradient(cotangents, place, apart.get(place)) for place in self._inputs]  # type: ignore[arg-type]
 
         def walk() -> Backward:
             self._tracer.later_derivatives = later
@@ -221,8 +230,10 @@ class Split:
         return found._replace(graph=Dataflow.of(again + found.graph.nodes, found.graph.outputs))
 
 
-def _gradient(cotangents: Cotangents, place: Place | None) -> Array | None:
+def _gradient(cotangents: Cotangents, place: Place | None, total: Array | None) -> Array | None:
     g = cotangents.pop(place.slot, place.shape) if place else None
+    if total is not None:
+        g = total if g is None else total + g
     return None if g is None else elementwise.copy(g)
 
 

@@ -28,17 +28,11 @@ class Saved:
         if not is_current(self.tracer):
             return False  # a write that is only traced changes nothing yet
         x = self.recall() if self.array is None else self.array
-        copy = elementwise.copy(distinct(x))
+        copy = elementwise.copy(views.distinct(x))
         self.array = copy if copy._shape == x._shape else views.broadcast(copy, x._shape)
         self.is_detached = True
         copy._storage.add_dependent(self)  # where a checkpoint looks for it
         return True
-
-
-def distinct(x: Array) -> Array:
-    """`x` without the repeats of a broadcast."""
-    sizes = (n if step else min(n, 1) for n, step in zip(x._shape, x._strides, strict=True))
-    return x._view(tuple(sizes), x._strides)
 
 
 def save(value: Any, kind: type[Saved] = Saved) -> Any:

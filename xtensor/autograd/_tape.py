@@ -6,6 +6,7 @@ from typing import Any
 from xtensor._core.array import Array
 from xtensor._core.errors import GradientError
 from xtensor._core.origin import user_line
+from xtensor._core.precision import without_autocast
 from xtensor._core.primitives import CALL, Primitive
 from xtensor.autograd._cotangents import Cotangents, Place, Slot
 from xtensor.autograd._reads import REACH, with_marks
@@ -66,6 +67,7 @@ class Tape(Recorder[Slot]):
         return steps
 
 
+@without_autocast
 def walk_back(steps: list[Step], seeds: Iterable[tuple[Place, Array]]) -> Cotangents:
     """Run the steps from last to first. Each is removed, which frees the values it saved."""
     cotangents = Cotangents()

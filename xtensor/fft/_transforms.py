@@ -64,7 +64,7 @@ def _resize(x: Array, axes: Shape, sizes: Shape) -> Array:
 
 
 def _as_complex(name: str, x: Array) -> Array:
-    x = checks.floating(name, x)
+    x = checks.standard_floating(name, x)
     return elementwise.cast(x, primitives.complex_of(x._dtype))
 
 
@@ -83,7 +83,7 @@ def _complex(name: str, x: Array, s: Sizes, axes: Sizes, norm: Norm, *, inverse:
 
 
 def _from_real(name: str, x: Array, s: Sizes, axes: Sizes, power: float) -> Array:
-    x = checks.floating(name, x)
+    x = checks.standard_floating(name, x)
     if x._dtype.kind == "c":
         raise TypeError(f"{name} takes real input, not {x._dtype}; use fft.fft, or xt.real(x)")
     chosen, sizes = _plan(name, x, s, axes)

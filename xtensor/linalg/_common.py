@@ -31,17 +31,17 @@ def square(name: str, x: Any) -> Array:
 
 def floating_stack(name: str, x: Any) -> Array:
     """`stack`, with integers converted."""
-    return checks.floating(name, stack(name, x))
+    return checks.standard_floating(name, stack(name, x))
 
 
 def floating_square(name: str, x: Any) -> Array:
     """`square`, with integers converted."""
-    return checks.floating(name, square(name, x))
+    return checks.standard_floating(name, square(name, x))
 
 
 def system(name: str, a: Array, b: Any) -> tuple[Array, Array, bool]:
     """`a` and `b` in one floating dtype, and whether `b` was a vector, which is now a column."""
-    a, right = (checks.floating(name, x) for x in checks.promoted(name, a, b))
+    a, right = (checks.standard_floating(name, x) for x in checks.promoted(name, a, b))
     is_vector = right.ndim == 1
     if not right.ndim or right._shape[0 if is_vector else -2] != a._shape[-2]:
         rows = a._shape[-2]

@@ -8,6 +8,7 @@ from xtensor._core import dispatch, dtypes, elementwise, matrix_primitives as pr
 from xtensor._core.array import Array
 from xtensor._core.errors import LinAlgError
 from xtensor._core.layout import broadcast_shapes
+from xtensor._core.precision import without_autocast
 from xtensor._namespace import statistics
 from xtensor.linalg._common import adjoint, conjugate, decompose, floating_stack, stack, system
 from xtensor.linalg._decompositions import svdvals
@@ -57,11 +58,13 @@ def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     return _count(_kept("matrix_rank", x, values, rtol))
 
 
+@without_autocast
 def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     """The Moore-Penrose inverse, from the singular values that `matrix_rank` counts."""
     return _pseudo_inverse("pinv", floating_stack("pinv", x), rtol)[0]
 
 
+@without_autocast
 def lstsq(x1: Array, x2: Array, /, *, rcond: float | Array | None = None) -> LstsqResult:
     """The shortest `x` that minimizes the length of `x1 @ x - x2`, with details as in NumPy.
 

@@ -10,6 +10,7 @@ from xtensor._core import dispatch, dtypes, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape, as_axes, reduced_shape
 from xtensor._core.matrix_primitives import P_NORM
+from xtensor._core.precision import rounded_once
 from xtensor._namespace import checks, creation, elementwise as functions, statistics
 from xtensor._namespace.checks import Axes
 from xtensor.linalg._common import floating_stack
@@ -44,6 +45,7 @@ def _p_norm(sizes: Array, axes: Shape, order: float) -> Array:
     return (functions.sqrt(total) if order == 2 else total ** (1 / order)) * scale
 
 
+@rounded_once
 def vector_norm(
     x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: int | float = 2
 ) -> Array:
@@ -58,6 +60,7 @@ def vector_norm(
     return views.reshape(_norm(x, axes, float(ord)), reduced_shape(x._shape, axes, keepdims))
 
 
+@rounded_once
 def matrix_norm(
     x: Array,
     /,

@@ -7,6 +7,7 @@ from xtensor._core import elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import as_axis, broadcast_shapes
+from xtensor._core.precision import rounded_once, without_autocast
 from xtensor._namespace import checks, creation, manipulation, statistics
 from xtensor.linalg._common import square, stack
 from xtensor.linalg._systems import inv
@@ -21,6 +22,7 @@ def _integer(name: str, what: str, value: Any) -> int:
         raise TypeError(f"{name}: {what} must be an integer, not {value!r}") from None
 
 
+@rounded_once
 def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     """The cross products of the vectors of 3 elements along `axis`; the other axes broadcast."""
     x1, x2 = checks.promoted("cross", x1, x2)
@@ -65,6 +67,7 @@ def trace(x: Array, /, *, offset: int = 0, dtype: DType | None = None) -> Array:
     return statistics.sum(diagonal_view("trace", x, offset), axis=-1, dtype=dtype)
 
 
+@without_autocast
 def matrix_power(x: Array, n: int, /) -> Array:
     """The product of `n` copies of each matrix, or of its inverse if `n` is negative."""
     x, n = square("matrix_power", x), _integer("matrix_power", "the exponent", n)

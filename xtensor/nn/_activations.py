@@ -7,6 +7,7 @@ from xtensor._core.array import Array
 from xtensor._core.composite import composite
 from xtensor._core.elementwise import constant, unary, where
 from xtensor._core.layout import Shape, as_axes
+from xtensor._core.precision import rounded_once
 from xtensor._namespace import checks
 from xtensor._namespace.moments import is_at_hand, total
 from xtensor.autograd import stop_gradient
@@ -37,6 +38,7 @@ def leaky_relu(x: Array, *, negative_slope: float = 0.01) -> Array:
 
 
 @composite("elu")
+@rounded_once
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
     """x where it is positive, else alpha * (exp(x) - 1)."""
     x = _checks.real("elu", x)
@@ -61,6 +63,7 @@ def log_sigmoid(x: Array) -> Array:
 
 
 @composite("silu")
+@rounded_once
 def silu(x: Array) -> Array:
     """x * sigmoid(x), also called swish."""
     x = _checks.real("silu", x)
@@ -68,6 +71,7 @@ def silu(x: Array) -> Array:
 
 
 @composite("gelu")
+@rounded_once
 def gelu(x: Array, *, approximate: str = "none") -> Array:
     """x times the standard Gaussian's distribution function at x.
 
@@ -87,6 +91,7 @@ def shifted(x: Array, axes: Shape) -> Array:
 
 
 @composite("softmax")
+@rounded_once
 def softmax(x: Array, *, axis: int = -1) -> Array:
     """exp(x) / sum(exp(x)) along `axis`."""
     x = _checks.real("softmax", x)
@@ -96,6 +101,7 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
 
 
 @composite("log_softmax")
+@rounded_once
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     """x - log(sum(exp(x))) along `axis`."""
     x = _checks.real("log_softmax", x)

@@ -6,43 +6,105 @@ from typing import Any
 from xtensor import random
 from xtensor._core import dispatch, views
 from xtensor._core.array import Array
-from xtensor._core.dtypes import DType, float32
-from xtensor._core.elementwise import cast, where
-from xtensor._core.layout import broadcast_shapes
+from xtensor._core.attention import Form, Operands
+from xtensor._core.dtypes import DType, float32, int64, uint64
+from xtensor._core.elementwise import cast, fill, where
+from xtensor._core.layout import Shape, as_integer, broadcast_shapes
+from xtensor._core.precision import autocasted
 from xtensor._namespace import checks
-from xtensor._namespace.creation import positions
 from xtensor.nn import _checks
-from xtensor.nn._activations import softmax
-from xtensor.nn._dropout import Dropout, dropout
+from xtensor.nn._attention_blocks import Block
+from xtensor.nn._attention_op import Attention
+from xtensor.nn._dropout import Dropout
 from xtensor.nn._linear import Dense
 from xtensor.nn._module import Module
 from xtensor.nn.init._initializers import Where, glorot_uniform, zeros
+from xtensor.random._default import stream
 
 
-def _masked(name: str, scores: Array, mask: Array) -> Array:
+def _checked_mask(name: str, query: Array, mask: Array, shape: Shape) -> Array:
+    """A mask with as many axes as the scores of `shape`."""
     mask = checks.array(name, mask)
-    dispatch.common_device(name, scores, mask)
+    dispatch.common_device(name, query, mask)
     if mask.dtype.kind not in "bf":
         raise TypeError(f"{name}: a mask is bool or floating, not {mask.dtype}; write mask != 0")
-    if broadcast_shapes(f"{name}: scores and mask", scores.shape, mask.shape) != scores.shape:
-        raise ValueError(f"{name}: a mask {mask.shape} does not fit scores of shape {scores.shape}")
-    if mask.dtype.kind == "b":
-        return where(mask, scores, -math.inf)
-    return scores + cast(mask, scores.dtype)
+    if broadcast_shapes(f"{name}: scores and mask", shape, mask.shape) != shape:
+        raise ValueError(f"{name}: a mask {mask.shape} does not fit scores of shape {shape}")
+    return mask[(None,) * (len(shape) - mask.ndim) + (...,)]
 
 
-def _attention_weights(
-    name: str, query: Array, key: Array, masks: list[Array], is_causal: bool, scale: float | None
-) -> Array:
-    scores = (query @ key.mT) * (max(query.shape[-1], 1) ** -0.5 if scale is None else scale)
-    for mask in masks:
-        scores = _masked(name, scores, mask)
-    if is_causal:
-        scores = where(positions(scores, -1) <= positions(scores, -2), scores, -math.inf)
-    if not masks:
-        return softmax(scores)
-    sees_nothing = (scores == -math.inf).all(-1, keepdims=True)
-    return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores)))
+def _leading_axes(name: str, query: Array, key: Array, value: Array) -> tuple[Shape, int]:
+    """The axes of the result before its last two, and the number of key heads."""
+    what = (
+        f"{name}: the leading axes of query {query.shape}, key {key.shape} and value {value.shape}"
+    )
+    own, shared = query.shape[:-2], broadcast_shapes(what, key.shape[:-2], value.shape[:-2])
+    heads, key_heads = (own or (1,))[-1], (shared or (1,))[-1]
+    if key_heads and heads and heads % key_heads == 0:
+        return broadcast_shapes(what, own, (*shared[:-1], 1)[: len(shared)]), key_heads
+    return broadcast_shapes(f"{what} (key heads must divide query heads)", own, shared), key_heads
+
+
+def _as_heads(x: Array, batch: Shape, heads: int) -> Array:
+    """`x` with one axis for the batch, and one for the heads."""
+    whole = views.broadcast(x, (*batch, heads, *x.shape[-2:]))
+    return views.reshape(whole, (math.prod(batch), heads, *x.shape[-2:]))
+
+
+def _described(
+    name: str,
+    operands: tuple[Array, Array, Array],
+    mask: Array | None,
+    offset: int | Array | None,
+    scale: Any,
+    dropout_p: float,
+    generator: random.Generator | None,
+) -> tuple[Form, Operands, Shape]:
+    """A call in the terms of its kernels, and the leading axes of its result."""
+    leading, key_heads = _leading_axes(name, *operands)
+    query, key, value = autocasted(*operands)
+    batch, heads, device = leading[:-1], (leading or (1,))[-1], query.device
+    cells, count = (query.shape[-2], key.shape[-2]), math.prod(leading[:-1])
+    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
+    if not isinstance(scale, (int, float)):  # one that changes, or is learned
+        query, scale = cast(query * scale, query.dtype), 1.0
+    given = Operands(
+        _as_heads(query, batch, heads), *(_as_heads(x, batch, key_heads) for x in (key, value))
+    )
+    if mask is not None:
+        mask = _checked_mask(name, query, mask, leading + cells)
+        is_shared = math.prod(mask.shape[:-3]) == 1
+        own = (1,) * len(batch) if is_shared else batch
+        given = given._replace(mask=_as_heads(mask, own, mask.shape[-3] if leading else 1))
+    if isinstance(offset, Array):
+        given = given._replace(offsets=views.broadcast(cast(offset, int64), (count,)))
+        offset = None
+    if dropout_p := float(_checks.fraction(name, "dropout_p", dropout_p)):
+        firsts, seed = (generator or stream)._reserve(count * heads, device, math.prod(cells))
+        seeds = views.broadcast(fill((), seed, uint64, device), (count,))
+        given = given._replace(counters=views.reshape(firsts, (count, heads)), seeds=seeds)
+    strides = given.query._strides
+    joins_heads = heads > 1 and 0 < strides[1] < strides[2]
+    present = tuple(x is not None for x in given)
+    return Form(float(scale), offset, dropout_p, present, joins_heads), given, leading
+
+
+def _without_work(given: Operands) -> tuple[Array, Array] | None:
+    """The result and the weights, if there are no queries or no keys."""
+    shape = (*given.query.shape[:3], given.key.shape[2])
+    if math.prod(shape):
+        return None
+    dtype, device = given.query.dtype, given.query.device
+    return fill((*shape[:3], given.value.shape[3]), 0, dtype, device), fill(shape, 0, dtype, device)
+
+
+def _attend(form: Form, given: Operands) -> Array:
+    """The result, with its heads second."""
+    if empty := _without_work(given):
+        return empty[0]
+    if not (given.query.size and given.value.size):
+        return Block(form, given).by_softmax()[0]
+    return form.turned(Attention(form, given)(given.arrays)[0])
 
 
 def _check_operands(name: str, query: Array, key: Array, value: Array) -> None:
@@ -64,6 +126,7 @@ def scaled_dot_product_attention(
     *,
     mask: Array | None = None,
     is_causal: bool = False,
+    offset: int | Array = 0,
     scale: float | None = None,
     dropout_p: float = 0.0,
     generator: random.Generator | None = None,
@@ -71,12 +134,77 @@ def scaled_dot_product_attention(
     """softmax(query @ key.mT * scale) @ value, for (..., L, E), (..., S, E) and (..., S, V).
 
     `scale` is 1 / sqrt(E) unless given. `mask` broadcasts to (..., L, S). With `is_causal`, query
-    i sees the keys up to i. A query that may see no key gives zeros.
+    i sees the keys up to i + `offset`, an int or a 0-d array. A query that may see no key gives
+    zeros. Keys and values may have fewer heads, along the third axis from the end: neighbouring
+    query heads then share one. The (L, S) weights are not stored, for the gradient neither.
     """
     name = "scaled_dot_product_attention"
     _check_operands(name, query, key, value)
-    weights = _attention_weights(name, query, key, [] if mask is None else [mask], is_causal, scale)
-    return dropout(weights, dropout_p, generator=generator) @ value
+    reach = _checked_offset(name, query, offset, is_causal)
+    operands = query, key, value
+    form, given, leading = _described(name, operands, mask, reach, scale, dropout_p, generator)
+    return views.reshape(_attend(form, given), (*leading, query.shape[-2], value.shape[-1]))
+
+
+def _checked_offset(name: str, query: Array, offset: Any, is_causal: bool) -> int | Array | None:
+    is_array = isinstance(offset, Array)
+    if is_array:
+        dispatch.common_device(name, query, checks.integers(name, "offset", offset))
+        if offset.ndim:
+            raise ValueError(f"{name}: offset must be one number, not of shape {offset.shape}")
+    else:
+        offset = as_integer(name, "offset", offset)
+    if not is_causal and (is_array or offset):
+        raise ValueError(f"{name}: an offset moves the causal mask, so it needs is_causal=True")
+    return offset if is_causal else None
+
+
+def _by_heads(
+    query: Array,
+    key: Array,
+    value: Array,
+    num_heads: int,
+    mask: Array | None,
+    key_padding_mask: Array | None,
+    is_causal: bool,
+    dropout_p: float,
+    generator: random.Generator | None,
+) -> tuple[Form, Operands]:
+    """The arguments of `multi_head_attention`, checked and split into heads."""
+    name = "multi_head_attention"
+    _check_operands(name, query, key, value)
+    heads = _checks.size(name, "num_heads", num_heads)
+    if any(x.ndim != 3 or x.shape[2] % heads or len(x) != len(query) for x in (query, key, value)):
+        raise ValueError(
+            f"{name}: query {query.shape}, key {key.shape} and value {value.shape} must each be "
+            f"(batch, length, features), with features that {heads} heads divide"
+        )
+    if mask is not None:
+        scores = (len(query), heads, query.shape[1], key.shape[1])
+        mask = _checked_mask(name, query, mask[:, None] if mask.ndim == 3 else mask, scores)
+    if key_padding_mask is not None:
+        if key_padding_mask.dtype.kind != "b":
+            raise TypeError(f"{name}: key_padding_mask must be bool, not {key_padding_mask.dtype}")
+        if key_padding_mask.shape != key.shape[:2]:
+            raise ValueError(
+                f"{name}: key_padding_mask must be {key.shape[:2]}, not {key_padding_mask.shape}"
+            )
+        is_padding = key_padding_mask[:, None, None]
+        if mask is None:
+            mask = ~is_padding
+        else:
+            mask = where(is_padding, False if mask.dtype.kind == "b" else -math.inf, mask)
+    q, k, v = (
+        views.move_axis(views.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 2, 1)
+        for x in (query, key, value)
+    )
+    offset = 0 if is_causal else None
+    return _described(name, (q, k, v), mask, offset, None, dropout_p, generator)[:2]
+
+
+def _joined(x: Array) -> Array:
+    batch, heads, length, width = x.shape
+    return views.reshape(views.move_axis(x, 1, 2), (batch, length, heads * width))
 
 
 def multi_head_attention(
@@ -96,31 +224,11 @@ def multi_head_attention(
     Gives the joined results (N, L, V) and the weights (N, heads, L, S). `mask` is (L, S),
     (N, L, S) or (N, heads, L, S). `key_padding_mask` (N, S) is true at the keys to leave out.
     """
-    name = "multi_head_attention"
-    _check_operands(name, query, key, value)
-    heads = _checks.size(name, "num_heads", num_heads)
-    if any(x.ndim != 3 or x.shape[2] % heads or len(x) != len(query) for x in (query, key, value)):
-        raise ValueError(
-            f"{name}: query {query.shape}, key {key.shape} and value {value.shape} must each be "
-            f"(batch, length, features), with features that {heads} heads divide"
-        )
-    masks = [] if mask is None else [mask[:, None] if mask.ndim == 3 else mask]
-    if key_padding_mask is not None:
-        if key_padding_mask.dtype.kind != "b":
-            raise TypeError(f"{name}: key_padding_mask must be bool, not {key_padding_mask.dtype}")
-        if key_padding_mask.shape != key.shape[:2]:
-            raise ValueError(
-                f"{name}: key_padding_mask must be {key.shape[:2]}, not {key_padding_mask.shape}"
-            )
-        masks.append(~key_padding_mask[:, None, None])
-    q, k, v = (
-        views.move_axis(views.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 2, 1)
-        for x in (query, key, value)
+    form, given = _by_heads(
+        query, key, value, num_heads, mask, key_padding_mask, is_causal, dropout_p, generator
     )
-    weights = _attention_weights(name, q, k, masks, is_causal, None)
-    weights = dropout(weights, dropout_p, generator=generator)
-    joined = views.reshape(views.move_axis(weights @ v, 1, 2), (*query.shape[:2], value.shape[2]))
-    return joined, weights
+    result, weights = _without_work(given) or Block(form, given).by_softmax()
+    return _joined(result), weights
 
 
 class MultiheadAttention(Module):
@@ -172,16 +280,20 @@ class MultiheadAttention(Module):
         """
         key = query if key is None else key
         drop = self.dropout if self.dropout is not None and self.dropout.training else None
-        joined, weights = multi_head_attention(
+        operands = (
             self.q_proj(query),
             self.k_proj(key),
             self.v_proj(key if value is None else value),
-            self.num_heads,
-            mask=mask,
-            key_padding_mask=key_padding_mask,
-            is_causal=is_causal,
-            dropout_p=drop.p if drop else 0.0,
-            generator=drop.generator if drop else None,
         )
-        result = self.out_proj(joined)
-        return (result, weights) if need_weights else result
+        options: dict[str, Any] = {
+            "num_heads": self.num_heads,
+            "mask": mask,
+            "key_padding_mask": key_padding_mask,
+            "is_causal": is_causal,
+            "dropout_p": drop.p if drop else 0.0,
+            "generator": drop._own_generator() if drop else None,
+        }
+        if not need_weights:
+            return self.out_proj(_joined(_attend(*_by_heads(*operands, **options))))
+        joined, weights = multi_head_attention(*operands, **options)
+        return self.out_proj(joined), weights

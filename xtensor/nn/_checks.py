@@ -5,6 +5,7 @@ from typing import Any
 from xtensor._core import dispatch
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape, as_integers
+from xtensor._core.precision import are_single_or_half, autocast_dtype
 from xtensor._namespace import checks
 
 Sizes = int | Shape
@@ -15,8 +16,11 @@ def real(name: str, x: Any) -> Array:
     return checks.ordered(name, checks.floating(name, x))
 
 
-def alike(name: str, x: Any, *weights: Array | None) -> Array:
-    """`x`, which must be real floating, with the dtype and device of the weights."""
+def alike(name: str, x: Any, *weights: Array | None, mixes: bool = False) -> Array:
+    """`x`, which must be real floating, with the dtype and device of the weights.
+
+    If it `mixes`, and under `autocast`, halves and float32 count as alike.
+    """
     images = checks.array(name, x)
     for weight in weights:
         if weight is None:
@@ -28,15 +32,19 @@ def alike(name: str, x: Any, *weights: Array | None) -> Array:
             )
         dispatch.common_device(name, weight, images)
         if weight._dtype is not images._dtype:
+            if (mixes or autocast_dtype()) and are_single_or_half(images, weight):
+                continue
             is_real = images.dtype.kind == "f"
             other = f", or the model with model.astype(xt.{images.dtype})" if is_real else ""
+            other += ", or use xt.autocast" * are_single_or_half(images, weight)
             raise TypeError(
                 f"{name}: the input is {images.dtype} and the weights are {weight.dtype}; convert "
                 f"the input with xt.astype(x, xt.{weight.dtype}){other}"
             )
     if images._dtype.kind != "f":
         raise TypeError(
-            f"{name} takes float32 or float64, not {images.dtype}; convert with xt.astype"
+            f"{name} takes a real floating dtype such as float32 or float64, not {images.dtype}; "
+            "convert with xt.astype"
         )
     return images
 

@@ -7,6 +7,7 @@ from xtensor._core import dispatch
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType, float32
 from xtensor._core.layout import Shape
+from xtensor._core.precision import autocasted
 from xtensor._core.primitives import CONV, CONV_IMAGE_GRAD, Convolution
 from xtensor.nn import _checks, _windows
 from xtensor.nn._checks import Sizes
@@ -45,7 +46,9 @@ def conv2d(
     window = _windows.reach(w.shape[:2], gaps)
     before, after = _windows.borders(name, padding, images.shape[1:3], window, steps)
     geometry = Convolution(images.shape, w.shape, steps, gaps, before, after, groups)
-    return _windows.in_format(dispatch.apply(CONV, images, w, geometry=geometry), data_format)
+    return _windows.in_format(
+        dispatch.apply(CONV, *autocasted(images, w), geometry=geometry), data_format
+    )
 
 
 def conv_transpose2d(
@@ -98,7 +101,7 @@ def conv_transpose2d(
     geometry = Convolution(shape, filters.shape, steps, gaps, before, after, groups)
     if geometry.output != images.shape:  # output_padding made room for a further window
         images = _windows.padded(images, (0, 0), _shortfall(images, geometry.output), 0.0)
-    result = dispatch.apply(CONV_IMAGE_GRAD, images, filters, geometry=geometry)
+    result = dispatch.apply(CONV_IMAGE_GRAD, *autocasted(images, filters), geometry=geometry)
     return _windows.in_format(result, data_format)
 
 

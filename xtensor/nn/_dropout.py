@@ -89,9 +89,13 @@ class Dropout(Module):
         _offspring(self)
 
     def __call__(self, x: Array) -> Array:
+        return dropout(x, self.p, training=self.training, generator=self._own_generator())
+
+    def _own_generator(self) -> random.Generator:
+        """The generator, which in a forked child first gets a key of its own."""
         if self.training and "_inherited" in vars(self):
             self.generator._derive(_FORK, vars(self).pop("_inherited"))
-        return dropout(x, self.p, training=self.training, generator=self.generator)
+        return self.generator
 
     def __setstate__(self, saved: Any) -> None:
         super().__setstate__(saved)

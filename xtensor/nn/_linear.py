@@ -7,6 +7,7 @@ from xtensor._core.array import Array
 from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType, as_dtype, float32
 from xtensor._core.layout import as_axis
+from xtensor._core.precision import autocasted
 from xtensor._namespace import checks
 from xtensor._namespace.creation import iota
 from xtensor.autograd import stop_gradient
@@ -23,6 +24,7 @@ def dense(x: Array, w: Array, b: Array | None = None) -> Array:
             f"dense: input {x.shape} and weights {w.shape} do not fit; "
             "they must be (..., in) and (in, units)"
         )
+    x, w, b = autocasted(x, w, b)
     if b is None:
         return x @ w
     units = w.shape[1]
@@ -44,7 +46,7 @@ def bias_add(x: Array, b: Array, *, data_format: str = "NHWC") -> Array:
             f"bias_add: a bias of shape {b.shape} does not fit {data_format} input of shape "
             f"{x.shape}; it needs one value for each channel"
         )
-    return x + views.reshape(b, b.shape + (1,) * (x.ndim - 1 - axis))
+    return x + views.reshape(elementwise.cast(b, x.dtype), b.shape + (1,) * (x.ndim - 1 - axis))
 
 
 def require_below(name: str, what: str, indices: Array, limit: int) -> None:

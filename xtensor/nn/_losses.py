@@ -1,13 +1,16 @@
 """Losses. `reduction` is "mean", "sum", or "none" for one loss per example."""
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 from xtensor._core import dispatch, dtypes, elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
 from xtensor._core.composite import Derivative, composite
 from xtensor._core.elementwise import binary, cast, unary, where
 from xtensor._core.layout import broadcast_shapes
+from xtensor._core.precision import autocast_dtype, widened
 from xtensor._namespace import checks
 from xtensor._namespace.creation import iota
 from xtensor._namespace.indexing import take_along_axis
@@ -16,7 +19,22 @@ from xtensor.nn import _checks
 from xtensor.nn._activations import log_softmax, shifted, softplus
 from xtensor.nn._linear import require_below
 
+P = ParamSpec("P")
 _FEW = 1 << 15  # logits
+
+
+def _loss(function: Callable[P, Array]) -> Callable[P, Array]:
+    """Give a loss, which is computed in float32 at least, the outputs' dtype outside autocast."""
+
+    @functools.wraps(function)
+    def rounded(*args: P.args, **options: P.kwargs) -> Array:
+        loss = function(*args, **options)
+        outputs = args[0] if args else options.get("logits", options.get("outputs"))
+        if isinstance(outputs, Array) and outputs._dtype._is_half and not autocast_dtype():
+            return cast(loss, outputs._dtype)
+        return loss
+
+    return rounded
 
 
 def _reduced(name: str, losses: Array, reduction: str, shares: Array | None = None) -> Array:
@@ -31,7 +49,7 @@ def _reduced(name: str, losses: Array, reduction: str, shares: Array | None = No
 
 def _pair(name: str, outputs: Array, targets: Array) -> tuple[Array, Array]:
     """Outputs and targets in the outputs' dtype. Broadcasting would hide a missing axis."""
-    outputs, targets = _checks.real(name, outputs), checks.ordered(name, targets)
+    outputs, targets = widened(_checks.real(name, outputs)), checks.ordered(name, targets)
     dispatch.common_device(name, outputs, targets)
     if outputs.shape != targets.shape:
         raise ValueError(
@@ -46,6 +64,7 @@ def _weighted(weights: Array, values: Array) -> Array:
     return weights * where((weights == 0) & (abs(values) == math.inf), 0, values)
 
 
+@_loss
 def cross_entropy(
     logits: Array,
     labels: Array,
@@ -73,15 +92,16 @@ def cross_entropy(
             f"{logits.shape}; give integer classes {logits.shape[:-1]} or probabilities "
             f"{logits.shape}"
         )
-    classes = logits.shape[-1]
+    classes, dtype = logits.shape[-1], logits.dtype._wide
     if weight is not None:
-        _checks.alike(name, logits, weight)
+        _checks.alike(name, logits, weight, mixes=True)
+        weight = widened(weight)
         if weight.shape != (classes,):
             raise ValueError(f"{name}: weight must have shape ({classes},), not {weight.shape}")
     if not are_indices:
         if ignore_index is not None:
             raise ValueError(f"{name}: ignore_index needs class indices, not probabilities")
-        p = elementwise.cast(labels, logits.dtype)
+        p = elementwise.cast(labels, dtype)
         return _reduced(name, _soft_losses(logits, p, label_smoothing, weight), reduction)
 
     counts = None if ignore_index is None else labels != ignore_index
@@ -91,19 +111,19 @@ def cross_entropy(
     if label_smoothing or weight is not None:
         chosen = labels == iota(classes, labels.device)
         shares = None if weight is None else where(chosen, weight, 0).sum(-1)
-        losses = _soft_losses(logits, chosen.astype(logits.dtype), label_smoothing, weight)
+        losses = _soft_losses(logits, chosen.astype(dtype), label_smoothing, weight)
     else:
         losses = _hard_losses(logits, labels)[..., 0]
     if counts is not None:
         losses = where(counts, losses, 0)
-        shares = counts.astype(logits.dtype) if shares is None else where(counts, shares, 0)
+        shares = counts.astype(dtype) if shares is None else where(counts, shares, 0)
     return _reduced(name, losses, reduction, shares)
 
 
 @composite("cross_entropy")
 def _hard_losses(logits: Array, labels: Array) -> Array:
     """The labels and the losses have a last axis of size 1."""
-    return _of_shifted(shifted(logits, (-1,)), labels)
+    return _of_shifted(shifted(widened(logits), (-1,)), labels)
 
 
 def _forward(x: Array, labels: Array) -> tuple[Array, tuple[Array | None, ...]]:
@@ -159,9 +179,10 @@ def _from_sums(own: Array, others: Array) -> Array:
 def _soft_losses(logits: Array, p: Array, smoothing: float, weight: Array | None) -> Array:
     if smoothing:
         p = p * (1 - smoothing) + smoothing / p.shape[-1]
-    return _weighted(p if weight is None else p * weight, -log_softmax(logits)).sum(-1)
+    return _weighted(p if weight is None else p * weight, -log_softmax(widened(logits))).sum(-1)
 
 
+@_loss
 def binary_cross_entropy_with_logits(
     logits: Array,
     targets: Array,
@@ -178,7 +199,7 @@ def binary_cross_entropy_with_logits(
     x, t = _pair(name, logits, targets)
     for factor in (weight, pos_weight):
         if isinstance(factor, Array):
-            _checks.alike(name, x, factor)
+            _checks.alike(name, x, factor, mixes=True)
             if broadcast_shapes(name, x.shape, factor.shape) != x.shape:
                 raise ValueError(f"{name}: weights {factor.shape} do not fit logits {x.shape}")
     positive = t if pos_weight is None else t * pos_weight
@@ -186,18 +207,21 @@ def binary_cross_entropy_with_logits(
     return _reduced(name, losses if weight is None else losses * weight, reduction)
 
 
+@_loss
 def mse_loss(outputs: Array, targets: Array, *, reduction: str = "mean") -> Array:
     """The squared error (outputs - targets)²."""
     x, y = _pair("mse_loss", outputs, targets)
     return _reduced("mse_loss", (x - y) ** 2, reduction)
 
 
+@_loss
 def l1_loss(outputs: Array, targets: Array, *, reduction: str = "mean") -> Array:
     """The absolute error |outputs - targets|."""
     x, y = _pair("l1_loss", outputs, targets)
     return _reduced("l1_loss", abs(x - y), reduction)
 
 
+@_loss
 def huber_loss(
     outputs: Array, targets: Array, *, reduction: str = "mean", delta: float = 1.0
 ) -> Array:

@@ -133,8 +133,10 @@ class Module(Stateful):
         """Convert the floating arrays to the precision of `dtype`, and return the model."""
         real = dtypes.as_dtype(dtype)
         if real.kind != "f":
-            raise TypeError(f"astype: a model is float32 or float64, not {real}")
-        by_kind = {"f": real, "c": dtypes.COMPLEX_OF[real]}
+            raise TypeError(
+                f"astype: a model is float32 or float64, or of a half dtype, not {real}"
+            )
+        by_kind = {"f": real, "c": dtypes.COMPLEX_OF[real._wide]}
         _places.settle_all()
         state.convert(self, lambda x: elementwise.cast(x, by_kind.get(x.dtype.kind, x.dtype)))
         return self

@@ -1,17 +1,20 @@
 """Normalisation over the batch, over an example's features, or over groups of its channels."""
 
+from typing import Any
+
 from xtensor._core import elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType, float32
 from xtensor._core.elementwise import constant
 from xtensor._core.layout import Shape, as_axis, as_shape
+from xtensor._core.precision import widened
 from xtensor._namespace.data_types import finfo
 from xtensor._namespace.elementwise import sqrt
-from xtensor._namespace.moments import count, first, moments
 from xtensor.nn import _checks
 from xtensor.nn._checks import Sizes
 from xtensor.nn._module import Module
+from xtensor.nn._standardizing import rescaled, standardized
 from xtensor.nn.init._initializers import Where, ones, parameter, zeros
 
 
@@ -24,38 +27,10 @@ def _check_shapes(name: str, x: Array, shape: Shape, **arrays: Array | None) -> 
             )
 
 
-@composite("standardize")
-def _standardized(x: Array, start: Array, axes: Shape, eps: float) -> Array:
-    found = moments(x, start, axes)
-    scale = 1 / sqrt(found.squares / count(x, axes) + eps)
-    return _rescaled(found.values, found.center, found.rest, scale, None)
-
-
-@composite("rescale")
-def _rescaled(
-    x: Array, center: Array | None, rest: Array | None, scale: Array, bias: Array | None
-) -> Array:
-    for offset in (center, rest):
-        x = x if offset is None else x - offset
-    return _affine(x, scale, bias)
-
-
-def _affine(x: Array, weight: Array | None, bias: Array | None) -> Array:
-    x = x if weight is None else x * weight
-    return x if bias is None else x + bias
-
-
-def _along(x: Array, axis: int, values: Array) -> Array:
-    """One value for each channel, shaped to broadcast against `x`."""
-    return views.reshape(values, values.shape + (1,) * (x.ndim - 1 - axis))
-
-
-def _by_channel(
-    x: Array, axis: int, var: Array, weight: Array | None, bias: Array | None, eps: float
-) -> tuple[Array, Array | None]:
-    """The factor and the bias for the deviations of `x`."""
-    scale = (1 if weight is None else weight) / sqrt(var + eps)
-    return _along(x, axis, scale), None if bias is None else _along(x, axis, bias)
+def _along(x: Array, axis: int, *arrays: Array | None) -> list[Any]:
+    """Arrays with one value for each channel, shaped to broadcast against `x`."""
+    shape = (x.shape[axis],) + (1,) * (x.ndim - 1 - axis)
+    return [None if each is None else views.reshape(each, shape) for each in arrays]
 
 
 @composite("batch_norm_given", fuses=False)
@@ -70,7 +45,8 @@ def _batch_norm_given(
     axis: int,
 ) -> Array:
     """`batch_norm` with known statistics, which writes no state."""
-    return _rescaled(x, _along(x, axis, mean), None, *_by_channel(x, axis, var, weight, bias, eps))
+    scale = (1 if weight is None else weight) / sqrt(widened(var) + eps)
+    return rescaled(x, *_along(x, axis, mean, None, scale, bias))
 
 
 def batch_norm(
@@ -91,7 +67,7 @@ def batch_norm(
     towards them in place. Otherwise the running ones are used, or the batch's if they are None.
     """
     name = "batch_norm"
-    x = _checks.alike(name, x, weight, bias, running_mean, running_var)
+    x = _checks.alike(name, x, weight, bias, running_mean, running_var, mixes=True)
     axis = as_axis(name, axis, x.ndim)
     running = {"running_mean": running_mean, "running_var": running_var}
     _check_shapes(name, x, (x.shape[axis],), weight=weight, bias=bias, **running)
@@ -106,13 +82,13 @@ def batch_norm(
             f"{name}: input of shape {x.shape} has too few values per channel for a variance; "
             "use a larger batch, or call model.eval()"
         )
-    found = moments(x, first(x, others), others)
-    mean, squares = views.flatten(found.mean), views.flatten(found.squares)
+    weight, bias = _along(x, axis, weight, bias)
+    y, *statistics = standardized(x, weight, bias, others, eps)
     if running_mean is not None and running_var is not None:
+        squares, mean = (views.flatten(constant(each)) for each in statistics)
         for average, value in ((running_mean, mean), (running_var, squares / (terms - 1))):
-            elementwise.write(average, average * (1 - momentum) + constant(value) * momentum)
-    factors = _by_channel(x, axis, squares / terms, weight, bias, eps)
-    return _rescaled(found.values, found.center, found.rest, *factors)
+            elementwise.write(average, widened(average) * (1 - momentum) + value * momentum)
+    return y
 
 
 def _last_axes(name: str, x: Array, count: int, **arrays: Array | None) -> Shape:
@@ -132,18 +108,21 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Array:
     """(x - mean) / sqrt(var + eps) * weight + bias, over the last `num_axes` axes."""
-    x = _checks.alike("layer_norm", x, weight, bias)
+    x = _checks.alike("layer_norm", x, weight, bias, mixes=True)
     axes = _last_axes("layer_norm", x, num_axes, weight=weight, bias=bias)
-    return _affine(_standardized(x, first(x, axes), axes, eps), weight, bias)
+    return standardized(x, weight, bias, axes, eps)[0]
 
 
 @composite("rms_norm", fuses=False)
 def rms_norm(x: Array, weight: Array | None = None, *, eps: float | None = None) -> Array:
-    """x / sqrt(mean(x²) + eps) * weight over the last axis; eps is the dtype's unless given."""
-    x = _checks.alike("rms_norm", x, weight)
+    """x / sqrt(mean(x²) + eps) * weight over the last axis.
+
+    Unless given, eps is that of the dtype, or of float32 for a half.
+    """
+    x = _checks.alike("rms_norm", x, weight, mixes=True)
     axes = _last_axes("rms_norm", x, 1, weight=weight)
-    floor = finfo(x.dtype).eps if eps is None else eps
-    return _affine(x * (1 / sqrt((x**2).mean(axes, keepdims=True) + floor)), weight, None)
+    floor = finfo(x.dtype._wide).eps if eps is None else eps
+    return standardized(x, weight, None, axes, floor, centers=False)[0]
 
 
 @composite("group_norm", fuses=False)
@@ -157,14 +136,17 @@ def group_norm(
 ) -> Array:
     """Standardise each example of x (N, ..., channels) within groups of neighbouring channels."""
     name = "group_norm"
-    x, groups = _checks.alike(name, x, weight, bias), _checks.size(name, "num_groups", num_groups)
+    x = _checks.alike(name, x, weight, bias, mixes=True)
+    groups = _checks.size(name, "num_groups", num_groups)
     if x.ndim < 2 or x.shape[-1] % groups:
         raise ValueError(f"{name}: {x.shape} is not (N, ..., channels) in {groups} equal groups")
     _check_shapes(name, x, x.shape[-1:], weight=weight, bias=bias)
     grouped = views.reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
     axes = (*range(1, x.ndim - 1), x.ndim)
-    standardized = _standardized(grouped, first(grouped, axes), axes, eps)
-    return _affine(views.reshape(standardized, x.shape), weight, bias)
+    weight, bias = (
+        w if w is None else views.reshape(w, grouped.shape[-2:]) for w in (weight, bias)
+    )
+    return views.reshape(standardized(grouped, weight, bias, axes, eps)[0], x.shape)
 
 
 def _check_features(layer: Module, x: Array, found: Shape, wanted: Shape) -> None:

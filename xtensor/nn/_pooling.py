@@ -6,7 +6,9 @@ from typing import Any
 from xtensor._core import elementwise
 from xtensor._core.array import Array
 from xtensor._core.composite import composite
+from xtensor._core.elementwise import cast
 from xtensor._core.layout import reduced_shape
+from xtensor._core.precision import widened
 from xtensor.nn import _checks, _windows
 from xtensor.nn._checks import Sizes
 from xtensor.nn._module import Module
@@ -77,9 +79,9 @@ def avg_pool2d(
     tiles = _tiles(name, images, window, stride, padding, 0.0)
     if count_include_pad:
         return _windows.in_format(tiles.mean(_TAPS), data_format)
-    ones = elementwise.fill((1, *images.shape[1:3], 1), 1.0, images.dtype, images.device)
+    ones = elementwise.fill((1, *images.shape[1:3], 1), 1.0, images.dtype._wide, images.device)
     counts = _tiles(name, ones, window, stride, padding, 0.0).sum(_TAPS)
-    return _windows.in_format(tiles.sum(_TAPS) / counts, data_format)
+    return _windows.in_format(cast(widened(tiles).sum(_TAPS) / counts, x.dtype), data_format)
 
 
 @composite("global_avg_pool2d", fuses=False)

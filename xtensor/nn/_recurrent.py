@@ -10,6 +10,7 @@ from xtensor._core import dispatch, elementwise, trees, views
 from xtensor._core.array import Array
 from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType, float32
+from xtensor._core.precision import autocasted, rounded_once
 from xtensor._namespace import checks
 from xtensor._namespace.creation import iota
 from xtensor._namespace.elementwise import tanh
@@ -33,6 +34,7 @@ def _gates(x: Array, count: int) -> list[Array]:
 
 
 @composite("lstm")
+@rounded_once
 def _lstm_state(c: Array, i: Array, f: Array, g: Array, o: Array) -> State:
     c = sigmoid(f) * c + sigmoid(i) * tanh(g)
     return sigmoid(o) * tanh(c), c
@@ -43,6 +45,7 @@ def _lstm_cell(given: Array, recalled: Array, h: Array, c: Array) -> State:
 
 
 @composite("gru")
+@rounded_once
 def _gru_state(h: Array, *gates: Array) -> State:
     r_x, z_x, n_x, r_h, z_h, n_h = gates
     candidate = tanh(n_x + sigmoid(r_x + r_h) * n_h)
@@ -64,6 +67,7 @@ def _step(
 ) -> tuple[State, Array]:
     given, is_inside = row
     new = cell(given, dense(state[0], weight, bias), *state)
+    new = tuple(elementwise.cast(x, old.dtype) for x, old in zip(new, state, strict=True))
     if is_inside is not None:
         new = tuple(elementwise.where(is_inside, *pair) for pair in zip(new, state, strict=True))
     return new, new[0]
@@ -91,14 +95,18 @@ def _along(
             f"{weight_hh.shape}; they must be (features, {gates} * hidden) and "
             f"(hidden, {gates} * hidden)"
         )
-    zeros = elementwise.fill((batch, hidden), 0.0, x.dtype, x.device)
-    state = tuple(zeros if part is None else part for part in initial)
+    # Under autocast, the state keeps the precision of the weights.
+    zeros = elementwise.fill((batch, hidden), 0.0, weight_hh.dtype, x.device)
+    state = tuple(
+        zeros if part is None else elementwise.cast(part, zeros.dtype) for part in initial
+    )
     if any(part.shape != zeros.shape for part in state):
         raise ValueError(f"{name}: a state must be {zeros.shape}, not {[s.shape for s in state]}")
     x, is_inside = views.move_axis(x, 1, 0), None if lengths is None else _inside(name, lengths, x)
     if is_inside is not None:
         x = elementwise.where(is_inside, x, 0)  # NaN in the padding would reach the gradients
     given = dense(x, weight_ih, bias_ih)  # one large product in place of one for each step
+    weight_hh, bias_hh = autocasted(weight_hh, bias_hh)
     step = functools.partial(_step, cell, weight_hh, bias_hh)
     state, outputs = scan(step, state, (given, is_inside), reverse=reverse)
     outputs = outputs if is_inside is None else elementwise.where(is_inside, outputs, 0)

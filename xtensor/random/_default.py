@@ -109,9 +109,9 @@ class DefaultGenerator(Distributions):
         taken, share.count = share.count, share.count + count
         return key, start + taken
 
-    def _reserve(self, count: int, device: Device) -> tuple[Array, Array | int]:
-        key, start = self._next(count, device)
-        return counters(count, device) + start, key
+    def _reserve(self, count: int, device: Device, each: int = 1) -> tuple[Array, Array | int]:
+        key, start = self._next(count * each, device)
+        return counters(count, device, each) + start, key
 
 
 stream = DefaultGenerator()

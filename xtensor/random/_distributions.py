@@ -10,11 +10,12 @@ from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed
 from xtensor._core.dtypes import DType, as_dtype
 from xtensor._core.layout import Shape, as_axis, as_shape, broadcast_shapes
+from xtensor._core.precision import widened
 from xtensor._core.random_ops import THREEFRY, THREEFRY_BELOW
 from xtensor._namespace import checks
 from xtensor._namespace.creation import full
 from xtensor._namespace.data_types import finfo
-from xtensor._namespace.elementwise import cos, exp, log, log1p, maximum, minimum, sqrt
+from xtensor._namespace.elementwise import cos, exp, log, log1p, maximum, minimum, nextafter, sqrt
 from xtensor._namespace.indexing import take
 from xtensor._namespace.searching import argmax
 from xtensor._namespace.sorting import argsort
@@ -38,8 +39,8 @@ class Distributions(abc.ABC):
         """Where to draw if nothing else says."""
 
     @abc.abstractmethod
-    def _reserve(self, count: int, device: Device) -> tuple[Array, Array | int]:
-        """The stream's next `count` counters, and its key."""
+    def _reserve(self, count: int, device: Device, each: int = 1) -> tuple[Array, Array | int]:
+        """The first counters of the stream's next `count` runs of `each`, and its key."""
 
     def _bits(self, shape: Shape, device: Device) -> Array:
         counters, key = self._reserve(math.prod(shape), device)
@@ -72,11 +73,13 @@ class Distributions(abc.ABC):
     ) -> Array:
         """Evenly spread numbers from `low` up to, but without, `high`."""
         sizes, target = self._layout("uniform", shape, device, low, high)
-        dtype, (low, high) = _in_float_dtype("uniform", dtype, target, low, high)
-        width = high - low
+        stored, (low, high) = _in_float_dtype("uniform", dtype, target, low, high)
+        dtype, width = stored._wide, high - low
         message = f"uniform: low must not be above high, and their distance must fit {dtype}"
         _check((width >= 0) & (width <= finfo(dtype).max), message)
         unit = _fraction(self._bits(sizes, target), dtype)
+        if stored._is_half:
+            return _rounded_within(unit * width + low, low, high, stored)
         if type(low) is type(high) is float and (low, high) == (0, 1):
             return unit
         values = unit * width + low
@@ -93,7 +96,8 @@ class Distributions(abc.ABC):
     ) -> Array:
         """Gaussian numbers, by the Box-Muller transform."""
         sizes, target = self._layout("normal", shape, device, mean, std)
-        dtype, (mean, std) = _in_float_dtype("normal", dtype, target, mean, std)
+        stored, (mean, std) = _in_float_dtype("normal", dtype, target, mean, std)
+        dtype = stored._wide
         _check(std >= 0, "normal: std must not be negative")
         bits = self._bits(sizes, target)
         if dtype is dtypes.float32:  # one word is enough: 40 bits for the radius, 24 for the angle
@@ -101,8 +105,7 @@ class Distributions(abc.ABC):
         else:
             level, turn = _open_fraction(bits, dtype), _fraction(self._bits(sizes, target), dtype)
         radius = sqrt(-2.0 * log(level))
-        values: Array = radius * cos(turn * math.tau) * std + mean
-        return values
+        return elementwise.cast(radius * cos(turn * math.tau) * std + mean, stored)
 
     def truncated_normal(
         self,
@@ -121,7 +124,8 @@ class Distributions(abc.ABC):
         """
         name = "truncated_normal"
         sizes, target = self._layout(name, shape, device, low, high, mean, std)
-        dtype, (low, high, mean, std) = _in_float_dtype(name, dtype, target, low, high, mean, std)
+        stored, (low, high, mean, std) = _in_float_dtype(name, dtype, target, low, high, mean, std)
+        dtype = stored._wide
         _check(low < high, f"{name}: low must be below high")
         _check(std >= 0, f"{name}: std must not be negative")
         # Probabilities are precise only in the lower tail, so work there and mirror the result.
@@ -131,8 +135,7 @@ class Distributions(abc.ABC):
         right = elementwise.where(mirrored, -low, high)
         level = _open_fraction(self._bits(sizes, target), dtype) * (1 - 2.0 ** -_DIGITS[dtype])
         z = _gaussian_between(left, right, level)
-        values: Array = elementwise.where(mirrored, -z, z) * std + mean
-        return values
+        return elementwise.cast(elementwise.where(mirrored, -z, z) * std + mean, stored)
 
     def integers(
         self,
@@ -173,7 +176,7 @@ class Distributions(abc.ABC):
 
         The other axes of `logits` broadcast to `shape`. A class at -inf is never drawn.
         """
-        logits = checks.ordered("categorical", checks.floating("categorical", logits))
+        logits = widened(checks.ordered("categorical", checks.floating("categorical", logits)))
         logits = views.move_axis(logits, as_axis("categorical", axis, logits.ndim), -1)
         top = logits.max(-1)
         sizes, target = self._layout("categorical", shape, None, top)
@@ -196,21 +199,31 @@ class Distributions(abc.ABC):
 def _in_float_dtype(
     name: str, dtype: DType | None, device: Device, *values: Any
 ) -> tuple[DType, list[Any]]:
-    """The result's dtype, and the parameters as Python floats or as arrays in it."""
+    """The result's dtype, and the parameters as Python floats or as arrays to compute with."""
     operands = [elementwise.as_operand(name, value) for value in values]
     if dtype is None:
         given = [x.dtype for x in operands if isinstance(x, Array) and x.dtype.kind in "fc"]
-        widest = max(given, key=lambda each: each.itemsize, default=dtypes.float64)
-        dtype = narrowed(widest, device)
+        dtype = narrowed(dtypes.promote_all(given or [dtypes.float64]), device)
     dtype = as_dtype(dtype)
     if dtype.kind != "f":
-        raise TypeError(f"{name}: dtype must be float32 or float64, not {dtype}")
+        raise TypeError(
+            f"{name}: dtype must be real floating, such as float32 or float64, not {dtype}"
+        )
     return dtype, [
         float(x)
         if type(x) in (bool, int, float)
-        else full(_shape(x), x, dtype=dtype, device=device)
+        else full(_shape(x), x, dtype=dtype._wide, device=device)
         for x in operands
     ]
+
+
+def _rounded_within(values: Array, low: Number, high: Number, half: DType) -> Array:
+    """The nearest halves, but for those that rounding would take out of [low, high)."""
+    near = elementwise.cast(values, half)
+    wide = widened(near)
+    is_outside = ((wide >= high) | (wide < low)) & (high > low)
+    inward = elementwise.cast(elementwise.where(wide < low, math.inf, -math.inf), half)
+    return elementwise.where(is_outside, nextafter(near, inward), near)
 
 
 def _gaussian_between(left: Array, right: Array, level: Array) -> Array:

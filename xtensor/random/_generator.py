@@ -35,9 +35,10 @@ def as_key(seed: int | None) -> int:
     return number % 2**64
 
 
-def counters(count: int, device: Device) -> Array:
-    """The numbers below `count`, in a counter's dtype."""
-    return elementwise.cast(iota(count, device), dtypes.uint64)
+def counters(count: int, device: Device, each: int = 1) -> Array:
+    """The first `count` multiples of `each`, in a counter's dtype."""
+    numbers = elementwise.cast(iota(count, device), dtypes.uint64)
+    return numbers if each == 1 else numbers * each
 
 
 class Generator(Distributions, Stateful):
@@ -80,11 +81,11 @@ class Generator(Distributions, Stateful):
     def _home(self) -> Device:
         return self.device
 
-    def _reserve(self, count: int, device: Device) -> tuple[Array, Array]:
-        steps = counters(count, device)
+    def _reserve(self, count: int, device: Device, each: int = 1) -> tuple[Array, Array]:
+        steps = counters(count, device, each)
         with self.counter._storage.lock():  # or two threads would draw the same numbers
             taken = steps + self.counter.to_device(device)
-            self.counter += count
+            self.counter += count * each
         return taken, self.key.to_device(device)
 
     def _derive(self, *numbers: Array | int) -> None:

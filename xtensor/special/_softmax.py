@@ -6,6 +6,7 @@ from typing import Any
 from xtensor._core import elementwise, elementwise_ops as ops
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape, as_axes, reduced_shape
+from xtensor._core.precision import rounded_once
 from xtensor._namespace import checks, statistics
 from xtensor._namespace.checks import Axes
 from xtensor._namespace.elementwise import exp, expm1, isfinite, log, log1p, sign
@@ -27,6 +28,7 @@ def _log_total(shifted: Array, axes: Shape) -> Array:
     return log1p(statistics.sum(terms, axis=axes, keepdims=True) + ties)
 
 
+@rounded_once
 def logsumexp(
     a: Array,
     /,
@@ -57,6 +59,7 @@ def logsumexp(
     return (log(abs(total)) + peak, sign(total)) if return_sign else log(total) + peak
 
 
+@rounded_once
 def softmax(x: Array, /, axis: Axes = None) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, which is all of them unless given."""
     x = checks.floating("softmax", x)
@@ -65,6 +68,7 @@ def softmax(x: Array, /, axis: Axes = None) -> Array:
     return weights / statistics.sum(weights, axis=axes, keepdims=True)
 
 
+@rounded_once
 def log_softmax(x: Array, /, axis: Axes = None) -> Array:
     """`log(softmax(x))` along `axis`, accurate for the smallest and the largest weights."""
     x = checks.floating("log_softmax", x)

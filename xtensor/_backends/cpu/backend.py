@@ -12,7 +12,7 @@ from xtensor._backends.cpu import convolution, parallel, products
 from xtensor._backends.cpu.matrices import CpuMatrices
 from xtensor._core import elementwise_ops as ops, host
 from xtensor._core.array import Array
-from xtensor._core.backend import Backend
+from xtensor._core.backend import Backend, widening
 from xtensor._core.device import Device
 from xtensor._core.dispatch import quiet
 from xtensor._core.dtypes import DType
@@ -78,7 +78,9 @@ class CpuBackend(Backend):
     ) -> Array:
         values = [host.view(x) if isinstance(x, Array) else x for x in operands]
         run = quiet.copy().run
-        if op.is_ufunc:
+        if dtype._is_half or _is_half(operands[0]) or _is_half(operands[-1]):
+            data = run(_map_halves, op, operands, values, shape, dtype)
+        elif op.is_ufunc:
             if math.prod(shape) >= LARGE:
                 return self._map_in_slices(op, values, out, shape, dtype)
             if out is not None:
@@ -117,8 +119,11 @@ class CpuBackend(Backend):
 
     def write(self, target: Array, source: Any) -> None:
         value = host.view(source) if isinstance(source, Array) else source
+        if target._dtype._is_half:
+            value = quiet.copy().run(host.converted, value, target._dtype)
         quiet.copy().run(np.copyto, host.view(target), value, "unsafe")
 
+    @widening
     def reduce(self, op: Reduction, x: Array, *, axes: Shape, keepdims: bool) -> Array:
         data = host.view(x)
         if op.gives_position:
@@ -134,12 +139,14 @@ class CpuBackend(Backend):
                 )
         return self._compute(ufunc.reduce, data, axes, data.dtype, keepdims=keepdims)
 
+    @widening
     def cumulative_sum(self, x: Array, *, axis: int) -> Array:
         data = host.view(x)
         if data.dtype in _DOUBLE_OF and x._shape[axis] > _SERIAL_TERMS:
             return self._compute(_in_double, np.cumsum, data, axis=axis)
         return self._compute(np.cumsum, data, axis, data.dtype)
 
+    @widening
     def cumulative_prod(self, x: Array, *, axis: int) -> Array:
         return self._compute(np.cumprod, host.view(x), axis, x._dtype._numpy)
 
@@ -154,6 +161,7 @@ class CpuBackend(Backend):
         positions = np.ascontiguousarray(host.view(index))
         host.view(target)[(slice(None),) * axis + (positions,)] = host.view(values)
 
+    @widening
     def index_add(self, x: Array, index: Array, *, axis: int, size: int) -> Array:
         data = np.moveaxis(host.view(x), axis, 0)
         width = math.prod(data.shape[1:])
@@ -168,6 +176,7 @@ class CpuBackend(Backend):
     def nonzero(self, mask: Array) -> Array:
         return host.adopt(np.flatnonzero(host.view(mask)).astype(np.int64), self.device)
 
+    @widening
     def sort(self, x: Array, *, descending: bool) -> Array:
         data = host.view(x)[..., ::-1] if descending else host.view(x)
         result = np.sort(data)
@@ -177,6 +186,7 @@ class CpuBackend(Backend):
                     result[is_special(result)] = data[found]
         return host.adopt(result[..., ::-1] if descending else result, self.device)
 
+    @widening
     def argsort(self, x: Array, *, descending: bool) -> Array:
         data = host.view(x)
         if not descending:
@@ -184,19 +194,24 @@ class CpuBackend(Backend):
         backwards = np.argsort(data[..., ::-1], stable=True)
         return host.adopt(data.shape[-1] - 1 - backwards[..., ::-1], self.device)
 
+    @widening
     def searchsorted(self, x: Array, values: Array, *, right: bool) -> Array:
         side = "right" if right else "left"
         return self._compute(_searchsorted, host.view(x), host.view(values), side)
 
+    @widening
     def matmul(self, a: Array, b: Array) -> Array:
         return self._compute(products.matmul, host.view(a), host.view(b))
 
+    @widening
     def conv(self, x: Array, w: Array, *, geometry: Convolution) -> Array:
         return self._compute(convolution.forward, host.view(x), host.view(w), geometry)
 
+    @widening
     def conv_image_grad(self, g: Array, w: Array, *, geometry: Convolution) -> Array:
         return self._compute(convolution.image_grad, host.view(g), host.view(w), geometry)
 
+    @widening
     def conv_filter_grad(self, x: Array, g: Array, *, geometry: Convolution) -> Array:
         return self._compute(convolution.filter_grad, host.view(x), host.view(g), geometry)
 
@@ -204,6 +219,23 @@ class CpuBackend(Backend):
 def _long_axis(shape: Shape) -> int:
     """The first axis that threads can share evenly, or else the longest."""
     return max(range(len(shape)), key=lambda axis: min(shape[axis], 16))
+
+
+def _is_half(x: Any) -> bool:
+    return isinstance(x, Array) and x._dtype._is_half
+
+
+def _map_halves(
+    op: Elementwise, operands: tuple[Any, ...], values: list[Any], shape: Shape, dtype: DType
+) -> Any:
+    """NumPy's own arithmetic on halves would round scalars, and some steps on the way."""
+    if op is ops.CAST:
+        return _cast(host.converted(values[0], dtype), shape, dtype._numpy)
+    pairs = zip(values, op.operand_dtypes(operands, dtype), strict=True)
+    typed = [(host.converted(x, each), each) for x, each in pairs]
+    if op is ops.WHERE:
+        return np.where(*(x for x, _ in typed))
+    return host.converted(op.numpy(*(host.converted(x, each._wide) for x, each in typed)), dtype)
 
 
 def _cast(value: Any, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:

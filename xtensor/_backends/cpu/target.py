@@ -20,6 +20,7 @@ from xtensor._backends.target import Repeater, Target
 from xtensor._core import host
 from xtensor._core.array import Array
 from xtensor._core.dispatch import quiet
+from xtensor._core.dtypes import DType
 from xtensor._core.primitives import CONV, CONV_FILTER_GRAD, CONV_IMAGE_GRAD, MATMUL, Primitive
 from xtensor._core.storage import Storage
 
@@ -27,7 +28,6 @@ from xtensor._core.storage import Storage
 class CpuTarget(Target):
     """Every kernel has its sizes written in, and has run when its launch returns."""
 
-    vector = 1
     has_two_forms = True
     idle_work = 1 << 14
     eager_ops = 1 << 9
@@ -57,6 +57,8 @@ class CpuTarget(Target):
     ) -> list[Array] | None:
         if op not in (MATMUL, CONV, CONV_IMAGE_GRAD, CONV_FILTER_GRAD):
             return None
+        if operands[0]._dtype._is_half:
+            return [self._widened(commands, op, operands, params)]
         (a, b), limits = operands, self.limits
         if op is MATMUL:
             found = limits and direct.product(a, b, limits.compute_units)
@@ -64,11 +66,30 @@ class CpuTarget(Target):
             found = limits and direct.conv(op, params["geometry"], a._dtype, limits.compute_units)
         if not found and op is not MATMUL:
             return None
-        infer: Any = op.infer
-        shape, dtype = infer(a, b, **params)
-        out = placeholder(shape, dtype, a.device)
+        out = _result(op, a, b, params)
         commands.add(_direct_launch(found) if found else _numpy_launch(products.matmul), a, b, out)
         return [out]
+
+    def _widened(
+        self,
+        commands: CommandList,
+        op: Primitive,
+        operands: tuple[Array, ...],
+        params: dict[str, Any],
+    ) -> Array:
+        """A product of halves, by way of float32."""
+
+        def converted(x: Array, dtype: DType) -> Array:
+            out = placeholder(x._shape, dtype, x.device)
+            commands.add(_numpy_launch(lambda x, out: np.copyto(out, x, "unsafe")), x, out)
+            return out
+
+        half = operands[0]._dtype
+        a, b = (converted(x, half._wide) for x in operands)
+        if (made := self.record(commands, op, (a, b), params)) is None:
+            made = [_result(op, a, b, params)]
+            commands.add(functools.partial(_eager_launch, op, params), a, b, *made)
+        return converted(made[0], half)
 
     def repeater(self, commands: CommandList, tracks: list[Track], *, stops: bool) -> Repeater:
         if commands and all(isinstance(run, KernelLaunch) for run, _ in commands):
@@ -102,6 +123,11 @@ class CpuTarget(Target):
         return Storage(np.empty(like.size, like.dtype._numpy), like.size, like.dtype, like.device)
 
 
+def _result(op: Any, a: Array, b: Array, params: dict[str, Any]) -> Array:
+    shape, dtype = op.infer(a, b, **params)
+    return placeholder(shape, dtype, a.device)
+
+
 def _numpy_launch(function: Callable[..., Any]) -> Launch:
     """A launch that calls `function` with NumPy's views of the arrays' present memory."""
 
@@ -109,6 +135,11 @@ def _numpy_launch(function: Callable[..., Any]) -> Launch:
         quiet.copy().run(function, *[host.view(x._view(x._shape, x._strides)) for x in arrays])
 
     return launch
+
+
+def _eager_launch(op: Primitive, params: dict[str, Any], *arrays: Array) -> None:
+    *operands, out = (x._view(x._shape, x._strides) for x in arrays)
+    out.device._backend.write(out, op.execute(out.device._backend, (*operands,), params))
 
 
 def _direct_launch(way: direct.Direct) -> Unbuilt:

@@ -15,10 +15,16 @@ from xtensor._core.array import Array
 from xtensor._core.precision import tf32_is_allowed
 
 _WORKSPACE_BYTES = 32 << 20  # what NVIDIA advises for Hopper
-_DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.complex64: 4, dtypes.complex128: 5}
+_DATA_TYPES = {
+    **{"float32": 0, "float64": 1, "complex64": 4, "complex128": 5},
+    **{"float16": 2, "bfloat16": 14},
+}
+_NO_NARROW_SUMS = 16  # a math mode, without which the parts of a long sum may be rounded to halves
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _DEFAULT_ALGORITHM = -1
-_FACTORS = {dtype: np.array([1, 0], dtype._numpy) for dtype in _DATA_TYPES}
+_FACTORS = {
+    dtype: np.array([1, 0], dtype._numpy) for dtype in dtypes.STANDARD if dtype.kind in "fc"
+}
 _ONE = {dtype: factors.ctypes.data for dtype, factors in _FACTORS.items()}
 
 
@@ -41,13 +47,14 @@ class Cublas:
     def __init__(self, runtime: CudaRuntime) -> None:
         self._runtime, self._lock = runtime, threading.Lock()
         self._handle = runtime.call(cublas.create)
+        cublas.set_math_mode(self._handle, _NO_NARROW_SUMS)
         self._workspace = runtime.allocate(_WORKSPACE_BYTES)
         self._stream = None
 
     def matmul(self, backend: KernelBackend, a: Array, b: Array) -> Array | None:
         """The products of two stacks; None for dtypes and sizes that cuBLAS does not take."""
         dtype, shape = a._dtype, (*a._shape[:-1], b._shape[-1])
-        if dtype not in _DATA_TYPES or not (a.size and b.size):
+        if dtype.name not in _DATA_TYPES or not (a.size and b.size):
             return None
         a, b = as_stack(backend, a), as_stack(backend, b)
         (batches, rows, depth), columns = a._shape, b._shape[2]
@@ -56,13 +63,13 @@ class Cublas:
         a, b = (x if _layout(x) else backend.copy(x) for x in (a, b))
         layouts: Any = _layout(a), _layout(b)
         (a_flag, *a_steps), (b_flag, *b_steps) = layouts
-        kind, one = _DATA_TYPES[dtype], _ONE[dtype]
-        compute = _COMPUTE_TF32 if tf32_is_allowed() else _COMPUTE_32F
+        kind, one = _DATA_TYPES[dtype.name], _ONE[dtype._wide]
+        compute = _COMPUTE_TF32 if tf32_is_allowed() and not dtype._is_half else _COMPUTE_32F
         compute = _COMPUTE_64F if dtype in dtypes.SINGLE_OF else compute
 
         def launch(a: Array, b: Array, out: Array) -> None:
             # cuBLAS goes by columns, so it is asked for the transpose: b^T a^T.
-            sizes, zero = (b_flag, a_flag, columns, rows, depth, one), one + dtype.itemsize
+            sizes, zero = (b_flag, a_flag, columns, rows, depth, one), one + dtype._wide.itemsize
             first, second = (address(b), kind, *b_steps), (address(a), kind, *a_steps)
             result = address(out), kind, columns, rows * columns
             if batches == 1:  # only the plain product splits a long sum among the cores

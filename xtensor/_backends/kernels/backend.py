@@ -13,12 +13,13 @@ from xtensor._backends.kernels import plans, source
 from xtensor._backends.kernels.launcher import Launcher, eager_specializer
 from xtensor._backends.kernels.products import Products
 from xtensor._backends.kernels.render_gpu import Plan
-from xtensor._backends.kernels.schedule import VECTOR, ceil_div
+from xtensor._backends.kernels.schedule import ALIGNMENT, ceil_div
 from xtensor._backends.kernels.shortcuts import Shortcut, stand_in
 from xtensor._backends.kernels.tuning import best_way
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
-from xtensor._core.backend import Backend
+from xtensor._core.attention import Form, Operands, Outcome
+from xtensor._core.backend import Backend, widening
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import Shape, is_contiguous, reduced_shape, reshaped_strides, with_size
@@ -27,6 +28,7 @@ from xtensor._core.primitives import (
     CONV,
     CONV_FILTER_GRAD,
     CONV_IMAGE_GRAD,
+    SUM,
     Convolution,
     Primitive,
     Reduction,
@@ -87,17 +89,17 @@ class KernelBackend(Backend):
             self.shortcuts.clear()
         self.shortcuts[key] = shortcut
 
-    def _cached(self, key: tuple[Any, ...], work: Callable[..., Array], *operands: Array) -> Array:
+    def _cached(self, key: tuple[Any, ...], work: Callable[..., R], *operands: Array) -> R:
         """`work(self, *operands)`, whose launches depend only on `key` and the layouts."""
         if self.launcher.commands is not None:
             return work(self, *operands)
         for x in operands:
-            key += (x._dtype, x._shape, x._strides, x._offset % VECTOR)
+            key += (x._dtype, x._shape, x._strides, x._offset % ALIGNMENT)
         shortcut: Shortcut | None = self.shortcuts.get(key)
         if shortcut is None or shortcut.specializer.turns_hot():
             shortcut = self.shortcut(work, operands, is_hot=shortcut is not None)
             self.remember(key, shortcut)
-        result: Array = shortcut(*operands)
+        result: R = shortcut(*operands)
         return result
 
     def run_plan(self, plan: Plan, arrays: Sequence[Array], scalars: bytes = b"") -> Plan:
@@ -156,12 +158,12 @@ class KernelBackend(Backend):
         arrays = []
         for x in operands:
             if isinstance(x, Array):
-                key += (x._dtype, x._shape, x._strides, x._offset % VECTOR)
+                key += (x._dtype, x._shape, x._strides, x._offset % ALIGNMENT)
                 arrays.append(x)
             else:
                 key += (None,)
         if out is not None:
-            key += (out._strides, out._offset % VECTOR)
+            key += (out._strides, out._offset % ALIGNMENT)
         if (known := self.shortcuts.get(key)) is None:
             out = self.empty(shape=shape, dtype=dtype) if out is None else out
             return self._first_map(key, op, out, operands) if out.size else out
@@ -202,9 +204,10 @@ class KernelBackend(Backend):
         self.map(ops.CAST, (source,), target._shape, target._dtype, target)
 
     def reduce(self, op: Reduction, x: Array, *, axes: Shape, keepdims: bool) -> Array:
-        return self._cached(
-            (op, axes, keepdims), lambda backend, x: backend._reduce(op, x, axes, keepdims), x
-        )
+        def work(backend: KernelBackend, x: Array) -> Array:
+            return backend._reduce(op, x, axes, keepdims)
+
+        return self._cached((op, axes, keepdims), work, x)
 
     def _reduce(self, op: Reduction, x: Array, axes: Shape, keepdims: bool) -> Array:
         shape = reduced_shape(x._shape, axes, keepdims)
@@ -215,14 +218,23 @@ class KernelBackend(Backend):
         self.launcher.run_plan(plans.reduction(op, out, x, axes, self.runtime.limits), (out, x))
         return out
 
+    def sum_of_parts(self, parts: Array, dtype: DType) -> Array:
+        """The sum along the first axis, rounded to `dtype`."""
+        out = self.empty(shape=parts._shape[1:], dtype=dtype)
+        plan = plans.reduction(SUM, out, parts, (0,), self.runtime.limits)
+        self.launcher.run_plan(plan, (out, parts))
+        return out
+
     def iota(self, *, size: int) -> Array:
         out = self.empty(shape=(size,), dtype=dtypes.int64)
         self.launcher.run_template("iota.c", size, {"out": out}, {"size": size})
         return out
 
+    @widening
     def cumulative_sum(self, x: Array, *, axis: int) -> Array:
         return self._scan(ops.ADD, x, axis)
 
+    @widening
     def cumulative_prod(self, x: Array, *, axis: int) -> Array:
         return self._scan(ops.MULTIPLY, x, axis)
 
@@ -290,6 +302,7 @@ class KernelBackend(Backend):
             self.launcher.run_template("put_winners.c", index.size, arrays, numbers)
         return index, arrays["winners"]
 
+    @widening
     def index_add(self, x: Array, index: Array, *, axis: int, size: int) -> Array:
         out = self.zeros(with_size(x._shape, axis, size), x._dtype)
         outer, picks, inner = _around(x._shape, axis)
@@ -318,9 +331,11 @@ class KernelBackend(Backend):
         self.launcher.run_template("compact.c", chunks, arrays, numbers | {"counts_only": 0})
         return out
 
+    @widening
     def sort(self, x: Array, *, descending: bool) -> Array:
         return self._merge_sort(x, descending=descending, with_order=False)[0]
 
+    @widening
     def argsort(self, x: Array, *, descending: bool) -> Array:
         return self._merge_sort(x, descending=descending, with_order=True)[1]
 
@@ -344,6 +359,7 @@ class KernelBackend(Backend):
             width *= 2
         return keys, order
 
+    @widening
     def searchsorted(self, x: Array, values: Array, *, right: bool) -> Array:
         out = self.empty(shape=values._shape, dtype=dtypes.int64)
         arrays = {"x": x, "values": self.contiguous(values), "out": out}
@@ -365,12 +381,21 @@ class KernelBackend(Backend):
     ) -> Array:
         if 0 in (*a._shape, *b._shape, *shape):
             return self.zeros(shape, a._dtype)
+        if geometry.is_pointwise and a._dtype._is_half:  # a vendor's product needs no planning
+            return self._pointwise(op, a, b, shape)
 
         def convolve(backend: KernelBackend, a: Array, b: Array) -> Array:
             ways = self.products.conv_ways(backend, op, geometry, a._dtype)
             return best_way(backend, f"{op} {geometry}", ways, a, b)
 
         return self._cached((op, geometry, tf32_is_allowed()), convolve, a, b)
+
+    def _pointwise(self, op: Primitive, a: Array, b: Array, shape: Shape) -> Array:
+        a, b = (
+            views.reshape(self.contiguous(x), (x.size // x._shape[3], x._shape[3])) for x in (a, b)
+        )
+        pair = {CONV: (a, b), CONV_IMAGE_GRAD: (a, b.mT), CONV_FILTER_GRAD: (a.mT, b)}[op]
+        return views.reshape(self.matmul(*pair), shape)
 
     def conv(self, x: Array, w: Array, *, geometry: Convolution) -> Array:
         return self._convolve(CONV, x, w, geometry, geometry.output)
@@ -380,3 +405,26 @@ class KernelBackend(Backend):
 
     def conv_filter_grad(self, x: Array, g: Array, *, geometry: Convolution) -> Array:
         return self._convolve(CONV_FILTER_GRAD, x, g, geometry, geometry.filter)
+
+    @property
+    def attends(self) -> bool:  # type: ignore[override]
+        return self.runtime.limits.is_gpu and not self.runtime.limits.trips
+
+    def attention(self, form: Form, given: Operands) -> tuple[Array, ...]:
+        """An `Outcome`."""
+
+        def attend(backend: KernelBackend, *arrays: Array) -> tuple[Array, ...]:
+            return self.products.attention(backend, form, form.operands(arrays))
+
+        return self._cached(("attention", form), attend, *given.arrays)
+
+    def attention_gradient(
+        self, form: Form, given: Operands, outcome: Outcome, g: Array
+    ) -> tuple[Array, ...]:
+        """As `Products.attention_gradient`."""
+
+        def attend(backend: KernelBackend, *arrays: Array) -> tuple[Array, ...]:
+            given, outcome = form.operands(arrays), Outcome(*arrays[-4:-1])
+            return self.products.attention_gradient(backend, form, given, outcome, arrays[-1])
+
+        return self._cached(("attention gradient", form), attend, *given.arrays, *outcome, g)

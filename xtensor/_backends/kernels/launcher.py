@@ -60,7 +60,7 @@ class Launcher:
 
     def run_template(
         self,
-        name: str,
+        name: str | tuple[str, ...],
         threads: int,
         arrays: dict[str, Array],
         numbers: dict[str, int],

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from xtensor._backends.kernels import source
+from xtensor._backends.kernels import halves, source
 from xtensor._backends.kernels.ir import Access, Step, Store
 from xtensor._backends.kernels.render import formula
 from xtensor._backends.kernels.schedule import Limits, ceil_div
@@ -71,12 +71,23 @@ def for_cpu(kernel: LoopKernel) -> tuple[str, int]:
 
 
 def _pointers(kernel: LoopKernel) -> dict[str, DType]:
-    pointers = {f"p{number}": dtype for number, dtype in enumerate(kernel.pointers)}
+    pointers = {f"p{number}": dtype._bits for number, dtype in enumerate(kernel.pointers)}
     return pointers | {"faults": dtypes.int64} if kernel.raises else pointers
+
+
+def _widened(kernel: LoopKernel) -> LoopKernel:
+    new = halves.Widening(kernel.steps)
+    return kernel._replace(
+        steps=tuple(new.steps),
+        state={new.stored[old]: new.store(item) for old, item in kernel.state.items()},
+        stores=tuple(map(new.store, kernel.stores)),
+        flags=tuple(new.values[number] for number in kernel.flags),
+    )
 
 
 def _body(kernel: LoopKernel, width: int, each: str, simd: str) -> list[str]:
     """`each` opens a block for every `lane`, which is number `k` of `width`."""
+    kernel = _widened(kernel)
     steps = kernel.steps
     fixed = [n for n, s in enumerate(steps) if s.access and not (s.access.strides[1] or s.args)]
     names = [f"v{number}" for number in range(len(steps))]

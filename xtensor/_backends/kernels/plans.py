@@ -5,7 +5,7 @@ from typing import Any
 from xtensor._backends.kernels import render_gpu
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._backends.kernels.render_gpu import Plan
-from xtensor._backends.kernels.schedule import VECTOR, Limits
+from xtensor._backends.kernels.schedule import Limits, is_aligned
 from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.array import Array
 from xtensor._core.elementwise_ops import Elementwise
@@ -31,7 +31,7 @@ def _plan(
     """The last of `steps` goes to the first of `arrays`, which is walked by `strides`."""
     stores = (Store(len(steps) - 1, Access(0, strides)),)
     kernel = Kernel(box, axes, tuple(steps), stores, tuple(x._dtype for x in arrays))
-    aligned = all(x._offset % VECTOR == 0 for x in arrays)
+    aligned = all(map(is_aligned, arrays))
     return render_gpu.plan(kernel, limits, aligned=aligned, exact=False, scalar_words=words)
 
 
@@ -59,6 +59,8 @@ def reduction(op: Reduction, out: Array, x: Array, axes: Shape, limits: Limits) 
         steps += [Step("reduce", x._dtype, op, (0, 1)), Step("winner", dtypes.int64, args=(2,))]
     else:
         steps.append(Step("reduce", x._dtype, op, (0,)))
+        if out._dtype is not x._dtype:
+            steps.append(Step("compute", out._dtype, ops.CAST, (1,)))
     kept = contiguous_strides(reduced_shape(x._shape, axes, True))
     strides = tuple(0 if axis in axes else step for axis, step in enumerate(kept))
     return _plan(x._shape, axes, steps, strides, [out, x], limits)
@@ -69,5 +71,6 @@ def summed_products(out: Array, a: Array, b: Array, limits: Limits) -> Plan:
     walks = (*a._strides[:-1], 0, a._strides[-1]), (*b._strides[:-2], 0, *b._strides[:-3:-1])
     box, dtype = (*out._shape, a._shape[-1]), a._dtype
     steps = [Step("load", dtype, access=Access(n, walk)) for n, walk in enumerate(walks, 1)]
-    steps += [Step("compute", dtype, ops.MULTIPLY, (0, 1)), Step("reduce", dtype, SUM, (2,))]
+    steps.append(Step("compute", dtype._wide, ops.MULTIPLY, (0, 1)))
+    steps.append(Step("reduce", out._dtype, SUM, (2,)))
     return _plan(box, (out.ndim,), steps, (*out._strides, 0), [out, a, b], limits)

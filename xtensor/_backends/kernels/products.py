@@ -7,22 +7,16 @@ import math
 import string
 from typing import TYPE_CHECKING, NamedTuple
 
-from xtensor._backends.kernels import plans, source
+from xtensor._backends.kernels import attention, depthwise, plans, source
 from xtensor._backends.kernels.runtime import GroupTooLargeError
 from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div
 from xtensor._backends.kernels.tuning import Way
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
+from xtensor._core.attention import Form, Operands, Outcome
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, extent, reshaped_strides
-from xtensor._core.primitives import (
-    CONV,
-    CONV_FILTER_GRAD,
-    CONV_IMAGE_GRAD,
-    SUM,
-    Convolution,
-    Primitive,
-)
+from xtensor._core.primitives import CONV, CONV_FILTER_GRAD, CONV_IMAGE_GRAD, Convolution, Primitive
 
 if TYPE_CHECKING:
     from xtensor._backends.kernels.backend import KernelBackend
@@ -93,6 +87,8 @@ _TRIED_TILINGS = 3
 
 def _shapings(product: Product, dtype: DType, limits: Limits) -> list[Shaping]:
     """The likely best first."""
+
+    dtype = dtype._wide
 
     def groups(tiling: Tiling) -> int:
         tiles = ceil_div(product.rows, tiling.tile_m) * ceil_div(product.columns, tiling.tile_n)
@@ -185,7 +181,10 @@ def _launch(
     groups = ceil_div(product.rows, tiling.tile_m) * ceil_div(product.columns, tiling.tile_n)
     groups *= product.batches
     parts = ceil_div(product.depth, part_depth)
-    out = backend.empty(shape=(parts, *shape) if parts > 1 else shape, dtype=dtype)
+    stored, dtype = dtype, dtype._wide
+    out = backend.empty(
+        shape=(parts, *shape) if parts > 1 else shape, dtype=dtype if parts > 1 else stored
+    )
 
     is_large = math.prod(product[:4]) >= (
         _COMPILED_EXACT_WORK if backend.launcher.tunes else EXACT_WORK
@@ -206,11 +205,13 @@ def _launch(
         A_WIDTH=a.width if is_large else 1,
         B_WIDTH=b.width if is_large else 1,
         OUT_WIDTH=VECTOR if is_large and product.columns % VECTOR == 0 else 1,
+        OUT=out._dtype._bits._code,
+        TO_OUT=source.packing(out._dtype),
         HAS_VECTORS=int(dtype.kind == "f"),
         VECTOR=f"{'float' if dtype is dtypes.float32 else 'double'}{tiling.own_n}",
         **{name.upper(): value for name, value in tiling._asdict().items()},
     )
-    return backend.reduce(SUM, out, axes=(0,), keepdims=False) if parts > 1 else out
+    return backend.sum_of_parts(out, stored) if parts > 1 else out
 
 
 def as_stack(backend: KernelBackend, x: Array) -> Array:
@@ -269,6 +270,16 @@ def _numbers(geometry: Convolution) -> dict[str, int]:
 class Products:
     """The ways to compute each, the likely best first. A subclass adds a vendor's libraries."""
 
+    def attention(self, backend: KernelBackend, form: Form, given: Operands) -> Outcome:
+        """The forward pass."""
+        return attention.forward(backend, form, given)
+
+    def attention_gradient(
+        self, backend: KernelBackend, form: Form, given: Operands, outcome: Outcome, g: Array
+    ) -> tuple[Array, ...]:
+        """The gradients of the queries, keys and values. They and `g` are as stored."""
+        return attention.backward(backend, form, given, outcome, g)
+
     def matmul_ways(self, backend: KernelBackend, a: Array, b: Array) -> dict[str, Way]:
         """For two equally long stacks of matrices."""
         (rows, depth), columns = a._shape[-2:], b._shape[-1]
@@ -282,6 +293,8 @@ class Products:
     ) -> dict[str, Way]:
         """For a convolution, or one of its two transposes, as a product of patches."""
         numbers, groups = _numbers(geometry), geometry.groups
+        if depthwise.suits(geometry, dtype):
+            return {"depthwise": functools.partial(depthwise.convolve, op, geometry, numbers)}
         inputs, outputs = numbers["inputs"], numbers["outputs"]
         pixels, taps = math.prod(geometry.output[:3]), math.prod(geometry.filter[:2])
         locate = string.Template(source.template("operands_conv.h"))

@@ -6,7 +6,7 @@ The function `run(pointers, first, last)` does a range of independent units of w
 import math
 from typing import NamedTuple
 
-from xtensor._backends.kernels import source
+from xtensor._backends.kernels import halves, source
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store, identity
 from xtensor._backends.kernels.render import NO_POSITION, Renderer, combine
 from xtensor._backends.kernels.schedule import (
@@ -41,7 +41,7 @@ class Pass(NamedTuple):
 
 def plan(kernels: list[Kernel], limits: Limits) -> tuple[list[Pass], list[tuple[int, DType]]]:
     """The calls for simplified kernels with the same pointers, and their scratch arrays."""
-    kernels = [in_patches(each) for each in kernels]
+    kernels = [in_patches(halves.widened(each)) for each in kernels]
     kernel = kernels[0]
     parts = _parts(kernel, limits)
     if parts == 1:

@@ -6,10 +6,11 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from xtensor._backends.kernels import source
+from xtensor._backends.kernels import halves, source
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store, identity
 from xtensor._backends.kernels.render import NO_POSITION, Renderer, combine
 from xtensor._backends.kernels.schedule import (
+    VECTOR,
     Limits,
     Schedule,
     ceil_div,
@@ -17,6 +18,7 @@ from xtensor._backends.kernels.schedule import (
     in_patches,
     is_vector,
     power_of_two,
+    vector_of,
 )
 from xtensor._core import dtypes
 from xtensor._core.dtypes import DType
@@ -58,7 +60,7 @@ def plan(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool, scalar_w
     passes: list[Pass] = []
     scratch: list[tuple[int, DType]] = []
     while True:
-        kernel = in_patches(kernel.simplified())
+        kernel = in_patches(halves.widened(kernel).simplified())
         schedule = choose(kernel, limits, aligned=aligned, exact=exact)
         if schedule.parts == 1:
             passes.append(_pass([_GpuRenderer(kernel, schedule, limits, exact, scalar_words)]))
@@ -71,6 +73,7 @@ def plan(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool, scalar_w
 
 def plan_together(kernels: list[Kernel], aligned: list[bool], limits: Limits) -> Plan:
     """One launch for several simplified kernels with the same pointers and no reductions."""
+    kernels = list(map(halves.widened, kernels))
     renderers = [
         _GpuRenderer(kernel, choose(kernel, limits, aligned=each, exact=True), limits, True, 0)
         for kernel, each in zip(kernels, aligned, strict=True)
@@ -280,9 +283,12 @@ class _GpuRenderer(Renderer):
                 value = f"at{step.args[0]}[k]" if winner else self.formula(step, names)
             elif step.kind == "load" and width > 1 and is_vector(access, self.axis):
                 place = f"p{access.pointer} + {self._address(access)}"
-                self.emit(f"const {code}x4 four{number} = *(GLOBAL const {code}x4 *)({place});")
-                for k, field in enumerate("xyzw"):
-                    self.emit(f"{name.replace('[k]', f'[{k}]')} = four{number}.{field};")
+                for kind, part, fields in self._vectors(number, access):
+                    four = f"four{number}_{part}"
+                    self.emit(f"const {kind} {four} = ((GLOBAL const {kind} *)({place}))[{part}];")
+                    for field, names in fields.items():
+                        self.emit(f"{names[0]} = {four}.{field};")
+                        self.emit(*(f"{upper} = {four}.{field} >> 16;" for upper in names[1:]))
                 continue
             else:
                 value = self._address(access)
@@ -292,16 +298,28 @@ class _GpuRenderer(Renderer):
                     value = f"p{access.pointer}[{value}]"
             self._each(width, f"{name} = {value};")
 
+    def _vectors(self, number: int, access: Access) -> list[tuple[str, int, dict[str, list[str]]]]:
+        """How a step's elements lie in memory: each vector's type, number and fields' contents."""
+        dtype, name = self.kernel.steps[number].dtype, self._name(number)
+        names = [name.replace("[k]", f"[{k}]") for k in range(self.width)]
+        if self.width == vector_of(dtype) > VECTOR and is_vector(access, self.axis, self.width):
+            return [("u32x4", 0, {f: names[2 * n : 2 * n + 2] for n, f in enumerate("xyzw")})]
+        return [
+            (f"{dtype._code}x4", part, {f: [names[4 * part + n]] for n, f in enumerate("xyzw")})
+            for part in range(self.width // VECTOR)
+        ]
+
     def _store(self, number: int, access: Access, width: int) -> None:
-        code, name = self.kernel.steps[number].dtype._code, self._name(number)
-        place = f"p{access.pointer} + {self._address(access)}"
+        name, place = self._name(number), f"p{access.pointer} + {self._address(access)}"
         if self.schedule.parts > 1 and not self.kernel.sweeps(access):
             place += f" + part * rows * {self.row_width}"
         if width > 1 and is_vector(access, self.axis):
-            parts = (f"four.{f} = {name.replace('[k]', f'[{k}]')};" for k, f in enumerate("xyzw"))
-            self.emit(
-                f"{{ {code}x4 four; {' '.join(parts)} *(GLOBAL {code}x4 *)({place}) = four; }}"
-            )
+            for kind, part, fields in self._vectors(number, access):
+                self.emit("{", f"{kind} four;")
+                for field, (lower, *upper) in fields.items():
+                    value = f"(u16){lower} | (u32){upper[0]} << 16" if upper else lower
+                    self.emit(f"four.{field} = {value};")
+                self.emit(f"((GLOBAL {kind} *)({place}))[{part}] = four;", "}")
         else:
             step = self._stride(access.strides[self.axis]) if width > 1 else "0"
             self._each(width, f"({place})[k * {step}] = {name};")

@@ -5,8 +5,11 @@ import operator
 from typing import NamedTuple
 
 from xtensor._backends.kernels.ir import Access, Kernel
+from xtensor._core.array import Array
+from xtensor._core.dtypes import DType
 
 VECTOR = 4
+ALIGNMENT = 8  # the longest vector, which is of elements of two bytes
 # No thread adds more terms than this in a row, which keeps float32 sums accurate.
 SERIAL_TERMS = 1024
 # Below this size an eager kernel takes the most general form, since building is the main cost.
@@ -62,10 +65,20 @@ def power_of_two(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
-def is_vector(access: Access, axis: int) -> bool:
+def vector_of(dtype: DType) -> int:
+    """The most elements that a thread moves at once."""
+    return ALIGNMENT if dtype.itemsize == 2 else VECTOR
+
+
+def is_aligned(x: Array) -> bool:
+    """Whether `x` starts where a vector may."""
+    return x._offset % vector_of(x._dtype) == 0
+
+
+def is_vector(access: Access, axis: int, width: int = VECTOR) -> bool:
     """Whether `access` meets whole aligned vectors along `axis`, given an aligned pointer."""
     others = (*access.strides[:axis], *access.strides[axis + 1 :], access.offset)
-    return access.strides[axis] == 1 and all(n % VECTOR == 0 for n in others)
+    return access.strides[axis] == 1 and all(n % width == 0 for n in others)
 
 
 def in_patches(kernel: Kernel) -> Kernel:
@@ -96,6 +109,22 @@ def _shared_bytes(kernel: Kernel) -> int:
     return positions + sum(dtype.itemsize for dtype in {step.dtype for step in totals})
 
 
+def _takes_long_vectors(kernel: Kernel, axis: int, limits: Limits) -> bool:
+    """With four small elements to a thread, too few bytes are under way to keep the memory busy."""
+    memory = [(each.dtype, each.access) for each in kernel.steps if each.kind == "load"]
+    memory += [(kernel.steps[number].dtype, access) for number, access in kernel.stores]
+    shared = ALIGNMENT * limits.group_size * _shared_bytes(kernel)
+    return (
+        limits.is_gpu
+        and kernel.shape[axis] % ALIGNMENT == 0
+        and 2 * shared < limits.local_bytes
+        and any(
+            access and dtype.itemsize == 2 and is_vector(access, axis, ALIGNMENT)
+            for dtype, access in memory
+        )
+    )
+
+
 def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Schedule:
     """The schedule for a simplified kernel. `aligned` says that all its pointers are."""
     size, rows, columns = kernel.rows * kernel.columns, kernel.rows, kernel.columns
@@ -110,7 +139,7 @@ def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Sch
     if is_worthwhile and aligned and kernel.shape[axis] % VECTOR == 0:
         has_vectors = any(is_vector(access, axis) for access in kernel.accesses())
         if has_vectors and all(dtype.kind != "c" for dtype in kernel.pointers):
-            width = VECTOR
+            width = ALIGNMENT if _takes_long_vectors(kernel, axis, limits) else VECTOR
     rows, columns = (rows // width, columns) if along_rows else (rows, columns // width)
 
     lanes = min(power_of_two(columns), limits.group_size) if limits.is_gpu else 1

@@ -8,7 +8,7 @@ from typing import Any
 
 from xtensor._backends.commands import Buffer, CommandList
 from xtensor._backends.kernels.launcher import Launcher
-from xtensor._backends.kernels.schedule import VECTOR
+from xtensor._backends.kernels.schedule import ALIGNMENT
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.storage import Storage
@@ -16,7 +16,9 @@ from xtensor._core.storage import Storage
 
 def stand_in(x: Array) -> Array:
     """An array without memory, on which an op makes the launches that it would on `x`."""
-    return Array(Buffer(0, x._dtype, x.device), x._dtype, x._shape, x._strides, x._offset % VECTOR)
+    return Array(
+        Buffer(0, x._dtype, x.device), x._dtype, x._shape, x._strides, x._offset % ALIGNMENT
+    )
 
 
 class Shortcut:

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._core import dtypes, elementwise_ops as ops
+from xtensor._core import dtypes, elementwise_ops as ops, host
 from xtensor._core.dispatch import quiet
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
 
 _TEMPLATES = importlib.resources.files(__package__) / "templates"
-_BY_CODE = {dtype._code: dtype for dtype in dtypes.ALL}
-_TYPED_CALL = re.compile(rf"\b(\w+)_({'|'.join(_BY_CODE)})\(")
+_BY_CODE = {dtype._code: dtype for dtype in dtypes.STANDARD}
+_TYPED_CALL = re.compile(rf"\b(\w+)_({'|'.join(_BY_CODE)})[()]")
 _WORD, _BLOCK = re.compile(r"\bWORD\((\d+)\)"), re.compile(r"i64 word\[(\d+)\]")
 _INLINED_LINES = 16  # inlining longer functions makes a GPU kernel take seconds to build
 _DEFINITION = re.compile(r"^FUNCTION \S+ (\w+)_\$T\(.*?(?=^FUNCTION |\Z)", re.M | re.S)
@@ -31,15 +31,32 @@ def template(name: str) -> str:
 
 
 def typed(text: str, dtype: DType) -> str:
-    """`text` with `$T` and its relatives filled in for `dtype`."""
+    """`text` with `$T` and its relatives filled in for `dtype`.
+
+    A half is an `$S` in memory, which `$UNPACK` makes a `$T` and `$PACK` makes of one.
+    """
+    stored, dtype = dtype, dtype._wide
     real = dtypes.real_of(dtype)
     return string.Template(text).safe_substitute(
+        S=stored._bits._code,
+        UNPACK=unpacking(stored),
+        PACK=packing(stored),
         T=dtype._code,
         R=real._code,
         U="u64" if dtype.itemsize > 4 else "u32",
         F="f" if real is dtypes.float32 else "",
         ZERO=literal(0, dtype),
     )
+
+
+def unpacking(dtype: DType) -> str:
+    """The C function that makes a value of what is in memory, if that takes one."""
+    return f"from_{dtype._code}_f32" if dtype._is_half else ""
+
+
+def packing(dtype: DType) -> str:
+    """The reverse of `unpacking`."""
+    return f"to_{dtype._code}_f32" if dtype._is_half else ""
 
 
 def literal(value: Any, dtype: DType) -> str:
@@ -61,6 +78,8 @@ def scalar_words(value: Any, dtype: DType) -> bytes:
     if dtype.kind == "c":
         real = dtypes.real_of(dtype)
         return scalar_words(value.real, real) + scalar_words(value.imag, real)
+    if dtype._is_half:
+        return bytes(quiet.copy().run(host.converted, value, dtype).tobytes()).ljust(8, b"\0")
     if dtype.kind == "f" and abs(value) < 1e38:
         return struct.pack("d" if dtype.itemsize == 8 else "f4x", value)
     if dtype.kind in "iu" and isinstance(value, int):
@@ -142,7 +161,7 @@ def opening(
     """
     shifted = list(pointers) if dialect == "opencl" else []
     star = "*RESTRICT " if restrict else "*"
-    parameters = [f"GLOBAL {dtype._code} {star}{name}" for name, dtype in pointers.items()]
+    parameters = [f"GLOBAL {dtype._bits._code} {star}{name}" for name, dtype in pointers.items()]
     kernel = (
         f"__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void"
         if dialect == "opencl"
@@ -175,13 +194,13 @@ def with_words(text: str, words: bytes) -> str:
 @functools.lru_cache(maxsize=1024)
 def from_template(
     dialect: str,
-    name: str,
+    name: str | tuple[str, ...],
     pointers: tuple[tuple[str, DType], ...],
     numbers: tuple[str, ...],
     settings: tuple[tuple[str, Any], ...],
     group_size: int,
 ) -> str:
-    """A hand-written kernel. Its `$T` is the first pointer's dtype.
+    """A hand-written kernel, in one file or several. Its `$T` is the first pointer's dtype.
 
     `numbers` arrive in the words of each launch, and each of the `settings` replaces the
     placeholder of its name.
@@ -190,5 +209,6 @@ def from_template(
     lines = [opening(dialect, dict(pointers), len(numbers), group_size)]
     lines.append(f"    typedef {fields['INDEX']} INDEX;")
     lines += (f"    const INDEX {key} = WORD({n});" for n, key in enumerate(numbers))
-    text = string.Template(template(name)).safe_substitute(fields, BEGIN="\n".join(lines), END="}")
+    files = map(template, [name] if isinstance(name, str) else name)
+    text = string.Template("".join(files)).safe_substitute(fields, BEGIN="\n".join(lines), END="}")
     return complete(dialect, typed(text, pointers[0][1]))

@@ -10,10 +10,11 @@ from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.ir import Kernel
 from xtensor._backends.kernels.loops import LoopKernel
 from xtensor._backends.kernels.runtime import GroupTooLargeError, Launch
-from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div
+from xtensor._backends.kernels.schedule import Limits, ceil_div, is_aligned, vector_of
 from xtensor._backends.target import Target
 from xtensor._core import primitives
 from xtensor._core.array import Array
+from xtensor._core.dtypes import DType
 from xtensor._core.primitives import CONV, CONV_FILTER_GRAD, CONV_IMAGE_GRAD, MATMUL, Primitive
 from xtensor._core.storage import Storage
 
@@ -29,7 +30,6 @@ _RECORDABLE = {
 class KernelTarget(Target):
     """Records by running the eager code on a back end that only notes its launches."""
 
-    vector = VECTOR
     tuned = _TUNED
     is_queued = True
     idle_work = 1 << 24
@@ -43,6 +43,9 @@ class KernelTarget(Target):
     def limits(self) -> Limits:
         return self._runtime.limits
 
+    def vector(self, dtype: DType) -> int:
+        return vector_of(dtype)
+
     def record_kernels(
         self,
         commands: CommandList,
@@ -51,7 +54,7 @@ class KernelTarget(Target):
     ) -> None:
         limits = self.limits
         aligned = [
-            all(arrays[pointer]._offset % VECTOR == 0 for pointer in kernel.used_pointers())
+            all(is_aligned(arrays[pointer]) for pointer in kernel.used_pointers())
             for kernel in kernels
         ]
         if len(kernels) > 1:
@@ -69,10 +72,10 @@ class KernelTarget(Target):
         operands: tuple[Any, ...],
         params: dict[str, Any],
     ) -> list[Array] | None:
-        if op not in _RECORDABLE:
+        if not (op in _RECORDABLE or op.only_launches):
             return None
         result = op.execute(self._backend.onto(commands), operands, params)
-        return [] if result is None else [result]
+        return [result] if isinstance(result, Array) else list(result or ())
 
     def loop_launch(self, commands: CommandList, kernel: LoopKernel) -> Launch:
         runtime, faults = self._runtime, self._backend.faults

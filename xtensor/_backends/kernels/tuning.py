@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from xtensor._backends.commands import CommandList
 from xtensor._backends.kernels import cache
+from xtensor._backends.kernels.schedule import ALIGNMENT
 from xtensor._backends.kernels.specialization import Specializer
 from xtensor._core.array import Array
 from xtensor._core.layout import extent
@@ -29,7 +30,7 @@ def best_way(backend: KernelBackend, what: str, ways: Mapping[str, Way], *operan
     names = list(ways)
     if backend.launcher.tunes and len(names) > 1:
         real = cast("KernelBackend", backend.device._backend)  # which does not record
-        layouts = [(x._dtype, x._shape, x._strides, x._offset % 4) for x in operands]
+        layouts = [(x._dtype, x._shape, x._strides, x._offset % ALIGNMENT) for x in operands]
         key = f"tuning {real.runtime.identity} {what} {layouts} {names}"
         if key not in _winners:
             _winners[key] = cache.cached(key, lambda: _race(real, ways, operands).encode()).decode()
@@ -56,7 +57,7 @@ def _race(backend: KernelBackend, ways: Mapping[str, Way], operands: tuple[Array
 def _sample(backend: KernelBackend, x: Array) -> Array:
     """An array with the layout of `x`, which has no memory yet."""
     low, high = extent(x._shape, x._strides, 0)
-    offset = -low + (x._offset + low) % 4
+    offset = -low + (x._offset + low) % ALIGNMENT
     storage = backend.zeros((offset + high,), x._dtype)._storage
     return Array(storage, x._dtype, x._shape, x._strides, offset)
 

@@ -311,11 +311,11 @@ class OpenCLRuntime(Runtime):
     def prepare(
         self,
         kernel: Any,
+        arrays: Sequence[Array],
+        strides: list[int],
         groups: int,
         size: int,
         words: bytes,
-        arrays: Sequence[Array],
-        strides: list[int],
     ) -> Prepared:
         """Set the arguments of a `twin`. Each array moves by its stride from turn to turn."""
         words = _packer(len(arrays))(*[x._offset for x in arrays]) + words

@@ -53,7 +53,7 @@ class _Steps:
             triples = zip(self._kernels[len(sides)], commands, self._strides, strict=True)
             sides.append(
                 [
-                    runtime.prepare(kernel, *run.args[1:], used, strides)
+                    runtime.prepare(kernel, used, strides, *run.args[1:])
                     for kernel, (run, used), strides in triples
                 ]
             )

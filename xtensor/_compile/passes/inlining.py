@@ -49,6 +49,10 @@ def _is_formula(node: Node) -> bool:
     return isinstance(node.primitive, Elementwise) or node.primitive is IOTA
 
 
+def _is_fusable(node: Node) -> bool:
+    return _is_formula(node) or node.primitive is WRITE or isinstance(node.primitive, Reduction)
+
+
 def _operand_walks(layouts: Iterable[tuple[Shape, Shape, int]], shape: Shape) -> list[Walk]:
     return [
         Walk(broadcast_strides(own, strides, shape), offset) for own, strides, offset in layouts
@@ -128,6 +132,9 @@ class _Inliner:
         self._expiry = {
             node.base: n for n, node in reversed(list(enumerate(self._nodes))) if node.base
         }
+        # Large formulas that will be stored in any case, and so cost their readers only a load.
+        kept, last_read = set[Value](), self._last_read
+        called = {v.value for node in self._nodes if not _is_fusable(node) for v in node.views}
         for position, node in enumerate(self._nodes):
             if not _is_formula(node):
                 continue
@@ -140,21 +147,24 @@ class _Inliner:
                 for value in sources
                 if 2 * value.size > result.size or self._weights.get(value, math.inf) <= _CHEAP
             ]
-            self._weights[result] = min(own + sum(self._weights.get(v, 0) for v in full), 1000)
-            leaves = frozenset().union(*(self._leaves.get(value, {value}) for value in full))
+            made = [value for value in full if value in self._weights and value not in kept]
+            self._weights[result] = min(own + sum(self._weights[value] for value in made), 1000)
+            leaves = frozenset().union(*(self._leaves[v] if v in made else {v} for v in full))
             self._leaves[result] = frozenset(v for v in leaves if 2 * v.size > result.size)
             if len(leaves) > 4:
                 self._weights[result], self._leaves[result] = 1000, frozenset()
+            is_needed_later = result in called or position + _FAR < last_read.get(result, 0)
+            if is_needed_later and result.nbytes >= HEAVY and not self._is_cheap(result):
+                kept.add(result)
             expiries = [self._expiry.get(value, math.inf) for value in (result, *sources)]
             self._expiry[result] = min((n for n in expiries if n > position), default=math.inf)
 
     def tasks(self) -> list[Task]:
         found: list[_Root | Node] = []
         for position, node in reversed(list(enumerate(self._nodes))):
-            result, op = node.results[0], node.primitive
-            is_fusable = _is_formula(node) or op is WRITE or isinstance(op, Reduction)
+            result = node.results[0]
             is_empty = not result.size or any(0 in view.shape for view in node.views)
-            if not is_fusable or is_empty or result.device not in self._fusing:
+            if not _is_fusable(node) or is_empty or result.device not in self._fusing:
                 self._stored.update(view.value for view in node.views)
                 found.append(node)
             elif not (_is_formula(node) and self._inline(node, position)):
@@ -193,6 +203,10 @@ class _Inliner:
         )
         return held - node.results[0].nbytes >= HEAVY
 
+    def _is_cheap(self, formula: Value) -> bool:
+        """Whether each reader may as well compute it."""
+        return self._weights[formula] <= _CHEAP and len(self._leaves[formula]) <= 1
+
     def _is_free(self, value: Value) -> bool:
         """Whether it is a formula that needs no large array, such as a fill."""
         return self._weights.get(value, math.inf) <= _CHEAP and not self._leaves[value]
@@ -220,10 +234,8 @@ class _Inliner:
                 return False
             boxes[root] = composed[0]
         evaluations = sum(root.evaluations(walk) for root, walk in uses)
-        cost = self._weights[result]
-        is_cheap = cost <= _CHEAP and len(self._leaves[result]) <= 1
-        is_small = len(boxes) == 1 and evaluations * cost <= _LAUNCH
-        if evaluations > result.size and not is_cheap and not is_small:
+        is_small = len(boxes) == 1 and evaluations * self._weights[result] <= _LAUNCH
+        if evaluations > result.size and not self._is_cheap(result) and not is_small:
             return False
         for root, box in boxes.items():
             root.box, root.frontier = box, (root.frontier - {result}) | sources

@@ -14,7 +14,7 @@ from xtensor._compile.boxes import common_refinement, refined
 from xtensor._compile.passes.inlining import has_two_forms
 from xtensor._compile.passes.tabulation import tabulate_constants
 from xtensor._compile.passes.unrolling import unroll
-from xtensor._compile.tasks import MAX_POINTERS, MAX_STEPS, Steps, Task, form
+from xtensor._compile.tasks import HEAVY, MAX_POINTERS, MAX_STEPS, Steps, Task, form
 from xtensor._core.device import Device
 from xtensor._core.layout import Shape
 from xtensor._graph.dataflow import Value
@@ -179,9 +179,12 @@ class _Merger:
         needed = set(task.reads)  # by the task, or by something between that it waits for
         blocked: set[Value] = set()  # a partner must not make these
         overwritten: set[Value] = set()  # nor read these, or their writes could not go in place
+        is_fed = False  # by a large array that is made on the way
         for earlier in reversed(range(max(position - _WINDOW, 0), position)):
             other = self.done[earlier]
             is_free = blocked.isdisjoint(other.writes) and overwritten.isdisjoint(other.reads)
+            if is_fed:  # just to share a read, the large inputs of both would be alive at once
+                is_free &= not task.reads.keys().isdisjoint(other.writes)
             if is_free and only_totals:
                 has_totals = other.kernel is not None and bool(other.kernel.reduced)
                 is_free = has_totals and not task.reads.keys().isdisjoint(other.writes)
@@ -191,6 +194,7 @@ class _Merger:
                 return None
             overwritten.update(other.bases.values())
             if not needed.isdisjoint(other.writes):
+                is_fed |= any(v.nbytes >= HEAVY and v in task.reads for v in other.writes)
                 needed.update(other.reads)
                 blocked.update(other.reads)
         return None

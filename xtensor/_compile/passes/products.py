@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from xtensor._core.elementwise_ops import MULTIPLY
+from xtensor._core.elementwise_ops import CAST, MULTIPLY
 from xtensor._core.primitives import MATMUL, SUM
 from xtensor._graph.dataflow import Dataflow, Node, Value, elementwise_node
 
@@ -19,6 +19,8 @@ def spell_out_products(
         depth, columns = b.shape[-2:]
         if not is_small(result.size // columns, depth, columns):
             return [node]
+        if result.dtype._is_half and depth > 1:
+            return _widened(node, rewrite)
         terms = Value((*result.shape, depth), result.dtype, result.device)
         a = a._replace(shape=terms.shape, strides=(*a.strides[:-1], 0, a.strides[-1]))
         b = b._replace(shape=terms.shape, strides=(*b.strides[:-2], 0, *b.strides[:-3:-1]))
@@ -27,3 +29,16 @@ def spell_out_products(
         return [elementwise_node(MULTIPLY, (a, b), terms, node.origin), total]
 
     return graph.rewritten(rewrite)
+
+
+def _widened(node: Node, rewrite: Callable[[Node], list[Node]]) -> list[Node]:
+    """The nodes of a product of halves, whose terms must not be rounded."""
+    (result,), origin = node.results, node.origin
+    shapes = (*(view.shape for view in node.views), result.shape)
+    a, b, wide = (Value(shape, result.dtype._wide, result.device) for shape in shapes)
+    pairs = zip(node.views, (a, b), strict=True)
+    return [
+        *(elementwise_node(CAST, (x,), value, origin) for x, value in pairs),
+        *rewrite(node._replace(operands=(a.whole(), b.whole()), results=(wide,))),
+        elementwise_node(CAST, (wide.whole(),), result, origin),
+    ]

@@ -227,9 +227,8 @@ class _Scalarizer:
                 shape=(*(x.shape[a] for a in order),), strides=(*(x.strides[a] for a in order),)
             )
             terms = self._read(x).reshape(-1, math.prod(x.shape[len(order) - len(axes) :])).T
-            return functools.reduce(
-                functools.partial(self._compute, COMBINERS[op], result.dtype), terms
-            )
+            combine = functools.partial(self._compute, COMBINERS[op], result.dtype._wide)
+            return self._compute(ops.CAST, result.dtype, functools.reduce(combine, terms))
         if op is IOTA:
             return self._positions(result.whole())
         if op is UPLOAD and not self._is_laned:

@@ -36,7 +36,8 @@ def _spelled_out(node: Node) -> list[Node]:
     count = math.prod(x.shape[axis] for axis in axes)
     if not count or (op.gives_position and count == 1):
         return [fill_node(int(op is PROD), node.results[0], node.origin)]
-    if count > FEW_TERMS or op.gives_position:
+    # Halves would be rounded after each term.
+    if count > (2 if x.dtype._is_half else FEW_TERMS) or op.gives_position:
         return [node]
     shape = node.results[0].shape
     strides = reduced_shape(x.strides, axes, node.params["keepdims"])
@@ -53,6 +54,8 @@ def _spelled_out(node: Node) -> list[Node]:
 def _cheap_power(node: Node) -> list[Node]:
     x, exponent = node.operands
     if not isinstance(x, View) or not isinstance(exponent, Scalar) or x.dtype.kind != "f":
+        return [node]
+    if x.dtype._is_half:
         return [node]
     formula, size = _Formula(node), abs(exponent.number)
     if size in (0.5, 1.5):
@@ -79,6 +82,21 @@ def _as_writes(node: Node) -> list[Node]:
         nodes.append(Node(WRITE, (target, part), {}, (value,), node.origin))
         start += part.shape[axis]
     return nodes
+
+
+def drop_marks(graph: Dataflow) -> Dataflow:
+    """`graph` without the nodes that only keep a recomputation from counting as a repeat."""
+
+    def rewrite(node: Node) -> list[Node] | tuple[Value, ...]:
+        if node.primitive is not ops.AFTER or len(node.views) != 1:
+            return [node]
+        (x,), (result,) = node.views, node.results
+        if x.is_whole() and x.value not in changed:
+            return (x.value,)
+        return [elementwise_node(ops.CAST, (x,), result, node.origin)]
+
+    changed = {node.base for node in graph.nodes}
+    return graph.rewritten(rewrite)
 
 
 def simplify(graph: Dataflow) -> Dataflow:

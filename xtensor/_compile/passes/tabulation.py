@@ -9,8 +9,9 @@ from collections.abc import Hashable
 import numpy as np
 
 from xtensor._backends.kernels.ir import Access, Kernel, Step
-from xtensor._backends.kernels.schedule import VECTOR
+from xtensor._backends.kernels.schedule import vector_of
 from xtensor._compile.tasks import Task, form
+from xtensor._core import host
 from xtensor._core.dtypes import DType
 from xtensor._core.primitives import UPLOAD
 from xtensor._graph.dataflow import Node, Value
@@ -35,12 +36,14 @@ def _tabulated(group: dict[Task, Kernel]) -> tuple[list[Task], dict[Task, Task]]
             varying[kernels[0].steps[number].dtype].append(number)
     uploads, steps, still = [], [list(each.steps) for each in kernels], (0,) * len(kernels[0].shape)
     for dtype, numbers in varying.items():
-        width = len(numbers) + -len(numbers) % VECTOR  # so that all rows are aligned alike
+        width = len(numbers) + -len(numbers) % vector_of(
+            dtype
+        )  # so that all rows are aligned alike
         data = np.zeros((len(tasks), width), dtype._numpy)
         table = Value(data.shape, dtype, tasks[0].device)
         with np.errstate(over="ignore"):
-            data[:, : len(numbers)] = np.array(
-                [[own[number].value for number in numbers] for own in steps], data.dtype
+            data[:, : len(numbers)] = host.converted(
+                np.array([[own[n].value for n in numbers] for own in steps], object), dtype
             )
         for row, own in enumerate(steps):
             for offset, number in enumerate(numbers, row * width):

@@ -23,7 +23,8 @@ from typing import Any
 from xtensor._core import dispatch, elementwise, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape
-from xtensor._core.primitives import Primitive
+from xtensor._core.precision import rounded_once
+from xtensor._core.primitives import CUMULATIVE_PROD, PROD, Primitive
 from xtensor.autograd._cotangents import Cotangents, Place, Slot
 from xtensor.autograd._forward import PUSHES, Forward, Push, fitted
 from xtensor.autograd._saved import restore, save
@@ -34,6 +35,8 @@ Formula = Callable[..., Any]
 Edge = tuple[Place, Formula, tuple[Any, ...]]
 _POSITIONS = {"x": 0, "y": 1, "z": 2}
 _WORTH_REUSING = 1 << 13  # from this many elements on, a sum in place is the quicker
+# Beside the costly ops, those whose slopes would leave the range of a half on the way.
+_STEEP = {ops.DIVIDE, ops.RECIPROCAL, ops.SQUARE, PROD, CUMULATIVE_PROD}
 
 
 def _needs(formula: Formula) -> tuple[str, ...]:
@@ -69,13 +72,17 @@ def follow_results(tape: Tape, result: Any) -> Callable[[Cotangents], Any]:
 def derivative(primitive: Primitive, *formulas: Formula | None) -> None:
     """Give a primitive one formula for each operand, with None for one that gets no gradient."""
     table = [(n, formula, _needs(formula)) for n, formula in enumerate(formulas) if formula]
+    for_halves = table
+    if primitive in _STEEP or getattr(primitive, "costly", False):
+        for_halves = [(n, rounded_once(formula), names) for n, formula, names in table]
 
     def rule(
         tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], result: Any
     ) -> Step | None:
         # Few objects for each op: a long tape's time goes into the garbage collector's scans.
         edges: tuple[Edge, ...] = ()
-        for position, formula, names in table:
+        is_half = isinstance(result, Array) and result._dtype._is_half
+        for position, formula, names in for_halves if is_half else table:
             place = tape.place(operands[position])
             if place is not None:
                 kept: tuple[Any, ...] = ()
@@ -91,7 +98,7 @@ def derivative(primitive: Primitive, *formulas: Formula | None) -> None:
 
     RULES[primitive] = rule
     if isinstance(primitive, ops.Elementwise) or not table:
-        PUSHES[primitive] = _from_partials(table)
+        PUSHES[primitive] = _from_partials(for_halves)
 
 
 def _from_partials(table: list[tuple[int, Formula, tuple[str, ...]]]) -> Push:

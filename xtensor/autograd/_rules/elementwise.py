@@ -128,6 +128,7 @@ derivative(ops.SIGMOID, lambda g, x, out: chain(g, out * unary(ops.SIGMOID, -x))
 
 derivative(ops.WHERE, None, lambda g, x: where(x, g, 0.0), lambda g, x: where(x, 0.0, g))
 derivative(ops.CAST, lambda g: g)
+derivative(ops.AFTER, lambda g: g, None)
 # Bilinear, as a product is: a transposed rule differentiates it where its first operand is zero.
 derivative(ops.CHAIN, lambda g, y: chain(g, y), _chain_by_slope)
 

@@ -18,9 +18,10 @@ def _with_axes(total: Array, shape: Shape, axes: Shape) -> Array:
 def _extreme(g: Array, x: Array, out: Array, axes: Shape) -> Array:
     wins = (x == _with_axes(out, x._shape, axes)) | (x != x)
     ties = dispatch.apply(
-        primitives.SUM, elementwise.cast(wins, g._dtype), axes=axes, keepdims=True
+        primitives.SUM, elementwise.cast(wins, g._dtype._wide), axes=axes, keepdims=True
     )
-    return elementwise.where(wins, _with_axes(g, x._shape, axes) / ties, 0.0)
+    share = elementwise.cast(_with_axes(g, x._shape, axes) / ties, g._dtype)
+    return elementwise.where(wins, share, 0.0)
 
 
 def _shifted(x: Array, axis: int, by: int, fill: float) -> Array:

@@ -1,8 +1,9 @@
-"""Optimizers, learning-rate schedules and gradient clipping."""
+"""Optimizers, learning-rate schedules, gradient clipping and loss scaling."""
 
 from xtensor.nn.optim._algorithms import SGD, Adadelta, Adagrad, Adam, AdamW, RMSprop
 from xtensor.nn.optim._clipping import clip_grad_norm, clip_grad_value, grad_norm
 from xtensor.nn.optim._optimizer import Optimizer
+from xtensor.nn.optim._scaling import LossScaler
 from xtensor.nn.optim._schedules import CosineDecay, ExponentialDecay, Warmup
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "AdamW",
     "CosineDecay",
     "ExponentialDecay",
+    "LossScaler",
     "Optimizer",
     "RMSprop",
     "Warmup",

@@ -8,12 +8,13 @@ from xtensor._core import dtypes, trees
 from xtensor._core.array import Array
 from xtensor._core.dispatch import LateFloat
 from xtensor._core.elementwise import cast, where
+from xtensor._core.precision import widened
 from xtensor._namespace.elementwise import add, clip, maximum, minimum, sqrt
 
 
 def grad_norm(grads: Any) -> Array:
     """The Euclidean norm of all the arrays of a tree together, as a 0-d array."""
-    sizes = [abs(g) for g in trees.leaves(grads) if isinstance(g, Array)]
+    sizes = [abs(widened(g)) for g in trees.leaves(grads) if isinstance(g, Array)]
     if not any(size.size for size in sizes):
         raise ValueError("grad_norm: there are no gradients in the tree; pass what xt.grad gives")
     # The squares of exploding gradients would overflow just when the norm matters most.
@@ -28,7 +29,9 @@ def clip_grad_norm(grads: Any, max_norm: float) -> Any:
     scale = minimum(max_norm / (grad_norm(grads) + 1e-6), 1.0)
 
     def scaled(g: Any) -> Any:
-        return g * cast(scale, dtypes.real_of(g.dtype)) if isinstance(g, Array) else g
+        if not isinstance(g, Array):
+            return g
+        return cast(g * cast(scale, dtypes.real_of(g.dtype._wide)), g.dtype)
 
     return trees.map_leaves(scaled, grads)
 

@@ -14,6 +14,7 @@ from xtensor._core import dispatch, dtypes, elementwise, state, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed
 from xtensor._core.dtypes import DType
+from xtensor._core.precision import widened, without_autocast
 from xtensor._core.trees import Parameter, Stateful
 from xtensor._namespace.data_types import astype
 
@@ -49,7 +50,7 @@ class Optimizer(Stateful):
         self._lr = elementwise.fill((), 0.0, narrowed(dtypes.float64, device), device)
         self._slots = {
             path: {
-                name: elementwise.fill(x.shape, value, x.dtype, x.device)
+                name: elementwise.fill(x.shape, value, x.dtype._wide, x.device)
                 for name, value in slots.items()
             }
             for path, x in zip(weights, map(_as_real, weights.values()), strict=True)
@@ -104,6 +105,11 @@ class Optimizer(Stateful):
 
         Frozen Parameters, and weights whose gradient is None, stay as they are.
         """
+        self._step_if(None, tree, grads)
+
+    @without_autocast
+    def _step_if(self, goes: Array | None, tree: Any, grads: Any) -> None:
+        """`step`, which changes nothing if the 0-d `goes` is false."""
         chosen, weights, gradients = self._matched(tree, grads)
         if chosen:
             self._follow(chosen, weights)
@@ -112,15 +118,18 @@ class Optimizer(Stateful):
         if self._step.device.kind != "cpu":
             advance = _fused.get(self) or _fused.setdefault(self, Compiled(advance, patience=8))
         is_all = len(chosen) == len(self._shapes)
-        advance(self, self._rate(), None if is_all else chosen, weights, gradients)
+        advance(self, goes, self._rate(), None if is_all else chosen, weights, gradients)
 
-    def _advance(self, rate: Array, chosen: list[int] | None, *pairs: list[Array]) -> None:
+    def _advance(
+        self, goes: Array | None, rate: Array, chosen: list[int] | None, *pairs: list[Array]
+    ) -> None:
         """Update the weights at the positions `chosen`, or all, given them and their gradients."""
-        self._step += 1
+        count = 1 if goes is None else goes.to_device(self._step.device)
+        self._step += count
         if chosen is None:
-            self._updates += 1
+            self._updates += count
         for position in chosen or ():
-            self._updates[position, ...] += 1
+            self._updates[position, ...] += count
 
         @functools.cache
         def factors(dtype: DType, device: Device) -> tuple[Array, ...]:
@@ -129,9 +138,18 @@ class Optimizer(Stateful):
 
         positions = range(len(self._shapes)) if chosen is None else chosen
         for position, x, g in zip(positions, *pairs, strict=True):
-            path = self._shapes[position][0]
-            own = (f[position, ...] if f.ndim else f for f in factors(x.dtype, x.device))
-            self._update(x, -g if self.maximize else g, *own, **self._slots[path])
+            slots, dtype = self._slots[self._shapes[position][0]], x._dtype._wide
+            own = (f[position, ...] if f.ndim else f for f in factors(dtype, x.device))
+            g = widened(-g if self.maximize else g)
+            if goes is None and x._dtype is dtype:
+                self._update(x, g, *own, **slots)
+                continue
+            # On copies: a half is rounded only at the end, and a skipped step leaves no trace.
+            olds, is_made = [x, *slots.values()], goes if goes is None else goes.to_device(x.device)
+            news = [elementwise.copy(old, dtype) for old in olds]
+            self._update(news[0], g, *own, **dict(zip(slots, news[1:], strict=True)))
+            for old, new in zip(olds, news, strict=True):
+                old[...] = new if is_made is None else elementwise.where(is_made, new, old)
 
     def _factors(self, lr: Array, updates: Array) -> tuple[Array, ...]:
         """The numbers that `_update` needs, computed once for all the weights.
@@ -188,8 +206,9 @@ class Optimizer(Stateful):
         for position, x in zip(chosen, weights, strict=True):
             slots = self._slots[self._shapes[position][0]]
             for name, slot in slots.items():
-                if slot._dtype is not x._dtype or slot._storage.device is not x._storage.device:
-                    slots[name] = astype(slot, x.dtype, device=x.device)
+                dtype, device = x._dtype._wide, x._storage.device
+                if slot._dtype is not dtype or slot._storage.device is not device:
+                    slots[name] = astype(slot, dtype, device=device)
         if all(x.device is not self._step.device for x in weights):
             device = weights[0].device
             self._step = self._step.to_device(device)
@@ -258,7 +277,9 @@ def _listed(paths: Any) -> str:
 
 
 def _check_gradient(name: str, path: str, x: Array, g: Any) -> None:
-    is_alike = isinstance(g, Array) and g._shape == x._shape and g._dtype is x._dtype
+    is_alike = (
+        isinstance(g, Array) and g._shape == x._shape and g._dtype in (x._dtype, x._dtype._wide)
+    )
     if is_alike and g._storage.device is x._storage.device:
         return
     what = f"{name}: the gradient of {path!r}"
@@ -266,7 +287,7 @@ def _check_gradient(name: str, path: str, x: Array, g: Any) -> None:
         raise TypeError(f"{what} is a {type(g).__name__}, not an array; convert with xt.asarray")
     if g.shape != x.shape:
         raise ValueError(f"{what} has shape {g.shape}, and the weight {x.shape}")
-    if g.dtype is not x.dtype:
+    if g.dtype not in (x.dtype, x.dtype._wide):
         raise TypeError(f"{what} is {g.dtype}, and the weight {x.dtype}; convert with xt.astype")
     dispatch.common_device(what, x, g)
 

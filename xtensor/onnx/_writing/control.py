@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xtensor._compile.passes.dead_code import remove_dead_code
+from xtensor._compile.passes.flattening import flatten
 from xtensor._control.scan import Loop, Scan
 from xtensor._core import dtypes
 from xtensor._core.dtypes import int64
@@ -28,7 +29,7 @@ Translate = Callable[[Dataflow, list[Tensor]], list[Tensor]]
 
 def body_of(loop: Loop) -> Dataflow:
     """The graph that goes into the file."""
-    return remove_dead_code(loop.body.flat)
+    return remove_dead_code(flatten(loop.body.graph, for_any_size=True))
 
 
 def _variable(value: Value) -> Tensor:

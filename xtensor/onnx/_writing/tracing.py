@@ -20,10 +20,12 @@ from xtensor._core.device import Device, resolve
 from xtensor._core.dtypes import DType, as_dtype
 from xtensor._core.layout import Shape, with_size
 from xtensor._core.origin import user_line
+from xtensor._core.primitives import Primitive
 from xtensor._core.spec import ArraySpec
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow, Node, Value, View
 from xtensor._graph.interpreter import evaluate
+from xtensor._graph.nested import Nested
 from xtensor._graph.tracer import Tracer
 from xtensor.onnx._writing.layers import Layer, operator_arguments
 
@@ -72,6 +74,17 @@ class Trace(NamedTuple):
 
 class _ExportTracer(Tracer):
     """Keeps whole the Composites for which ONNX has an operator."""
+
+    def run(
+        self,
+        primitive: Primitive,
+        device: Device,
+        operands: tuple[Any, ...],
+        params: dict[str, Any],
+    ) -> Any:
+        if isinstance(primitive, Nested) and not primitive.is_program:
+            return tuple(primitive.for_any_size([x._over(x._storage.alias()) for x in operands]))
+        return super().run(primitive, device, operands, params)
 
     def call(self, whole: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         # This checks the arguments, and its nodes may end up unused. No kernel can be exported.

@@ -10,6 +10,7 @@ typedef struct { f64 re, im; } c128;
 #define GLOBAL
 #define SIMD _Pragma("omp simd")
 #define BITS_AS_f32(bits) (((union { u32 whole; f32 real; }){(u32)(bits)}).real)
+#define BITS_OF_f32(x) (((union { f32 real; u32 whole; }){(x)}).whole)
 #define BITS_AS_f64(bits) (((union { u64 whole; f64 real; }){(u64)(bits)}).real)
 
 // glibc has vector forms of these, but announces them only under -ffast-math, which breaks NaN.

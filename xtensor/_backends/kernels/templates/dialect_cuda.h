@@ -19,6 +19,7 @@ FOUR_OF(f64, 16) FOUR_OF(c64, 8) FOUR_OF(c128, 8)
 #define LOCAL_ID threadIdx.x
 #define ATOMIC_MAX atomicMax
 #define BITS_AS_f32(bits) __uint_as_float((u32)(bits))
+#define BITS_OF_f32(x) __float_as_uint(x)
 #define BITS_AS_f64(bits) __longlong_as_double((i64)(bits))
 #ifndef INFINITY
 #define INFINITY __uint_as_float(0x7f800000u)

@@ -29,4 +29,5 @@ typedef struct { c128 x, y, z, w; } c128x4;
 #define LOCAL_ID get_local_id(0)
 #define ATOMIC_MAX atomic_max
 #define BITS_AS_f32(bits) as_float((u32)(bits))
+#define BITS_OF_f32(x) as_uint(x)
 #define BITS_AS_f64(bits) as_double((u64)(bits))

@@ -26,11 +26,11 @@ $BEGIN
             for (int k = 0; k < count_k; k += $A_ALONG_K ? $A_WIDTH : 1) {
                 LOCATE_A(first_m + m, first_k + k)
                 UNROLL for (int j = 0; j < $A_WIDTH; j++)
-                    panel_a[m + j * !$A_ALONG_K][k + j * $A_ALONG_K] = inside ? left_operand[at + j] : $ZERO;
+                    panel_a[m + j * !$A_ALONG_K][k + j * $A_ALONG_K] = inside ? $UNPACK(left_operand[at + j]) : $ZERO;
             }
         for (int k = 0; k < count_k; k++) for (int n = 0; n < count_n; n++) {
             LOCATE_B(first_n + n, first_k + k)
-            panel_b[k][n] = inside ? right_operand[at] : $ZERO;
+            panel_b[k][n] = inside ? $UNPACK(right_operand[at]) : $ZERO;
         }
         for (int m = 0; m < count_m; m += OWN_M) for (int n = 0; n < count_n; n += OWN_N) {
 #if $HAS_VECTORS
@@ -49,7 +49,7 @@ $BEGIN
 #endif
         }
     }
-    GLOBAL $T *result = out + part * (batches * rows * columns) + batch * out_batch;
+    GLOBAL $OUT *result = out + part * (batches * rows * columns) + batch * out_batch;
     for (int m = 0; m < count_m; m++) for (int n = 0; n < count_n; n++)
-        result[(first_m + m) * out_row + first_n + n] = total[m][n];
+        result[(first_m + m) * out_row + first_n + n] = $TO_OUT(total[m][n]);
 $END

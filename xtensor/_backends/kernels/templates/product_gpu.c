@@ -22,7 +22,7 @@ $OPERANDS
         LOCATE(first + i, next_k + k) \
         held[turn].x = held[turn].y = held[turn].z = held[turn].w = $ZERO; \
         if (inside && first + i < limit && next_k + k < last_k) { \
-            if (WIDTH == 4) held[turn] = *(GLOBAL const ${T}x4 *)(from + at); \
+            if (WIDTH == 4) held[turn] = *(GLOBAL const ${S}x4 *)(from + at); \
             else held[turn].x = from[at]; \
         } \
     }}
@@ -30,18 +30,21 @@ $OPERANDS
 #define STAGE(tile, held, TILE, WIDTH, ALONG_K) \
     FOR_EACH_READ(TILE, WIDTH, ALONG_K) { \
         LOCAL $T *cell_in_tile = (LOCAL $T *)&tile[side][k] + i; \
-        if (WIDTH == 4 && !ALONG_K) tile[side][k][i / 4] = held[turn]; \
-        else cell_in_tile[0] = held[turn].x; \
+        ${T}x4 four; \
+        four.x = $UNPACK(held[turn].x); four.y = $UNPACK(held[turn].y); \
+        four.z = $UNPACK(held[turn].z); four.w = $UNPACK(held[turn].w); \
+        if (WIDTH == 4 && !ALONG_K) tile[side][k][i / 4] = four; \
+        else cell_in_tile[0] = four.x; \
         if (WIDTH == 4 && ALONG_K) { \
-            cell_in_tile[TILE + 4] = held[turn].y; \
-            cell_in_tile[2 * (TILE + 4)] = held[turn].z; \
-            cell_in_tile[3 * (TILE + 4)] = held[turn].w; \
+            cell_in_tile[TILE + 4] = four.y; \
+            cell_in_tile[2 * (TILE + 4)] = four.z; \
+            cell_in_tile[3 * (TILE + 4)] = four.w; \
         } \
     }}
 #define FETCH_BOTH \
     FETCH(left_operand, LOCATE_A, held_a, first_m, rows, TILE_M, $A_WIDTH, $A_ALONG_K) \
     FETCH(right_operand, LOCATE_B, held_b, first_n, columns, TILE_N, $B_WIDTH, $B_ALONG_K)
-#define UNPACK(values, OWN, tile, position, THREADS) \
+#define SPREAD(values, OWN, tile, position, THREADS) \
     UNROLL for (int block = 0; block < OWN / 4; block++) { \
         const ${T}x4 four = tile[side][k][position + block * THREADS]; \
         values[4 * block] = four.x; values[4 * block + 1] = four.y; \
@@ -64,7 +67,7 @@ $BEGIN
 
     $T total[OWN_M][OWN_N];
     UNROLL for (int m = 0; m < OWN_M; m++) UNROLL for (int n = 0; n < OWN_N; n++) total[m][n] = $ZERO;
-    ${T}x4 held_a[TURNS(TILE_M, $A_WIDTH)], held_b[TURNS(TILE_N, $B_WIDTH)];
+    ${S}x4 held_a[TURNS(TILE_M, $A_WIDTH)], held_b[TURNS(TILE_N, $B_WIDTH)];
     FETCH_BOTH
     for (int side = 0; next_k < last_k; side ^= 1) {
         STAGE(tile_a, held_a, TILE_M, $A_WIDTH, $A_ALONG_K)
@@ -74,8 +77,8 @@ $BEGIN
         FETCH_BOTH
         UNROLL for (int k = 0; k < TILE_K; k++) {
             $T from_a[OWN_M], from_b[OWN_N];
-            UNPACK(from_a, OWN_M, tile_a, thread_m, THREADS_M)
-            UNPACK(from_b, OWN_N, tile_b, thread_n, THREADS_N)
+            SPREAD(from_a, OWN_M, tile_a, thread_m, THREADS_M)
+            SPREAD(from_b, OWN_N, tile_b, thread_n, THREADS_N)
             UNROLL for (int m = 0; m < OWN_M; m++) UNROLL for (int n = 0; n < OWN_N; n++) {
                 const $T a = from_a[m], b = from_b[n], c = total[m][n];
                 total[m][n] = $MULTIPLY_ADD;
@@ -83,19 +86,19 @@ $BEGIN
         }
     }
 
-    GLOBAL $T *result = out + part * (batches * rows * columns) + batch * out_batch;
+    GLOBAL $OUT *result = out + part * (batches * rows * columns) + batch * out_batch;
     UNROLL for (int m = 0; m < OWN_M; m++) UNROLL for (int n = 0; n < OWN_N; n += 4) {
         const INDEX row = first_m + (thread_m + m / 4 * THREADS_M) * 4 + m % 4;
         const INDEX column = first_n + (thread_n + n / 4 * THREADS_N) * 4;
         if (row < rows && column < columns) {
-            GLOBAL $T *cells = result + row * out_row + column;
+            GLOBAL $OUT *cells = result + row * out_row + column;
             if ($OUT_WIDTH == 4) {
-                ${T}x4 four;
-                four.x = total[m][n]; four.y = total[m][n + 1];
-                four.z = total[m][n + 2]; four.w = total[m][n + 3];
-                *(GLOBAL ${T}x4 *)cells = four;
+                ${OUT}x4 four;
+                four.x = $TO_OUT(total[m][n]); four.y = $TO_OUT(total[m][n + 1]);
+                four.z = $TO_OUT(total[m][n + 2]); four.w = $TO_OUT(total[m][n + 3]);
+                *(GLOBAL ${OUT}x4 *)cells = four;
             } else {
-                UNROLL for (int j = 0; j < 4; j++) if (column + j < columns) cells[j] = total[m][n + j];
+                UNROLL for (int j = 0; j < 4; j++) if (column + j < columns) cells[j] = $TO_OUT(total[m][n + j]);
             }
         }
     }

@@ -4,7 +4,7 @@ $BEGIN
     const i64 pick = line % picks, row = line / picks;
     if (row >= outer) return;
     const i64 at = index[pick];
-    $T value = $ZERO;
+    $S value = $ZERO;
     if (at >= 0) value = x[row * outer_step + at * step + column * inner_step];
     out[THREAD_ID] = value;
 $END
