@@ -17,20 +17,20 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import loops, report, workloads
+from benchmarks import loops, models, report, workloads
 from benchmarks.timing import measure
 
 MODULES = {"torch.compile": "torch", "jax.jit": "jax"}
 
 
-def disagreements(results, ours, chosen):
+def disagreements(results, ours, chosen, table):
     for key in chosen:
         samples = {name: each[key].pop("sample") for name, each in results.items() if key in each}
         yield from (f"{name} has no result for {key}" for name in ours if name not in samples)
         reference, wanted = next(iter(samples.items()), (None, None))
         for name, values in samples.items():
             error = np.linalg.norm(values - wanted) / np.linalg.norm(wanted)
-            if not error < 1e-4:
+            if not error < (2e-2 if table[key].is_half else 1e-4):
                 yield f"{key}: {name} differs from {reference} by {error:.1e}"
 
 
@@ -40,6 +40,7 @@ def main():
     parser.add_argument("--only", nargs="+", metavar="WORKLOAD")
     parser.add_argument("--varied", action="store_true", help="add other shapes and models")
     parser.add_argument("--loops", action="store_true", help="scan, while_loop and vmap instead")
+    parser.add_argument("--models", action="store_true", help="whole models in bfloat16 instead")
     parser.add_argument("--peers", nargs="*", help="by default all that are installed")
     parser.add_argument(
         "--modes", nargs="+", default=["eager", "compiled"], choices=["eager", "compiled"]
@@ -52,14 +53,17 @@ def main():
     devices = [xt.Device(name) for name in args.device]
     is_gpu = any(d.kind != "cpu" and d._backend.runtime.limits.is_gpu for d in devices)
     table = loops.WORKLOADS if args.loops else workloads.standard(is_gpu)
-    if args.varied or args.only:
+    if args.models:
+        table = models.table(is_gpu)
+    elif args.varied or args.only:
         table = table | workloads.varied(is_gpu) | (loops.WORKLOADS if args.only else {})
     if unknown := set(args.only or ()) - set(table):
         parser.error(f"no workload {', '.join(sorted(unknown))}; there are {', '.join(table)}")
     chosen, peers = args.only or list(table), args.peers
     if peers is None:
         peers = ["cupy" if is_gpu else "numpy", "torch", "torch.compile", "jax.jit"]
-        peers += ["tinygrad"] * any(device.kind == "opencl" for device in devices)
+        peers = peers[args.models :]
+        peers += ["tinygrad"] * (not args.models and any(each.kind == "opencl" for each in devices))
         peers = [name for name in peers if importlib.util.find_spec(MODULES.get(name, name))]
     ours = [f"{name} {mode}" for name in args.device for mode in reversed(args.modes)]
     with tempfile.TemporaryDirectory() as folder:
@@ -71,8 +75,8 @@ def main():
             "CUDA_CACHE_PATH",
         ):
             os.environ[name] = str(Path(folder, name))
-        results = measure(ours, peers, is_gpu, chosen)
-    problems = list(disagreements(results, ours, chosen))
+        results = measure(ours, peers, is_gpu, chosen, apart=args.models)
+    problems = list(disagreements(results, ours, chosen, table))
     figures = {
         "hardware": [
             *(device.name for device in devices),

@@ -13,12 +13,15 @@ import numpy as np
 from benchmarks import loops, workloads
 
 ADAM = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8}
+ADAMW = {"lr": 1e-4, "weight_decay": 1e-2}
 
 
 class Library:
-    has_nn, has_loops = True, False
+    has_nn, has_loops, has_halves = True, False, False
 
     def supports(self, name, workload):
+        if workload.is_half:
+            return self.has_halves
         is_loop = name in loops.WORKLOADS
         return (self.has_nn or not workload.needs_nn) and (self.has_loops or not is_loop)
 
@@ -28,8 +31,15 @@ class Library:
     def wait(self, result):
         """Return once `result` is computed."""
 
+    def in_order(self, x):
+        """A result with its axes as the other libraries have them."""
+        return x
+
     def peak_bytes(self, call):
         """The most device memory in use during `call`, if the library tells."""
+
+    def reserved_bytes(self, call):
+        """The most device memory that the library holds during `call`, if it tells."""
 
     def softmax(self, x):
         e = self.xp.exp(x - x.max(axis=-1, keepdims=True))
@@ -42,12 +52,13 @@ class Library:
         weights, arrays = ([self.array(a) for a in part] for part in workload.inputs())
         function = functools.partial(workload.function, self)
         if workload.trains:
-            return self.trainer(function, weights, *arrays)
+            return self.trainer(function, weights, *arrays, is_mixed=workload.is_half)
+        arrays = list(map(self.half, arrays)) if workload.is_half else arrays
         return functools.partial(self.compile(function), *([weights] if weights else []), *arrays)
 
 
 class Xtensor(Library):
-    has_loops = True
+    has_loops = has_halves = True
 
     def __init__(self, device, compiled):
         import xtensor as xt
@@ -56,8 +67,20 @@ class Xtensor(Library):
         self.softmax, self.dense, self.relu = nn.softmax, nn.dense, nn.relu
         self.to_numpy, self.grad, self.jacobian = xt.to_numpy, xt.grad, xt.jacobian
         self.scan, self.while_loop, self.vmap = xt.scan, xt.while_loop, xt.vmap
+        self.gelu, self.layer_norm, self.embedding = nn.gelu, nn.layer_norm, nn.embedding
+        self.permute, self.unstack = xt.permute_dims, xt.unstack
+        self.attention = functools.partial(nn.scaled_dot_product_attention, is_causal=True)
         if compiled:
             self.compile = xt.compile
+
+    def half(self, x):
+        return x.astype(self.xp.bfloat16)
+
+    def single(self, x):
+        return x.astype(self.xp.float32)
+
+    def batch_norm(self, x, weight, bias):
+        return self.xp.nn.batch_norm(x, None, None, weight, bias, training=True)
 
     def array(self, a):
         return self.xp.asarray(a, device=self.device, copy=True)
@@ -66,7 +89,8 @@ class Xtensor(Library):
         self.xp.synchronize(self.device)
 
     def conv(self, x, w, stride=1):
-        return self.xp.nn.conv2d(x, w, stride=stride, padding=w.shape[0] // 2)
+        groups = x.shape[3] // w.shape[2]
+        return self.xp.nn.conv2d(x, w, stride=stride, padding=w.shape[0] // 2, groups=groups)
 
     def pool(self, x, window, stride, padding):
         return self.xp.nn.max_pool2d(x, window, stride=stride, padding=padding)
@@ -75,9 +99,9 @@ class Xtensor(Library):
         return self.xp.nn.lstm(x, w_input, w_hidden, bias)[1][0]
 
     def gradients(self, loss, *arrays):
-        return self.xp.grad(loss, argnums=(0, 1))(*arrays)
+        return self.xp.grad(loss, argnums=tuple(range(len(arrays))))(*arrays)
 
-    def trainer(self, logits, weights, x, y):
+    def trainer(self, logits, weights, x, y, is_mixed):
         xt, nn = self.xp, self.xp.nn
         model = nn.Module()
         model.weights = [nn.Parameter(w) for w in weights]
@@ -88,7 +112,16 @@ class Xtensor(Library):
             opt.step(model, grads)
             return value
 
-        return functools.partial(self.compile(step), model, nn.optim.Adam(model, **ADAM), x, y)
+        if is_mixed:
+            step, opt = xt.autocast(xt.bfloat16)(step), nn.optim.AdamW(model, **ADAMW)
+        else:
+            opt = nn.optim.Adam(model, **ADAM)
+        return functools.partial(self.compile(step), model, opt, x, y)
+
+    def reserved_bytes(self, call):
+        self.xp.release_memory(self.device)
+        self.wait([call(), call()])
+        return self.xp.memory_info(self.device).reserved
 
     def peak_bytes(self, call):
         if self.device.kind != "cuda":
@@ -121,6 +154,8 @@ class Arrays(Library):
 
 
 class Torch(Library):
+    has_halves = True
+
     def __init__(self, is_gpu, compiled):
         import torch
 
@@ -128,13 +163,16 @@ class Torch(Library):
         self.xp, self.device = torch, "cuda" if is_gpu else "cpu"
         self.functional, self.relu = torch.nn.functional, torch.relu
         self.softmax = functools.partial(torch.softmax, dim=-1)
+        self.gelu, self.embedding = self.functional.gelu, self.functional.embedding
+        self.permute, self.unstack = torch.permute, torch.unbind
+        self.half, self.single = torch.Tensor.bfloat16, torch.Tensor.float
         self.is_slow_to_build = is_gpu and compiled  # so it gets only the standard workloads
         if compiled:
             torch._dynamo.config.recompile_limit = 64  # all the workloads enter through one frame
             self.compile = functools.partial(torch.compile, dynamic=False)
 
     def supports(self, name, workload):
-        is_standard = name in workloads.standard(is_gpu=True)
+        is_standard = name in workloads.standard(is_gpu=True) or workload.is_half
         return super().supports(name, workload) and (is_standard or not self.is_slow_to_build)
 
     def array(self, a):
@@ -144,20 +182,31 @@ class Torch(Library):
         return x.permute(3, 0, 1, 2).contiguous().permute(1, 2, 3, 0) if is_filter else x
 
     def to_numpy(self, x):
-        return x.detach().cpu().numpy()
+        return x.detach().cpu().float().numpy()
 
     def wait(self, result):
         if self.device == "cuda":
             self.xp.cuda.synchronize()
 
     def dense(self, x, w, b):
-        return self.xp.addmm(b, x, w)
+        return self.functional.linear(x, w.T, b)
+
+    def attention(self, *operands):
+        return self.functional.scaled_dot_product_attention(*operands, is_causal=True)
+
+    def layer_norm(self, x, weight, bias):
+        return self.functional.layer_norm(x, weight.shape, weight, bias)
+
+    def batch_norm(self, x, weight, bias):
+        planes = x.permute(0, 3, 1, 2)
+        return self.functional.batch_norm(planes, None, None, weight, bias, True).permute(
+            0, 2, 3, 1
+        )
 
     def conv(self, x, w, stride=1):
         planes, filters = x.permute(0, 3, 1, 2), w.permute(3, 2, 0, 1)
-        return self.functional.conv2d(planes, filters, None, stride, len(w) // 2).permute(
-            0, 2, 3, 1
-        )
+        geometry = stride, len(w) // 2, 1, x.shape[3] // w.shape[2]
+        return self.functional.conv2d(planes, filters, None, *geometry).permute(0, 2, 3, 1)
 
     def pool(self, x, *geometry):
         return self.functional.max_pool2d(x.permute(0, 3, 1, 2), *geometry).permute(0, 2, 3, 1)
@@ -168,11 +217,22 @@ class Torch(Library):
         return self.xp.lstm(x, (start, start), weights, True, 1, 0.0, True, False, True)[1][0]
 
     def gradients(self, loss, *arrays):
-        return self.xp.func.grad(loss, argnums=(0, 1))(*arrays)
+        return self.xp.func.grad(loss, argnums=tuple(range(len(arrays))))(*arrays)
 
-    def trainer(self, logits, weights, x, y):
-        optimizer = self.xp.optim.Adam([w.requires_grad_() for w in weights], fused=True, **ADAM)
-        loss = self.compile(lambda x, y: self.functional.cross_entropy(logits(weights, x), y))
+    def trainer(self, logits, weights, x, y, is_mixed):
+        torch = self.xp
+        torch.backends.cudnn.benchmark |= is_mixed
+        kind, options = (torch.optim.AdamW, ADAMW) if is_mixed else (torch.optim.Adam, ADAM)
+        optimizer = kind([w.requires_grad_() for w in weights], fused=True, **options)
+
+        def plain(x, y):
+            return self.functional.cross_entropy(logits(weights, x), y)
+
+        def mixed(x, y):
+            with torch.autocast(self.device, torch.bfloat16):
+                return self.functional.cross_entropy(logits(weights, x).flatten(0, -2), y.flatten())
+
+        loss = self.compile(mixed if is_mixed else plain)
 
         def step():
             optimizer.zero_grad()
@@ -190,6 +250,14 @@ class Torch(Library):
         call()
         return self.xp.cuda.max_memory_allocated()
 
+    def reserved_bytes(self, call):
+        if self.device != "cuda":
+            return None
+        self.xp.cuda.empty_cache()
+        self.xp.cuda.reset_peak_memory_stats()
+        self.wait([call(), call()])
+        return self.xp.cuda.max_memory_reserved()
+
 
 class Jax(Library):
     def __init__(self, is_gpu):
@@ -202,10 +270,26 @@ class Jax(Library):
         self.softmax, self.relu = jax.nn.softmax, jax.nn.relu
         self.array, self.to_numpy = jax.numpy.asarray, np.asarray
         self.scan, self.while_loop, self.vmap = jax.lax.scan, jax.lax.while_loop, jax.vmap
-        self.grad, self.jacobian = jax.grad, jax.jacfwd
+        self.grad, self.jacobian, self.is_gpu = jax.grad, jax.jacfwd, is_gpu
 
     def supports(self, name, workload):
+        if workload.is_half:
+            return not workload.trains
         return workload.dtype is np.float32  # doubles would be a switch for the whole process
+
+    def half(self, x):
+        # Its attention wants the heads after the positions.
+        return (x.swapaxes(1, 2) if x.ndim == 4 else x).astype(self.xp.bfloat16)
+
+    def single(self, x):
+        return x.astype(self.xp.float32)
+
+    def attention(self, *operands):
+        way = "cudnn" if self.is_gpu else "xla"
+        return self.jax.nn.dot_product_attention(*operands, is_causal=True, implementation=way)
+
+    def in_order(self, x):
+        return x.swapaxes(1, 2) if x.ndim == 4 and x.dtype == self.xp.bfloat16 else x
 
     def conv(self, x, w, stride=1):
         padding, layout = [(len(w) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
@@ -230,9 +314,9 @@ class Jax(Library):
         return self.jax.lax.scan(cell, (start, start), x.swapaxes(0, 1) @ w_input + bias)[0][0]
 
     def gradients(self, loss, *arrays):
-        return self.jax.grad(loss, argnums=(0, 1))(*arrays)
+        return self.jax.grad(loss, argnums=tuple(range(len(arrays))))(*arrays)
 
-    def trainer(self, logits, weights, x, y):
+    def trainer(self, logits, weights, x, y, is_mixed):
         jax, xp, (beta1, beta2) = self.jax, self.xp, ADAM["betas"]
 
         def loss(weights, x, y):

@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import loops
+from benchmarks import loops, models
 
 CONTENDERS = ("numpy", "cupy", "torch", "torch.compile", "jax.jit")
 
@@ -50,7 +50,12 @@ def tables(figures):
             if " " in name and name in times and best:
                 cells[-1] += f" ({times[name] / best:.2f}x)"
         rows.append([key, f"{floor * 1e3:.3g}" if floor else "", *cells])
-    for key in ("mlp_step", "convnet_step", *loops.WORKLOADS):
+    halves = list(models.table(is_gpu=True))
+    for key in halves:
+        sizes = [each.get(key, {}).get("reserved") for each in results.values()]
+        cells = [f"{size / 2**30:.2f}" if size else "" for size in sizes]
+        rows += [[f"{key}, reserved GiB", "", *cells]] * any(sizes)
+    for key in ("mlp_step", "convnet_step", *loops.WORKLOADS, *halves):
         firsts = [f"{each[key]['first']:.2f}" if key in each else "" for each in results.values()]
         rows += [[f"{key}, first call, s", "", *firsts]] * any(firsts)
     peaks = [each.get("convnet_step", {}).get("peak") for each in results.values()]

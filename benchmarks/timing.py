@@ -10,7 +10,7 @@ import warnings
 
 import numpy as np
 
-from benchmarks import libraries, loops, workloads
+from benchmarks import libraries, loops, models, workloads
 
 BATCH_SECONDS = 0.015
 ROUNDS = 7
@@ -18,8 +18,11 @@ ROUNDS = 7
 
 def sample(library, result):
     """A few thousand of the result's elements."""
-    arrays = [x.reshape(-1) for x in (result if type(result) is tuple else [result])]
-    return np.concatenate([library.to_numpy(x[:: x.shape[0] // 2003 + 1]) for x in arrays])
+    arrays = [
+        library.in_order(x).reshape(-1) for x in (result if type(result) is tuple else [result])
+    ]
+    parts = [library.to_numpy(x[:: x.shape[0] // 2003 + 1]) for x in arrays]
+    return np.concatenate(parts).astype(np.float64)
 
 
 def seconds_per_call(library, call):
@@ -44,6 +47,7 @@ def serve(name, is_gpu, chosen, connection):
     """Prepare every workload when told to, and then time those that are named."""
     warnings.simplefilter("ignore")
     table = workloads.standard(is_gpu) | workloads.varied(is_gpu) | loops.WORKLOADS
+    table |= models.table(is_gpu)
     calls, results = {}, {}
     library = libraries.make(name, is_gpu)
     connection.send(None)
@@ -59,6 +63,9 @@ def serve(name, is_gpu, chosen, connection):
                     "first": time.perf_counter() - start,
                     "sample": sample(library, result),
                 }
+                if table[key].is_half:
+                    results[key]["reserved"] = library.reserved_bytes(call)
+                    results[key]["sample"] = sample(library, call())  # a loss after three updates
                 if key == "convnet_step":
                     results[key]["peak"] = library.peak_bytes(call)
                 calls[key] = call
@@ -69,43 +76,45 @@ def serve(name, is_gpu, chosen, connection):
         connection.send(seconds_per_call(library, calls[key]))
 
 
-def measure(ours, peers, is_gpu, chosen):
+def measure(ours, peers, is_gpu, chosen, *, apart=False):
+    """With `apart`, each workload has processes of its own, whose memory is then its alone."""
     context, connections = multiprocessing.get_context("spawn"), {}
     for name in (*peers, *ours):
-        connections[name], theirs = context.Pipe()
-        context.Process(target=serve, args=(name, is_gpu, chosen, theirs)).start()
-        theirs.close()
+        for keys in [(key,) for key in chosen] if apart else [tuple(chosen)]:
+            connections[name, keys], theirs = context.Pipe()
+            context.Process(target=serve, args=(name, is_gpu, keys, theirs)).start()
+            theirs.close()
     for connection in connections.values():
         connection.recv()  # its library is imported
 
-    results = {}
+    results = {name: {} for name in (*peers, *ours)}
 
-    def prepare(*names):
+    def prepare(*processes):
         start = time.perf_counter()
-        for name in names:
-            connections[name].send(None)
-        results.update({name: connections[name].recv() for name in names})
-        print(
-            f"prepared {', '.join(names)} in {time.perf_counter() - start:.0f} s", file=sys.stderr
-        )
+        for process in processes:
+            connections[process].send(None)
+        for process in processes:
+            results[process[0]] |= connections[process].recv()
+        names = ", ".join(dict.fromkeys(name for name, _ in processes))
+        print(f"prepared {names} in {time.perf_counter() - start:.0f} s", file=sys.stderr)
 
     # xtensor's compiler goes first, to find the cache cold, and alone, as it times its candidates.
-    compiled = [name for name in ours if name.endswith("compiled")]
-    for name in compiled:
-        prepare(name)
-    others = [name for name in connections if name not in compiled]
     has_spare_cores = len(os.sched_getaffinity(0)) >= 8
-    for group in [others] if has_spare_cores and others else [[name] for name in others]:
-        prepare(*group)
+    compiled = [name for name in ours if name.endswith("compiled")]
+    groups = [[each for each in connections if each[0] == name] for name in compiled]
+    groups.append([each for each in connections if each[0] not in compiled])
+    for group in filter(None, groups):
+        for processes in [group] if has_spare_cores else [[each] for each in group]:
+            prepare(*processes)
     # The libraries take turns, so that a slow spell of the machine falls on all of them.
     for key in chosen:
-        times = {name: [] for name in connections if key in results[name]}
+        times = {each: [] for each in connections if key in each[1] and key in results[each[0]]}
         is_steady = is_gpu and not key.endswith(("_step", "tiny_add"))  # the host has little part
-        for name in list(times) * (1 if is_steady else ROUNDS):
-            connections[name].send(key)
-            times[name].append(connections[name].recv())
-        for name, each in times.items():
+        for process in list(times) * (1 if is_steady else ROUNDS):
+            connections[process].send(key)
+            times[process].append(connections[process].recv())
+        for (name, _), each in times.items():
             results[name][key]["seconds"] = statistics.median(each)
     for connection in connections.values():
         connection.send(None)
-    return {name: results[name] for name in connections}
+    return results

@@ -20,6 +20,7 @@ class Workload(NamedTuple):
     weights: list | None = None  # shapes; `function(on, weights, x)` then gives logits
     trains: bool = False  # a step of Adam on the cross-entropy is timed
     needs_nn: bool = False
+    is_half: bool = False  # a step runs under autocast, and anything else gets bfloat16 arrays
 
     def inputs(self):
         """The same random arrays for every library."""

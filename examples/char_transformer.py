@@ -52,10 +52,10 @@ class Transformer(nn.Module):
 
 
 @xt.compile
-def step(model, opt, windows):
-    inputs, targets = windows[:, :-1], windows[:, 1:]
-    loss, grads = xt.value_and_grad(common.classification_loss)(model, inputs, targets)
-    opt.step(model, nn.optim.clip_grad_norm(grads, 1.0))
+def step(model, opt, windows, scaler=None):
+    loss, grads = common.gradient(model, windows[:, :-1], windows[:, 1:], scaler)
+    grads = scaler.unscale(grads) if scaler else grads
+    common.update(model, opt, nn.optim.clip_grad_norm(grads, 1.0), scaler)
     return loss
 
 
@@ -70,6 +70,7 @@ def main(argv=None):
     parser.add_argument("--steps", type=common.positive, default=1000)
     parser.add_argument("--context", type=common.positive, default=64)
     parser.add_argument("--write", type=common.positive, default=300, help="characters to write")
+    common.add_autocast(parser)
     args = parser.parse_args(argv)
     try:
         text = args.text.read_text("utf-8-sig") if args.text else "".join(topics.values())
@@ -89,10 +90,11 @@ def main(argv=None):
     offsets = xt.arange(args.context + 1, device=device)
     rate = nn.optim.Warmup(nn.optim.CosineDecay(1e-2, args.steps), 1 + args.steps // 20)
     opt = nn.optim.AdamW(model, lr=rate)
-    losses = []
+    losses, scaler = [], common.scaler_for(args.autocast)
     for _ in trange(args.steps, unit="step"):
         starts = xt.random.integers(0, len(tokens) - args.context, (32, 1), device=device)
-        losses.append(step(model, opt, corpus[starts + offsets]))
+        with xt.autocast(args.autocast):
+            losses.append(step(model, opt, corpus[starts + offsets], scaler))
     losses = [float(loss) for loss in losses]
     print(f"loss {losses[0]:.2f} at first, {np.mean(losses[-10:]):.2f} at last")
     common.plot_losses(args.plot, {"transformer": losses})

@@ -35,6 +35,15 @@ def options(description):
     return parser
 
 
+def add_autocast(parser):
+    parser.add_argument("--autocast", choices=["bfloat16", "float16"], help="mixed precision")
+
+
+def scaler_for(half):
+    """float16 needs one. bfloat16 has the range of float32."""
+    return nn.optim.LossScaler() if half == "float16" else None
+
+
 def load_images(folder):
     """(images, labels) to train on and to test on. Images are (N, H, W, 1), from 0 to 1."""
     if folder is None:
@@ -98,26 +107,36 @@ def classification_loss(model, x, labels):
 
 
 @xt.compile
-def step(model, opt, x, labels):
-    loss, grads = xt.value_and_grad(classification_loss)(model, x, labels)
-    opt.step(model, grads)
+def gradient(model, x, labels, scaler=None):
+    """The loss, and its gradient times the scaler's factor."""
+
+    def scaled(model):
+        loss = classification_loss(model, x, labels)
+        return scaler.scale(loss) if scaler else loss, loss
+
+    grads, loss = xt.grad(scaled, has_aux=True)(model)
+    return loss, grads
+
+
+@xt.compile
+def update(model, opt, grads, scaler=None):
+    if scaler:
+        scaler.step(opt, model, grads)
+    else:
+        opt.step(model, grads)
+
+
+@xt.compile
+def step(model, opt, x, labels, scaler=None):
+    loss, grads = gradient(model, x, labels, scaler)
+    update(model, opt, grads, scaler)
     return loss
 
 
-@xt.compile
-def gradient(model, x, labels):
-    return xt.value_and_grad(classification_loss)(model, x, labels)
-
-
-@xt.compile
-def update(model, opt, grads):
-    opt.step(model, grads)
-
-
-def shared_step(model, opt, x, labels):
+def shared_step(model, opt, x, labels, scaler=None):
     """`step` on the combined batch of all ranks. The exchange itself cannot be compiled."""
-    loss, grads = distributed.average(gradient(model, x, labels))
-    update(model, opt, grads)
+    loss, grads = distributed.average(gradient(model, x, labels, scaler))
+    update(model, opt, grads, scaler)
     return loss.copy()  # a view would keep all the gradients alive
 
 
@@ -126,7 +145,7 @@ def count_correct(model, x, labels):
     return xt.sum(xt.argmax(model(x), axis=-1) == labels)
 
 
-def fit(model, opt, batches, epochs, title):
+def fit(model, opt, batches, epochs, title, scaler=None):
     """Train, and give each step's loss and the examples per second of the last epoch."""
     model.train()
     distributed.broadcast(model)
@@ -136,7 +155,7 @@ def fit(model, opt, batches, epochs, title):
         for _ in range(epochs):
             start, examples, pending = time.perf_counter(), 0, []
             for x, labels in batches:
-                pending.append(train(model, opt, x, labels))  # reading it would stall the device
+                pending.append(train(model, opt, x, labels, scaler))  # a read would stall a GPU
                 examples += len(x) * ranks
                 bar.update()
             xt.synchronize()

@@ -55,6 +55,7 @@ def main(argv=None):
     parser.add_argument("--epochs", type=common.positive, help="3 with --data, else 6")
     parser.add_argument("--batch-size", type=common.positive, help="128 with --data, else 32")
     parser.add_argument("--save", metavar="FILE", help="write the trained weights to this file")
+    common.add_autocast(parser)
     args = parser.parse_args(argv)
     epochs = args.epochs or (3 if args.data else 6)
     batch_size = args.batch_size or (128 if args.data else 32)
@@ -69,7 +70,9 @@ def main(argv=None):
         model = convnet(*images.shape[1:3], classes).to_device(device)
         batches = common.training_batches(images, labels, batch_size, device)
         opt = nn.optim.Adam(model, lr=nn.optim.CosineDecay(3e-3, epochs * len(batches)))
-        curves[str(device)], speed = common.fit(model, opt, batches, epochs, str(device))
+        scaler = common.scaler_for(args.autocast)
+        with xt.autocast(args.autocast):
+            curves[str(device)], speed = common.fit(model, opt, batches, epochs, str(device), scaler)
         if distributed.rank() > 0:  # all have the same model, so rank 0 reports for them
             return
         accuracy = common.accuracy(model, *test, device)

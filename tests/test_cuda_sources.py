@@ -42,7 +42,10 @@ class BuildOnly(Runtime):
     def time(self, work):
         return 0.0
 
-    allocate = take = pool_bytes = release_pool = overlap = write = launch = finish = lambda *_: 0
+    def pool_bytes(self):
+        return 0, 0
+
+    allocate = take = release_pool = overlap = write = launch = finish = lambda *_: 0
 
 
 def arity(op):

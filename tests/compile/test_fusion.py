@@ -263,3 +263,27 @@ def test_products_on_the_host(batch, height, depth, width, dtype):
         wanted = a @ b, a @ b[..., ::-1], a[..., ::-1, :] @ b
     for got, want in zip(xt.compile(f)(arr(a), arr(b), arr(a.mT.copy())), wanted, strict=True):
         check(got, want)
+
+
+@pytest.mark.parametrize("parts", [(0, 1, 2), (2, 0), (0, 1, 1, 2)])
+def test_the_gradient_of_large_slices(parts):
+    """Where they cover the array, its zeros are neither written nor read."""
+
+    def loss(x):
+        return sum(xt.sum(xt.sin(x[:, n] * (1 + n))) for n in parts)
+
+    x = xt.random.normal((700, 3, 128), dtype=xt.float32)
+    check(xt.compile(xt.grad(loss))(x), xt.to_numpy(xt.grad(loss)(x)), atol=1e-5)
+
+
+def test_a_large_fill_that_is_read_between_its_writes():
+    def f(x):
+        whole = xt.full((2, *x.shape), 3.0, dtype=x.dtype)
+        whole[0] = x + whole[0]
+        between = xt.sum(whole, axis=0)
+        whole[1] = x * whole[1] + whole[0]
+        return whole, between
+
+    x = xt.random.normal((1 << 18,), dtype=xt.float32)
+    for got, want in zip(xt.compile(f)(x), f(x), strict=True):
+        check(got, xt.to_numpy(want))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Way = Callable[..., Array | None]
 _winners: dict[str, str] = {}
 _timing = threading.Lock()
+_SAMPLE_BYTES = 32 << 20
 
 
 def best_way(backend: KernelBackend, what: str, ways: Mapping[str, Way], *operands: Array) -> Array:
@@ -33,12 +34,21 @@ def best_way(backend: KernelBackend, what: str, ways: Mapping[str, Way], *operan
         layouts = [(x._dtype, x._shape, x._strides, x._offset % ALIGNMENT) for x in operands]
         key = f"tuning {real.runtime.identity} {what} {layouts} {names}"
         if key not in _winners:
-            _winners[key] = cache.cached(key, lambda: _race(real, ways, operands).encode()).decode()
+            _winners[key] = cache.cached(key, lambda: _winner(real, ways, operands)).decode()
         names.insert(0, _winners[key])
     for name in names:
         if (result := ways[name](backend, *operands)) is not None:
             return result
     raise AssertionError(f"no way to compute {what}")
+
+
+def _winner(backend: KernelBackend, ways: Mapping[str, Way], operands: tuple[Array, ...]) -> bytes:
+    held = backend.runtime.pool_bytes()[1]
+    name = _race(backend, ways, operands)
+    if backend.runtime.pool_bytes()[1] > held + _SAMPLE_BYTES:
+        with _timing:  # the samples have sizes that nothing else will ask for
+            backend.runtime.release_pool()
+    return name.encode()
 
 
 def _race(backend: KernelBackend, ways: Mapping[str, Way], operands: tuple[Array, ...]) -> str:

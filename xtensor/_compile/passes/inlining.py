@@ -49,6 +49,12 @@ def _is_formula(node: Node) -> bool:
     return isinstance(node.primitive, Elementwise) or node.primitive is IOTA
 
 
+def _widens(node: Node) -> bool:
+    return node.primitive is ops.CAST and any(
+        view.dtype.itemsize < node.results[0].dtype.itemsize for view in node.views
+    )
+
+
 def _is_fusable(node: Node) -> bool:
     return _is_formula(node) or node.primitive is WRITE or isinstance(node.primitive, Reduction)
 
@@ -235,7 +241,8 @@ class _Inliner:
             boxes[root] = composed[0]
         evaluations = sum(root.evaluations(walk) for root, walk in uses)
         is_small = len(boxes) == 1 and evaluations * self._weights[result] <= _LAUNCH
-        if evaluations > result.size and not self._is_cheap(result) and not is_small:
+        is_cheap = self._is_cheap(result) or _widens(node)  # its operand is the smaller to store
+        if evaluations > result.size and not is_cheap and not is_small:
             return False
         for root, box in boxes.items():
             root.box, root.frontier = box, (root.frontier - {result}) | sources
