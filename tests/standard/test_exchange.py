@@ -9,6 +9,7 @@ import array_api_compat
 import array_api_strict
 import numpy as np
 import pytest
+from half_support import halves
 from lesser_devices import widest
 from standard.samples import DTYPES, LAYOUTS, both, equal, same, sample
 from support import arr
@@ -328,3 +329,105 @@ def test_jax_both_ways(device):
         with pytest.raises(ValueError, match="immutable"):
             x[0] = 1
     assert jnp.from_dlpack(x + 1).tolist() == [1, 2, 3, 4, 5, 6]
+
+
+HALF_GRID = (np.arange(20, dtype=np.float32).reshape(4, 5) - 7) / 4  # exact in both half dtypes
+
+
+def halves_are_shared_with_torch(half, place):
+    import torch
+
+    dtype, want = getattr(torch, half.name), HALF_GRID.T[1:, ::2]
+    x = xt.asarray(HALF_GRID, dtype=half).T[1:, ::2]
+    for tensor in (torch.from_dlpack(x), torch.from_dlpack(x.__dlpack__())):
+        assert (tensor.dtype, tensor.device.type, tensor.tolist()) == (dtype, place, x.tolist())
+        tensor += 1
+    assert x.tolist() == (want + 2).tolist()
+    for load in (xt.asarray, xt.from_dlpack, lambda t, copy: xt.asarray(Capsuled(t), copy=copy)):
+        tensor = torch.tensor(HALF_GRID, dtype=dtype, device=place).T[1:, ::2]
+        y, apart = load(tensor, copy=False), load(tensor, copy=True)
+        y += 1
+        xt.synchronize()
+        assert (y.dtype, y.device.kind, tensor.tolist()) == (half, place, (want + 1).tolist())
+        del tensor
+        gc.collect()
+        assert (y.tolist(), apart.tolist()) == ((want + 1).tolist(), want.tolist())
+    for shape in ((), (0, 3)):
+        back = xt.from_dlpack(torch.from_dlpack(xt.ones(shape, dtype=half)))
+        assert (back.dtype, back.tolist()) == (half, np.ones(shape).tolist())
+
+
+@halves
+@pytest.mark.devices("cpu")
+def test_halves_are_shared_with_torch(half):
+    halves_are_shared_with_torch(half, "cpu")
+
+
+@halves
+@pytest.mark.devices("cuda")
+def test_halves_are_shared_with_torch_on_cuda(half):
+    halves_are_shared_with_torch(half, "cuda")
+
+
+@halves
+def test_halves_cross_between_the_host_and_any_device(half, device):
+    import torch
+
+    tensor = torch.tensor(HALF_GRID, dtype=getattr(torch, half.name))
+    x = xt.asarray(tensor)
+    assert (x.dtype, x.device, x.tolist()) == (half, device, HALF_GRID.tolist())
+    same(xt.asarray(tensor, dtype=xt.float32), HALF_GRID)
+    back = torch.from_dlpack(x[::-1].__dlpack__(dl_device=(1, 0), max_version=(1, 0)))
+    assert back.dtype == tensor.dtype and torch.equal(back, tensor.flip(0))
+    for source in (tensor, np.asarray(x), x):
+        (batch,) = xt.nn.Batches(source, batch_size=4, shuffle=False)
+        assert (batch.dtype, batch.tolist()) == (half, HALF_GRID.tolist())
+
+
+@pytest.mark.devices("cpu")
+def test_what_cannot_carry_a_dtype_says_so():
+    import torch
+
+    x = xt.zeros(3, dtype=xt.float16)
+    np.from_dlpack(x)[0] = 2
+    assert np.from_dlpack(x).dtype == np.float16 and x.tolist() == [2, 0, 0]
+    with pytest.raises((BufferError, RuntimeError), match="dtype"):
+        np.from_dlpack(x.astype(xt.bfloat16))
+    with pytest.raises(TypeError, match="Float8"):
+        xt.asarray(torch.ones(2).to(torch.float8_e5m2))
+
+
+@halves
+@pytest.mark.devices("opencl")
+def test_halves_are_shared_with_pyopencl(half):
+    x = xt.asarray(HALF_GRID, dtype=half)
+    native = x.to_pyopencl()
+    assert native.dtype == half.dtype
+    y = xt.asarray(native[1:], copy=False)
+    y += 1
+    assert y.dtype is half and x[1:].tolist() == (HALF_GRID[1:] + 1).tolist()
+
+
+@halves
+@pytest.mark.devices("cuda")
+def test_halves_in_the_cuda_array_interface(half):
+    x = xt.asarray(HALF_GRID, dtype=half)[::-1]
+    interface = types.SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+    assert interface.__cuda_array_interface__["typestr"] == half.dtype.str
+    if half is xt.float16:
+        y = xt.asarray(interface)
+        assert (y.dtype, y.tolist()) == (half, HALF_GRID[::-1].tolist())
+    else:
+        with pytest.raises(TypeError, match=r"opaque.*__dlpack__"):
+            xt.asarray(interface)
+
+
+@halves
+def test_a_custom_op_gets_halves_in_their_own_dtype(half):
+    def negate(x, *, out):
+        assert x.dtype == out.dtype == half.dtype
+        out.view(np.uint16)[...] = x.view(np.uint16) ^ np.uint16(0x8000)
+
+    op = xt.custom_op("negate", shape=lambda x: x, cpu=negate, cuda=negate, opencl=negate)
+    y = op(xt.asarray(HALF_GRID, dtype=half).T)
+    assert (y.dtype, y.tolist()) == (half, (-HALF_GRID.T).tolist())

@@ -3,7 +3,13 @@
 import ctypes
 from typing import Any
 
+from xtensor._core import dtypes
+from xtensor._core.dtypes import DType
+
 _READ_ONLY, _IS_COPIED = 1, 2
+# DLPack's codes for the dtypes that pass through NumPy and CuPy as their bits.
+_CODES = {dtypes.float16: 2, dtypes.bfloat16: 4}
+_UNSIGNED = 1
 
 
 class Tensor(ctypes.Structure):
@@ -14,7 +20,9 @@ class Tensor(ctypes.Structure):
         ("device_type", ctypes.c_int32),
         ("device_id", ctypes.c_int32),
         ("ndim", ctypes.c_int32),
-        ("dtype", ctypes.c_uint32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
         ("shape", ctypes.c_void_p),
         ("strides", ctypes.c_void_p),
         ("byte_offset", ctypes.c_uint64),
@@ -52,6 +60,22 @@ def tensor(capsule: Any) -> Tensor:
     """The description of the memory, in a capsule of either kind."""
     found = contents(capsule)
     return found.tensor if isinstance(found, Versioned) else found
+
+
+def restore_dtype(capsule: Any, dtype: DType) -> None:
+    """Give a capsule of `dtype._bits` the dtype itself."""
+    if dtype in _CODES:
+        tensor(capsule).code = _CODES[dtype]
+
+
+def strip_dtype(capsule: Any) -> DType | None:
+    """Make a capsule of a half dtype one of its bits, and give that dtype. Others stay."""
+    found = tensor(capsule)
+    for dtype, code in _CODES.items():
+        if (found.code, found.bits, found.lanes) == (code, 8 * dtype.itemsize, 1):
+            found.code = _UNSIGNED
+            return dtype
+    return None
 
 
 def add_flags(capsule: Any, *, readonly: bool, copied: bool) -> None:

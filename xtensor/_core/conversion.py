@@ -1,6 +1,5 @@
 """Arrays from Python data and from other libraries' arrays."""
 
-import types
 from typing import Any
 
 import numpy as np
@@ -141,10 +140,8 @@ def _from_host(obj: Any, dtype: DType | None, device: Device, copy: bool | None)
     is_python = isinstance(obj, _PYTHON_DATA)
     if is_python:
         data = _from_python(obj, dtype)
-    elif hasattr(obj, "__dlpack__") and not hasattr(obj, "__array__"):
-        data = _through_numpy(obj, copy)
     else:
-        data = host.plain(memoryview(obj) if isinstance(obj, bytes) else obj)
+        data = exchange.host_data(memoryview(obj) if isinstance(obj, bytes) else obj, copy)
     if dtypes.kind_of(data.dtype) not in "biufc" and (dtype is None or obj is None):
         raise TypeError(
             f"asarray: Unsupported input: {type(obj).__name__} of {data.dtype} is not numeric"
@@ -198,7 +195,7 @@ def _imported(producer: Any, target: Device | None, copy: bool | None) -> Array:
     """A producer's memory where it is. Any that xtensor can't use comes through the host."""
     kind, index = producer.__dlpack_device__()
     if kind in _ON_HOST:
-        data = _through_numpy(producer, copy)
+        data = exchange.through_dlpack(producer, copy)
         if copy is False and data.dtype in dtypes.FROM_NUMPY and not host.can_share(data):
             raise exchange.CopyError("from_dlpack: unaligned data cannot be used without a copy")
         return host.share(data)
@@ -213,10 +210,4 @@ def _imported(producer: Any, target: Device | None, copy: bool | None) -> Array:
             return shared
     if target is None or copy is False:
         raise exchange.AbsentError(f"from_dlpack: {cause}; for a copy, name a device to put it on")
-    return host.share(np.from_dlpack(producer, device="cpu"))
-
-
-def _through_numpy(producer: Any, copy: bool | None) -> NDArray[Any]:
-    """NumPy alone would refuse `copy=False` for a producer that is older than that keyword."""
-    capsule = exchange.request_capsule(producer, may_copy=copy is not False)
-    return np.from_dlpack(types.SimpleNamespace(__dlpack__=lambda **_: capsule))
+    return host.share(exchange.through_dlpack(producer, None, dl_device=(_ON_HOST[0], 0)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import types
 from typing import Any
 
 import numpy as np
@@ -119,6 +120,29 @@ def request_capsule(producer: Any, *, may_copy: bool, **options: Any) -> Any:
     return capsule
 
 
+def through_dlpack(producer: Any, copy: bool | None, **options: Any) -> NDArray[Any]:
+    """`np.from_dlpack`, also for bfloat16, and for a producer that is older than `copy`."""
+    capsule = request_capsule(producer, may_copy=copy is not False, **options)
+    dtype = capsules.strip_dtype(capsule)
+    data = np.from_dlpack(types.SimpleNamespace(__dlpack__=lambda **_: capsule))
+    return data.view(dtype._numpy) if dtype else data
+
+
+def host_data(obj: Any, copy: bool | None = None) -> NDArray[Any]:
+    """`np.asarray`, also for another library's array that gets here only through DLPack."""
+    if isinstance(obj, np.ndarray) or not hasattr(obj, "__dlpack__"):
+        return host.plain(obj)
+    if not hasattr(obj, "__array__"):
+        return through_dlpack(obj, copy)
+    try:
+        return host.plain(obj)
+    except TypeError as refusal:  # PyTorch gives NumPy no bfloat16
+        try:
+            return through_dlpack(obj, copy)
+        except (BufferError, RuntimeError, ValueError):
+            raise refusal from None
+
+
 def to_dlpack(
     x: Array,
     stream: Any,
@@ -150,12 +174,14 @@ def to_dlpack(
         x = elementwise.copy(x)
     elif is_readonly and not has_flags:
         raise CopyError("before version 1, DLPack cannot export a read-only view without a copy")
+    bits = Array(x._storage, x._dtype._bits, x._shape, x._strides, x._offset, x._readonly)
     if device.kind == "cpu":
-        capsule = host.export(x).__dlpack__(max_version=max_version)
+        capsule = host.export(bits).__dlpack__(max_version=max_version)
     else:
         host.mark_shared(x._storage)
         backend: Any = device._backend
-        capsule = backend.to_dlpack(x, stream, max_version)
+        capsule = backend.to_dlpack(bits, stream, max_version)
+    capsules.restore_dtype(capsule, x._dtype)
     capsules.add_flags(capsule, readonly=is_readonly and x is source, copied=x is not source)
     return capsule
 

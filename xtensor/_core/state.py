@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from xtensor._core import dispatch, dtypes, elementwise, exchange, host, trees, views
 from xtensor._core.array import Array
 from xtensor._core.errors import TraceError
@@ -50,7 +48,7 @@ def check(
             "read a file with xt.load(path)"
         )
     sources = {
-        path: values[path] if isinstance(values[path], Array) else np.asarray(values[path])
+        path: values[path] if isinstance(values[path], Array) else exchange.host_data(values[path])
         for path in targets
         if path in values
     }
@@ -68,7 +66,7 @@ def check(
         "of another kind": [
             f"{path} is {x.dtype}, not {target.dtype}"
             for path, target, x in pairs
-            if x.dtype.kind.replace("u", "i") != target.dtype.kind.replace("u", "i")
+            if _kind(x) != _kind(target)
         ],
     }
     if not any(problems.values()):
@@ -78,6 +76,11 @@ def check(
         cause = "the entries do not fit" if pairs else "no entry has a name that fits"
         raise ValueError(f"{name}: {cause}; nothing was changed{lines}")
     return [(target, x) for _, target, x in pairs]
+
+
+def _kind(x: Any) -> str:
+    kind = x.dtype.kind if isinstance(x, Array) else dtypes.kind_of(x.dtype)
+    return kind.replace("u", "i")
 
 
 def _disagreements(pairs: list[tuple[str, Array, Any]]) -> Iterator[str]:
@@ -123,7 +126,8 @@ def load(
 
 def _copy_like(target: Array, x: Any) -> Array:
     if not isinstance(x, Array):
-        return exchange.upload(host.converted(x, target.dtype), target.device)
+        data = dispatch.quiet.copy().run(host.converted, x, target.dtype)
+        return exchange.upload(data, target.device)
     if x.dtype in dtypes.SINGLE_OF:  # narrow first: the target's device may have no doubles
         return elementwise.copy(x, target.dtype).to_device(target.device)
     return elementwise.copy(x.to_device(target.device), target.dtype)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xtensor import random
-from xtensor._core import dtypes, state
+from xtensor._core import dtypes, exchange, state
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
 from xtensor._namespace.conversion import asarray
@@ -37,7 +37,7 @@ class Batches:
         rank: int = 0,
         size: int = 1,
     ) -> None:
-        self._arrays = [x if isinstance(x, Array) else np.asarray(x) for x in arrays]
+        self._arrays = [x if isinstance(x, Array) else exchange.host_data(x) for x in arrays]
         if len({x.shape[:1] for x in self._arrays}) != 1 or not self._arrays[0].ndim:
             shapes = [x.shape for x in self._arrays]
             raise ValueError(f"Batches needs arrays with one number of rows, not shapes {shapes}")

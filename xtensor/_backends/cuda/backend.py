@@ -17,6 +17,7 @@ from xtensor._backends.kernels.runtime import Faults
 from xtensor._core import capsules, dtypes, exchange, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device
+from xtensor._core.dtypes import DType
 from xtensor._core.layout import contiguous_strides, extent, is_contiguous
 from xtensor._core.storage import Storage
 
@@ -57,19 +58,25 @@ class CudaBackend(KernelBackend):
         if not result.size:
             return self.empty(shape=shape, dtype=dtype)
         if not result.flags.c_contiguous or result.data.ptr % _ALIGNMENT:
-            return self.copy(self._over(result))
+            return self.copy(self._over(result, dtype))
         storage = Storage(result.data, result.size, dtype, self.device)
         return Array(storage, dtype, shape, contiguous_strides(shape))
 
     def from_native(self, foreign: Any) -> Array:
         """An array over the memory of anything with `__cuda_array_interface__`, on its GPU."""
-        pointer, is_readonly = foreign.__cuda_array_interface__["data"]
+        interface = foreign.__cuda_array_interface__
+        if interface["typestr"][1] == "V":
+            raise TypeError(
+                f"asarray: this __cuda_array_interface__ has opaque elements, "
+                f"{interface['typestr']}; it cannot name bfloat16, so pass an array with __dlpack__"
+            )
+        pointer, is_readonly = interface["data"]
         with self.with_cupy():
             index = cupy.cuda.runtime.pointerGetAttributes(pointer).device if pointer else 0
         home = cast(CudaBackend, Device(f"cuda:{max(index, 0)}")._backend)
         with home.with_cupy():
             native = cupy.asarray(foreign)  # waits for the stream that the interface names
-        return home._import(native, _READ_ONLY if is_readonly else None)
+        return home._import(native, None, _READ_ONLY if is_readonly else None)
 
     def from_dlpack(self, foreign: Any, *, may_copy: bool) -> Array:
         """An array over a DLPack producer's memory, after the work that it has queued."""
@@ -77,10 +84,11 @@ class CudaBackend(KernelBackend):
         with self.runtime.current():
             capsule = exchange.request_capsule(foreign, may_copy=may_copy, stream=_DEFAULT_STREAM)
             is_readonly, _ = capsules.flags(capsule)  # which CuPy ignores
+            dtype = capsules.strip_dtype(capsule)
             native = cupy.from_dlpack(capsule)
         if type(foreign).__module__.startswith("jax"):
-            return self._import(native, "a JAX array, which is immutable")
-        return self._import(native, _READ_ONLY if is_readonly else None)
+            return self._import(native, dtype, "a JAX array, which is immutable")
+        return self._import(native, dtype, _READ_ONLY if is_readonly else None)
 
     def to_dlpack(self, x: Array, stream: Any, max_version: tuple[int, int] | None) -> Any:
         """A capsule whose contents are ready for work on the consumer's `stream`."""
@@ -105,13 +113,14 @@ class CudaBackend(KernelBackend):
             "stream": None,
         }
 
-    def _import(self, native: Any, readonly: str | None) -> Array:
-        dtype = dtypes.as_dtype(native.dtype)
+    def _import(self, native: Any, dtype: DType | None, readonly: str | None) -> Array:
+        """`native` holds the bits of `dtype`, if that is given."""
+        dtype = dtype or dtypes.as_dtype(native.dtype)
         if not native.size:
             return self.empty(shape=native.shape, dtype=dtype)
         if any(n % dtype.itemsize for n in (native.data.ptr, *native.strides)):
             raise BufferError(f"a GPU cannot read {dtype} at unaligned addresses; pass a copy")
-        x = self._over(native)
+        x = self._over(native, dtype)
         # The owner may reuse its memory on another stream as soon as we let go of it.
         weakref.finalize(x._storage, self._let_go, native).atexit = False
         return host.imported(x, readonly and f"a view of {readonly}")
@@ -120,8 +129,7 @@ class CudaBackend(KernelBackend):
         if not self.runtime.was_forked:
             self.runtime.finish()
 
-    def _over(self, native: Any) -> Array:
-        dtype = dtypes.as_dtype(native.dtype)
+    def _over(self, native: Any, dtype: DType) -> Array:
         strides = tuple(stride // dtype.itemsize for stride in native.strides)
         low, high = extent(native.shape, strides, 0)
         start = (native.data.ptr + low * dtype.itemsize) // _ALIGNMENT * _ALIGNMENT
