@@ -50,16 +50,6 @@ def test_every_dtype_and_layout_comes_back(path, other_device):
     assert os.listdir(path.parent) == [path.name]
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_half_precision_from_another_writer_is_widened(path, dtype, device):
-    values = torch.tensor([1.5, -1e-7, 3e4, torch.inf, torch.nan]).to(dtype)
-    safetensors.torch.save_file({"x": values, "one": values[0].clone()}, path)
-    loaded = io.load(path)
-    assert loaded["x"].device is device
-    check(loaded["x"], values.float().numpy(), dtype=np.float32)
-    check(loaded["one"], 1.5, dtype=np.float32)
-
-
 def test_a_checkpoint_of_format_1_loads():
     model, generator = nn.Sequential(nn.Dense(2, 1), nn.Dropout()), xt.random.Generator()
     opt = nn.optim.SGD(model, momentum=0.5)
@@ -88,8 +78,8 @@ def test_a_cut_or_damaged_file_is_named(path):
 
 @pytest.mark.devices("cpu")
 def test_files_that_cannot_be_read_say_why(path):
-    safetensors.numpy.save_file({}, path, {"xtensor.format_version": "2"})
-    with pytest.raises(ValueError, match=r"has format 2.*upgrade"):
+    safetensors.numpy.save_file({}, path, {"xtensor.format_version": "3"})
+    with pytest.raises(ValueError, match=r"has format 3.*upgrade"):
         io.load(path)
     safetensors.torch.save_file({"x": torch.ones(1).to(torch.float8_e5m2)}, path)
     with pytest.raises(TypeError, match="'x' has the dtype F8_E5M2"):

@@ -6,9 +6,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._core import dtypes, exchange, state
+from xtensor._core import dispatch, dtypes, exchange, host, state
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed, resolve
+from xtensor._core.dtypes import DType
 from xtensor._core.trees import Stateful
 from xtensor.io import _numpy_files, _safetensors
 from xtensor.io._files import PathLike, expanded, replacing
@@ -43,6 +44,7 @@ def save(path: PathLike, arrays: Any, *, metadata: Mapping[str, str] | None = No
                 f"metadata, let {path} end in .safetensors or .npz"
             )
         x = _on_host("the array", arrays)
+        _numpy_files.check_dtype("the array", x)
         with replacing(path) as file:
             _numpy_files.write_npy(file, x)
         return
@@ -68,7 +70,7 @@ def _on_host(name: Any, x: Any) -> NDArray[Any]:
         raise TypeError(f"save: {name!r} would lose its mask; save x.filled() and x.mask")
     data = exchange.to_numpy(x) if isinstance(x, Array) else np.asarray(x)
     stored = data.dtype.newbyteorder("<")
-    if stored not in dtypes.FROM_NUMPY and stored != np.float16:
+    if stored not in dtypes.FROM_NUMPY:
         raise TypeError(f"save: {name!r} has the dtype {data.dtype}, which is not one of xtensor's")
     return np.asarray(data, stored, order="C")
 
@@ -76,37 +78,38 @@ def _on_host(name: Any, x: Any) -> NDArray[Any]:
 def _named(path: PathLike, content: bytes) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
     """The arrays in xtensor's dtypes, and the metadata. The contents decide the format."""
     read = _numpy_files.read_npz if _numpy_files.is_zip(content) else _safetensors.read
-    data, notes = read(path, content)
-    for name, x in data.items():
-        data[name] = _widened(x)
-    return data, notes
+    return read(path, content)
 
 
 def _read(path: PathLike) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
     return _named(path, expanded(path).read_bytes())
 
 
-def _widened(x: NDArray[Any]) -> NDArray[Any]:
-    return x.astype(np.float32) if x.dtype == np.float16 else x
+def _on_device(x: NDArray[Any], real: DType | None, device: Device) -> Array:
+    stored = dtypes.as_dtype(x.dtype)
+    dtype = real if real and stored.kind == "f" else narrowed(stored, device)
+    return exchange.upload(dispatch.quiet.copy().run(host.converted, x, dtype), device)
 
 
-def _on_device(x: NDArray[Any], device: Device) -> Array:
-    dtype = narrowed(dtypes.as_dtype(x.dtype), device)
-    return exchange.upload(x.astype(dtype._numpy, copy=False), device)
-
-
-def load(path: PathLike, *, device: Device | str | None = None) -> Any:
+def load(path: PathLike, *, dtype: DType | None = None, device: Device | str | None = None) -> Any:
     """The dict of arrays in a safetensors or .npz file, or the array in a .npy file.
 
     The contents decide the format, whatever the name. The arrays are on `device` or the default
-    device. float16 and bfloat16 become float32, and so does float64 on a device without doubles.
+    device. The real floating ones are converted to `dtype`, if that is given. Otherwise all keep
+    their dtypes, except that a device without doubles gets single precision.
     """
+    real = None if dtype is None else dtypes.as_dtype(dtype)
+    if real and real.kind != "f":
+        raise TypeError(
+            f"load: dtype is for the file's real floating arrays, and must be such a dtype, not "
+            f"{real}; convert other arrays with astype"
+        )
     target, content = resolve(device), expanded(path).read_bytes()
     if _numpy_files.is_npy(content):
-        return _on_device(_widened(_numpy_files.read_npy(path, content)), target)
+        return _on_device(_numpy_files.read_npy(path, content), real, target)
     data, _ = _named(path, content)
     del content  # each host copy goes as soon as it is no longer needed
-    return {name: _on_device(data.pop(name), target) for name in list(data)}
+    return {name: _on_device(data.pop(name), real, target) for name in list(data)}
 
 
 def read_metadata(path: PathLike) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._core import dtypes, exchange
+from xtensor._core import dtypes, exchange, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
 from xtensor._core.dtypes import DType
@@ -38,7 +38,7 @@ def read_image(
     if channels not in (None, 1, 2, 3, 4):
         raise ValueError(f"read_image: channels must be 1, 2, 3, 4 or None, not {channels!r}")
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
-    if wanted not in (None, dtypes.uint8, dtypes.uint16, dtypes.float32, dtypes.float64):
+    if wanted and wanted.kind != "f" and wanted not in (dtypes.uint8, dtypes.uint16):
         raise TypeError(f"read_image: dtype must be uint8, uint16 or floating, not {wanted}")
     pixels = _read(path)
     if channels is not None:
@@ -46,7 +46,7 @@ def read_image(
     if wanted is not None and wanted._numpy != pixels.dtype:
         shares = pixels / np.iinfo(pixels.dtype).max
         scaled = shares if wanted.kind == "f" else np.rint(shares * np.iinfo(wanted._numpy).max)
-        pixels = scaled.astype(wanted._numpy)
+        pixels = host.converted(scaled, wanted)
     return exchange.upload(np.ascontiguousarray(pixels), resolve(device))
 
 
@@ -104,8 +104,8 @@ def write_image(path: PathLike, image: Array, *, quality: int = 95) -> None:
         raise ValueError(
             f"write_image: shape {pixels.shape} is not (height, width) or (height, width, 1 to 4)"
         )
-    if pixels.dtype.kind in "bf":
-        pixels = np.rint(pixels * 255.0)
+    if dtypes.kind_of(pixels.dtype) in "bf":
+        pixels = np.rint(pixels.astype(np.promote_types(pixels.dtype, np.float32)) * 255)
         if not ((pixels >= 0) & (pixels <= 255)).all():
             raise ValueError("write_image: floats must be in [0, 1]; rescale them, or use xt.clip")
         pixels = pixels.astype(np.uint8)

@@ -35,6 +35,15 @@ def is_zip(start: bytes) -> bool:
     return start.startswith((b"PK\3\4", b"PK\5\6")) and start[4:9] != b"\0\0\0\0{"
 
 
+def check_dtype(name: str, x: NDArray[Any]) -> None:
+    """The format has no name for an extension's dtype, which would come back as opaque bytes."""
+    if x.dtype.kind == "V":
+        raise TypeError(
+            f"save: {name} is {x.dtype}, which .npy and .npz files can't hold; let the path end "
+            "in .safetensors, or convert it with astype(xt.float32), which loses nothing"
+        )
+
+
 def write_npy(file: Any, x: NDArray[Any]) -> None:
     """Write a C-contiguous array. NumPy's own writer can't write to a pipe."""
     npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(x))
@@ -48,6 +57,7 @@ def write_npz(file: BinaryIO, arrays: dict[str, NDArray[Any]], notes: dict[str, 
         raise ValueError("save: a .npz file holds at most 64 KB of metadata; use .safetensors")
     members = {name: zipfile.ZipInfo(f"{name}.npy") for name in arrays}
     for name, member in members.items():
+        check_dtype(repr(name), arrays[name])
         # zipfile cuts a name at a NUL, and NumPy looks "a.npy" up as the member of "a".
         if member.filename != f"{name}.npy" or member.filename in arrays:
             raise ValueError(f"save: a .npz file can't keep the name {name!r}; use .safetensors")
@@ -91,7 +101,7 @@ def _array(content: bytes, name: str) -> NDArray[Any]:
     if dtype.hasobject:
         raise _Unsupported(f"{name} holds Python objects as a pickle, which is never run")
     native = dtype.newbyteorder("=")
-    if native not in dtypes.FROM_NUMPY and native != np.float16:
+    if native not in dtypes.FROM_NUMPY:
         raise _Unsupported(f"{name} has the dtype {dtype}, which xtensor lacks")
     start = file.tell()
     end = start + math.prod(shape) * dtype.itemsize

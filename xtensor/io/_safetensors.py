@@ -1,4 +1,4 @@
-"""Safetensors files. `docs/files.md` describes what format 1 adds to them."""
+"""Safetensors files. `docs/files.md` describes what xtensor's formats add to them."""
 
 import json
 import os
@@ -8,33 +8,36 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from xtensor._core import dtypes
 from xtensor.io import _headers
 from xtensor.io._files import PathLike
 from xtensor.io._lookalikes import lookalike
 
-_FORMAT = "1"
+_FORMATS = "1", "2"  # a reader of the first would widen half arrays
 _FORMAT_KEY = "xtensor.format_version"
 _CHECKSUM_KEY = "xtensor.crc32"
 _PAIRS_KEY = "xtensor.complex128"
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _DTYPES = {
-    **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
-    **{"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8", "C64": "<c8"},
+    **{f"{dtype.kind.upper()}{8 * dtype.itemsize}": dtype for dtype in dtypes.INTEGER_RANGE},
+    **{"BOOL": dtypes.bool, "F16": dtypes.float16, "BF16": dtypes.bfloat16},
+    **{"F32": dtypes.float32, "F64": dtypes.float64, "C64": dtypes.complex64},
 }
-_NAMES = {np.dtype(code): name for name, code in _DTYPES.items()}
-_STORED = _DTYPES | {"BF16": "<u2"}  # bfloat16 is read as its bits
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 def write(file: BinaryIO, arrays: dict[str, NDArray[Any]], notes: dict[str, str]) -> None:
     """Write little-endian, C-contiguous arrays."""
     pairs = [name for name, x in arrays.items() if x.dtype == np.complex128]  # it has no such dtype
     data = arrays | {name: arrays[name][..., None].view(np.float64) for name in pairs}
-    own = {_FORMAT_KEY: _FORMAT, _CHECKSUM_KEY: _checksum(data), _PAIRS_KEY: json.dumps(pairs)}
+    stored = {name: dtypes.FROM_NUMPY[x.dtype] for name, x in data.items()}
+    version = _FORMATS[any(dtype._is_half for dtype in stored.values())]
+    own = {_FORMAT_KEY: version, _CHECKSUM_KEY: _checksum(data), _PAIRS_KEY: json.dumps(pairs)}
     entries, end = {}, 0
     for name in sorted(data, key=lambda name: (-data[name].itemsize, name)):  # keeps all aligned
         x = data[name]
         span = end, (end := end + x.nbytes)
-        entries[name] = {"dtype": _NAMES[x.dtype], "shape": x.shape, "data_offsets": span}
+        entries[name] = {"dtype": _NAMES[stored[name]], "shape": x.shape, "data_offsets": span}
     header = _headers.encode(notes | own, entries)
     if len(header) > _LONGEST_HEADER:
         raise ValueError("save: safetensors holds at most 100 MB of names and metadata")
@@ -87,7 +90,7 @@ def read_notes(path: PathLike, source: PathLike, start: bytes) -> dict[str, str]
 
 
 def read(path: PathLike, content: bytes) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    """The arrays, with bfloat16 as float32, and the metadata."""
+    """The arrays and the metadata."""
     import safetensors
 
     try:
@@ -95,22 +98,20 @@ def read(path: PathLike, content: bytes) -> tuple[dict[str, NDArray[Any]], dict[
     except safetensors.SafetensorError as error:
         raise _damaged(path, content, error) from None
     notes = _notes(path, content)
-    if notes.get(_FORMAT_KEY, _FORMAT) != _FORMAT:
+    if notes.get(_FORMAT_KEY, _FORMATS[0]) not in _FORMATS:
         raise ValueError(
-            f"{path} has format {notes[_FORMAT_KEY]}, and this xtensor reads format {_FORMAT}; "
-            "upgrade xtensor"
+            f"{path} has format {notes[_FORMAT_KEY]}, and this xtensor reads formats up to "
+            f"{_FORMATS[-1]}; upgrade xtensor"
         )
     data = {}
     for name in sorted(entries):
         entry = entries[name]
-        if entry["dtype"] not in _STORED:
+        if entry["dtype"] not in _DTYPES:
             raise TypeError(f"{path}: {name!r} has the dtype {entry['dtype']}, which xtensor lacks")
-        data[name] = np.frombuffer(entry["data"], _STORED[entry["dtype"]]).reshape(entry["shape"])
+        elements = np.frombuffer(entry["data"], _DTYPES[entry["dtype"]]._numpy)
+        data[name] = elements.reshape(entry["shape"])
     if _CHECKSUM_KEY in notes and notes[_CHECKSUM_KEY] != _checksum(data):
         raise _damaged(path, content, f"its arrays do not match the checksum {_CHECKSUM_KEY}")
-    for name, x in data.items():
-        if entries[name]["dtype"] == "BF16":  # the upper half of a float32
-            data[name] = np.asarray(x.astype(np.uint32) << 16).view(np.float32)
     try:
         for name in json.loads(notes.get(_PAIRS_KEY, "[]")):
             if data[name].dtype != np.float64 or data[name].shape[-1:] != (2,):
