@@ -101,6 +101,25 @@ def trees():
     assert (exact["count"].tolist(), exact["flags"].tolist()) == ([2**62], [True, False])
 
 
+def halves():
+    """For 3 ranks. A sum that rounded at each step would differ in many of these."""
+    _transport.BUCKET_BYTES = 256
+    for half in (xt.float16, xt.bfloat16):
+        rows = np.random.default_rng(0).normal(size=(3, 500)).astype(np.float32).astype(half.dtype)
+        rows[:, 0] = xt.finfo(half).max
+        own = rows[distributed.rank()]
+        tree = {"ours": xt.asarray(own, copy=True), "numpy": own.copy(), "number": own[1]}
+        a, b, c = rows.astype(np.float32)
+        want = (a * 0.25 + b * 0.25 + c * 0.5).astype(half.dtype)
+        got = distributed.average(tree, weight=(1, 1, 2)[distributed.rank()])
+        assert got.pop("number") == want[1].item()
+        for x in got.values():
+            assert x.dtype is half and x.tolist() == want.tolist()
+        del tree["number"]
+        distributed.broadcast(tree, root=1)
+        assert tree["ours"].tolist() == tree["numpy"].tolist() == rows[1].tolist()
+
+
 def dropout():
     """Each rank has masks of its own, and a run that is loaded and broadcast goes on exactly."""
     layer, x = nn.Sequential(nn.Dropout(seed=distributed.rank())), xt.ones(64, dtype=xt.float32)

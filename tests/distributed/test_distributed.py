@@ -75,6 +75,10 @@ def test_trees_of_any_layout_dtype_and_device(run):
     run(*mpiexec(3), *JOB, "trees")
 
 
+def test_the_mean_of_halves_is_rounded_once(run):
+    run(*mpiexec(3), *JOB, "halves")
+
+
 @on_cpu
 def test_ranks_that_differ_get_an_error_and_no_deadlock(run):
     run(*mpiexec(2), *JOB, "mismatches")

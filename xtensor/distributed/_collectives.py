@@ -16,6 +16,7 @@ from xtensor._namespace.conversion import asarray
 from xtensor._namespace.manipulation import concat
 from xtensor.distributed import _transport, _world
 
+_NUMBERS = numbers.Number, np.generic  # NumPy's bfloat16 is no Number
 Group = dict[str, Array]
 Pack = tuple[Group, Array]  # arrays of one dtype, and their flat copy
 
@@ -43,7 +44,7 @@ def average(tree: Any, /, *, weight: float = 1.0) -> Any:
         _transport.mix(flat, [each / sum(weights) for each in weights])
         means.update(_unpacked(flat, group))
     results = (
-        means[path].item() if isinstance(x, numbers.Number) else means.get(path)
+        means[path].item() if isinstance(x, _NUMBERS) else means.get(path)
         for path, x in leaves.items()
     )
     return trees.map_leaves(lambda _: next(results), tree)
@@ -86,7 +87,7 @@ def _leaves(tree: Any) -> dict[str, Any]:
 
 
 def _floating(path: str, leaf: Any) -> Array:
-    if isinstance(leaf, numbers.Number):
+    if isinstance(leaf, _NUMBERS):
         leaf = asarray(leaf, device="cpu")
     elif isinstance(leaf, (np.ndarray, dispatch.LateFloat)):
         leaf = asarray(leaf)

@@ -8,6 +8,7 @@ from typing import Any
 from xtensor._core import host
 from xtensor._core.array import Array
 from xtensor._core.device import synchronize
+from xtensor._core.precision import widened
 from xtensor._namespace.creation import empty
 from xtensor.distributed import _world
 
@@ -52,7 +53,7 @@ def mix(flat: Array, shares: list[float]) -> None:
 
     Each rank adds up one part of a bucket, in the order of the ranks, and hands it to the others.
     That moves as little as a ring does, and unlike MPI's Allreduce it promises the same bits on
-    every rank and in every run.
+    every rank and in every run. Halves travel as they are, and their sum is rounded once.
     """
     library, count, own = _world.mpi(), len(shares), _world.rank()
     room = None
@@ -61,7 +62,7 @@ def mix(flat: Array, shares: list[float]) -> None:
         parts = room[: bucket.size].reshape((count, -1))
         _world.wait(library.COMM_WORLD.Ialltoall(_memory(bucket), _memory(parts)))
         # A rank without a share may hold NaN, the mean of no examples.
-        total, *others = terms = [parts[n] for n, share in enumerate(shares) if share]
+        total, *others = terms = [widened(parts[n]) for n, share in enumerate(shares) if share]
         for term, share in zip(terms, filter(None, shares), strict=True):
             term *= share
         for term in others:
