@@ -17,12 +17,15 @@ import onnx
 import onnxruntime
 from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops import op_softmax
 
 import xtensor as xt
 import xtensor.onnx
+from xtensor._core.dtypes import kind_of
 
 _VERDICTS = ("right", "refused", "disputed", "crashed", "wrong")
 _REFUSAL = "not supported|only .* supported|no double precision"
+_LEAST_RTOL = {"bfloat16": 2**-6}  # as in onnx.backend.test.runner: 1e-3 is less than one step
 
 
 def _runtime(model):
@@ -32,10 +35,22 @@ def _runtime(model):
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
+def _with_softmax_rounded_once(model):
+    class Softmax(op_softmax.Softmax):
+        op_domain = ""
+
+        def _run(self, x, axis=None):
+            return (super()._run(x.astype(np.float32), axis)[0].astype(x.dtype),)
+
+    return ReferenceEvaluator(model, new_ops=[Softmax])
+
+
 # The cases that may be disputed, each with the program that has to bear xtensor out.
 _WITNESSES = {
     # The case's graph is a formula that rounds to 0, and its values are the exact operator's.
     "logsoftmax_small_log_probability.*expanded": ReferenceEvaluator,
+    # The values come from a Softmax that rounds each of its steps to float16.
+    "attention_4d_causal_fp16_expanded": _with_softmax_rounded_once,
     # The values divide by cells that lie beyond the padding.
     "averagepool_3d_dilations.*count_include_pad_is_1_ceil_mode_is_True": _runtime,
 }
@@ -51,8 +66,10 @@ def _difference(results, expected, case) -> str:
         if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
             return f"{got.dtype}{got.shape}, not {wanted.dtype}{wanted.shape}"
         differs = got != wanted
-        if wanted.dtype.kind == "f":
-            differs = ~np.isclose(got, wanted, case.rtol, case.atol, equal_nan=True)
+        if kind_of(wanted.dtype) == "f":
+            rtol = max(case.rtol, _LEAST_RTOL.get(wanted.dtype.name, 0))
+            exact = got.astype(np.float64), wanted.astype(np.float64)
+            differs = ~np.isclose(*exact, rtol, case.atol, equal_nan=True)
         if differs.any():
             firsts = got[differs][:3], wanted[differs][:3]
             return f"{differs.sum()} of {got.size} differ: {firsts[0]}, not {firsts[1]}"

@@ -259,14 +259,14 @@ def test_everything_unsupported_is_listed(tmp_path):
         helper.make_node("MaxPool", ["d"], ["e", "y"], kernel_shape=[2]),
     ]
     with pytest.raises(ValueError, match=r"odd\.onnx uses") as caught:
-        load(saved(tmp_path / "odd.onnx", nodes, element=TensorProto.FLOAT16))
+        load(saved(tmp_path / "odd.onnx", nodes, element=TensorProto.FLOAT8E5M2))
     assert str(caught.value).split("\n  ")[1:] == [
         "Det",
         "vendor.Magic",
         "Relu with slope=2",
         "Resize with antialias=1",
         "MaxPool with 2 outputs",
-        "tensors of float16",
+        "tensors of float8e5m2",
     ]
 
 

@@ -9,6 +9,7 @@ from xtensor import nn, special
 from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.elementwise import cast, where
+from xtensor._core.precision import rounded_once, widened
 from xtensor._extras import einsum
 from xtensor._namespace import elementwise as xe, manipulation, searching, sorting, statistics
 from xtensor._namespace.data_types import iinfo
@@ -40,15 +41,15 @@ _PLAIN: dict[str, Callable[..., Array]] = {
     "Sigmoid": nn.sigmoid,
     "Relu": lambda x: nn.relu(x) if x.dtype.kind == "f" else xe.maximum(x, 0),
     "Softplus": nn.softplus,
-    "Softsign": lambda x: x / (1 + abs(x)),
-    "Mish": lambda x: x * xe.tanh(nn.softplus(x)),
-    "HardSwish": lambda x: x * xe.clip(x / 6 + 0.5, 0.0, 1.0),
+    "Softsign": rounded_once(lambda x: x / (1 + abs(x))),
+    "Mish": rounded_once(lambda x: x * xe.tanh(nn.softplus(x))),
+    "HardSwish": rounded_once(lambda x: x * xe.clip(x / 6 + 0.5, 0.0, 1.0)),
     "PRelu": lambda x, slope: where(x < 0, x * slope, x),
     "MatMul": lambda a, b: a @ b,
     "Max": lambda *xs: functools.reduce(xe.maximum, xs),
     "Min": lambda *xs: functools.reduce(xe.minimum, xs),
-    "Sum": lambda *xs: functools.reduce(xe.add, xs),
-    "Mean": lambda *xs: functools.reduce(xe.add, xs) / len(xs),
+    "Sum": rounded_once(lambda *xs: functools.reduce(xe.add, xs)),
+    "Mean": rounded_once(lambda *xs: functools.reduce(xe.add, xs) / len(xs)),
 }
 for _name, _function in _PLAIN.items():
     operator(_name)(_function)
@@ -77,7 +78,7 @@ def _pow(a: Array, b: Array, /) -> Array:
         return integers.power(a, b)
     if b.dtype.kind == "f":
         return cast(a**b, a.dtype)
-    size = abs(a) ** cast(b, a.dtype)  # as a float, a large exponent is always even
+    size = cast(abs(a) ** cast(b, a.dtype._wide), a.dtype)  # a large float is always even
     return where(xe.signbit(a) & (b % 2 == 1), -size, size)
 
 
@@ -118,11 +119,13 @@ def _elu(x: Array, /, *, alpha: float = 1.0) -> Array:
 
 
 @operator("Celu")
+@rounded_once
 def _celu(x: Array, /, *, alpha: float = 1.0) -> Array:
     return nn.elu(x / alpha) * alpha if alpha > 0 else where(x > 0, x, xe.expm1(x / alpha) * alpha)
 
 
 @operator("Selu")
+@rounded_once
 def _selu(
     x: Array, /, *, alpha: float = 1.6732632423543772, gamma: float = 1.05070098735548
 ) -> Array:
@@ -135,11 +138,13 @@ def _gelu(x: Array, /, *, approximate: str = "none") -> Array:
 
 
 @operator("Swish")
+@rounded_once
 def _swish(x: Array, /, *, alpha: float = 1.0) -> Array:
     return x * nn.sigmoid(x * alpha)
 
 
 @operator("HardSigmoid")
+@rounded_once
 def _hard_sigmoid(x: Array, /, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
     return xe.clip(x * alpha + beta, 0.0, 1.0)
 
@@ -201,6 +206,7 @@ _REDUCTIONS: dict[str, Callable[..., Array]] = {
 }
 
 
+@rounded_once
 def _reduce(
     function: Any,
     x: Array,
@@ -269,10 +275,11 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    product = (a.mT if transA and a.ndim > 1 else a) @ (b.mT if transB else b)
-    product = integers.scaled(product, alpha)
+    left, right = a.mT if transA and a.ndim > 1 else a, b.mT if transB else b
+    # A product may fit into a half only once it is scaled.
+    product = left @ right if alpha == 1 else integers.scaled(widened(left) @ widened(right), alpha)
     if c is not None and beta:
-        product = product + integers.scaled(c, beta)
+        product = product + integers.scaled(widened(c), beta)
     return cast(product, a.dtype)
 
 

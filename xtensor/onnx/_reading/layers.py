@@ -9,6 +9,7 @@ from xtensor._core import dtypes, views
 from xtensor._core.array import Array
 from xtensor._core.elementwise import cast, fill, where
 from xtensor._core.layout import Shape
+from xtensor._core.precision import rounded_once, widened
 from xtensor._extras import pad
 from xtensor._namespace import manipulation
 from xtensor._namespace.elementwise import sqrt
@@ -125,6 +126,7 @@ def _padded(x: Array, borders: Pairs, value: float) -> Array:
     )
 
 
+@rounded_once
 def _pool(
     is_max: bool,
     x: Array,
@@ -192,12 +194,12 @@ def _batch_norm(
     spatial: int = 1,
 ) -> Array:
     """`momentum` concerns training alone."""
-    arrays = (cast(each, x.dtype) for each in (mean, var, scale, bias))
+    arrays = (cast(each, x.dtype._wide) for each in (mean, var, scale, bias))
     return nn.batch_norm(x, *arrays, eps=epsilon, axis=min(x.ndim - 1, 1))
 
 
 def _stashed(x: Array, stash_type: int) -> Array:
-    return cast(x, dtypes.float64) if stash_type == 11 else x
+    return cast(x, dtypes.float64) if stash_type == 11 else widened(x)
 
 
 @operator("LayerNormalization", most_outputs=3, stash_type=_STASH_TYPES)
@@ -251,17 +253,20 @@ def _group_norm(
 
 
 @operator("InstanceNormalization")
+@rounded_once
 def _instance_norm(x: Array, scale: Array, bias: Array, /, *, epsilon: float = 1e-5) -> Array:
     return _group_norm(x, scale, bias, num_groups=x.shape[1], epsilon=epsilon)
 
 
 @operator("LpNormalization", p=(1, 2))
+@rounded_once
 def _lp_norm(x: Array, /, *, axis: int = -1, p: int = 2) -> Array:
     norm = abs(x).sum(axis, keepdims=True) if p == 1 else sqrt((x * x).sum(axis, keepdims=True))
     return x / where(norm == 0, 1, norm)
 
 
 @operator("LRN")
+@rounded_once
 def _local_response_norm(
     x: Array, /, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Array:
@@ -322,6 +327,7 @@ _LOSS_REDUCTIONS = ("none", "sum", "mean")
 
 
 @operator("NegativeLogLikelihoodLoss", reduction=_LOSS_REDUCTIONS)
+@rounded_once
 def _negative_log_likelihood(
     x: Array,
     labels: Array,
@@ -345,6 +351,7 @@ def _negative_log_likelihood(
 
 
 @operator("SoftmaxCrossEntropyLoss", most_outputs=2, reduction=_LOSS_REDUCTIONS)
+@rounded_once
 def _softmax_cross_entropy(
     logits: Array,
     labels: Array,

@@ -8,6 +8,7 @@ from typing import Any
 from xtensor._core import dispatch, elementwise
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
+from xtensor._core.precision import without_autocast
 from xtensor._namespace.conversion import asarray
 from xtensor.io._files import PathLike, expanded
 from xtensor.io._lookalikes import lookalike, stand_in
@@ -50,7 +51,7 @@ class LoadedModel:
         if problems:
             lines = "".join(f"\n  {problem}" for problem in problems)
             raise _Unsupported(f"onnx.load: {name} uses what is not supported:{lines}")
-        self._program.fold()
+        without_autocast(self._program.fold)()
         self.input_names, self.output_names = tuple(self._inputs), tuple(self._program.outputs)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
@@ -88,8 +89,9 @@ class LoadedModel:
             )
         return x
 
+    @without_autocast
     def run(self, inputs: list[Array], device: Device) -> list[Array]:
-        """The outputs, which share memory with nothing else."""
+        """The outputs in the file's dtypes. They share memory with nothing else."""
         try:
             values = self._program.run(dict(zip(self._inputs, inputs, strict=True)), device)
         except Exception as error:

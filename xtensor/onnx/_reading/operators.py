@@ -3,23 +3,22 @@
 An operator is a function of xtensor arrays. Its positional parameters are the node's inputs, and
 its named parameters are the attributes that it knows: any other attribute is an error. What was
 an attribute in early opsets and is an input in later ones is one parameter that takes both.
+One that takes several steps is `rounded_once`: in a half dtype, a step could overflow.
 """
 
 import inspect
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from xtensor._core import dtypes
 from xtensor._core.dtypes import DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # ONNX's numbers for the element types that xtensor has.
-_TYPE_NAMES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 11: "f8"}
 ELEMENT_TYPES: dict[int, DType] = {
-    number: dtypes.FROM_NUMPY[np.dtype(name)]
-    for number, name in (_TYPE_NAMES | {12: "u4", 13: "u8"}).items()
+    **{1: dtypes.float32, 11: dtypes.float64, 10: dtypes.float16, 16: dtypes.bfloat16},
+    **{3: dtypes.int8, 5: dtypes.int16, 6: dtypes.int32, 7: dtypes.int64, 9: dtypes.bool},
+    **{2: dtypes.uint8, 4: dtypes.uint16, 12: dtypes.uint32, 13: dtypes.uint64},
 }
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from xtensor._core import views
 from xtensor._core.array import Array
 from xtensor._core.elementwise import fill, where
+from xtensor._core.precision import rounded_once
 from xtensor._namespace.creation import iota
 from xtensor._namespace.elementwise import tanh
 from xtensor._namespace.manipulation import stack
@@ -96,6 +97,7 @@ def _recur(
 
 
 @operator("RNN", most_outputs=2, **_ACCEPTED)
+@rounded_once
 def _rnn(
     x: Array,
     w: Array,
@@ -115,6 +117,7 @@ def _rnn(
 
 
 @operator("GRU", most_outputs=2, **_ACCEPTED)
+@rounded_once
 def _gru(
     x: Array,
     w: Array,
@@ -138,6 +141,7 @@ def _gru(
 
 
 @operator("LSTM", most_outputs=3, input_forget=(0,), **_ACCEPTED)
+@rounded_once
 def _lstm(
     x: Array,
     w: Array,

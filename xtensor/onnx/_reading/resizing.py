@@ -6,6 +6,7 @@ import numpy as np
 
 from xtensor._core import dtypes
 from xtensor._core.array import Array
+from xtensor._core.precision import rounded_once
 from xtensor._namespace.conversion import asarray
 from xtensor._namespace.indexing import take
 from xtensor.onnx._reading import integers
@@ -50,6 +51,7 @@ def _taps(places: Any, mode: str, a: float) -> list[tuple[Any, Any]]:
     exclude_outside=(0,),
     keep_aspect_ratio_policy=("stretch",),
 )
+@rounded_once
 def _resize(
     x: Array,
     roi: Any = None,

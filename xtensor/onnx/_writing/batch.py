@@ -71,7 +71,7 @@ def merge(graphs: dict[int, Graph], batch: Tensor) -> list[Tensor]:
         if is_shape and (shape := _with_wildcard(samples)) is not None:
             return shape
         try:
-            return fitter.fit(samples, x.dtype)
+            return fitter.fit(samples, x.stored)
         except NoFormula:
             shown = [each.tolist() if each.size < 5 else f"data {each.shape}" for each in samples]
             raise Mismatch(

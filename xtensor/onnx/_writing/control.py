@@ -33,7 +33,7 @@ def body_of(loop: Loop) -> Dataflow:
 
 
 def _variable(value: Value) -> Tensor:
-    return Tensor("Variable", (), value.dtype, value.shape)
+    return Tensor("Variable", (), value.dtype._wide, value.shape)
 
 
 def translate(loop: Loop, operands: list[Tensor], inner: Translate) -> list[Tensor]:
@@ -82,7 +82,7 @@ def _results(whole: Tensor, loop: Loop) -> list[Tensor]:
     """Each in its shape, which a runtime does not know for a stack without rows."""
     results = []
     for number, value in enumerate(loop.outputs):
-        y = Tensor("Result", (whole,), value.dtype, value.shape, number=number)
+        y = Tensor("Result", (whole,), value.dtype._wide, value.shape, number=number)
         is_stack = number >= loop.body.carried
         results.append(
             Tensor("Reshape", (y, integers(value.shape)), y.dtype, y.shape) if is_stack else y

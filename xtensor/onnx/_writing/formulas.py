@@ -279,6 +279,7 @@ FORMULAS: dict[str, Formula] = {
     "bitwise_right_shift": _right_shift,
     "where": where,
     "cast": lambda x: x,
+    "after": lambda x, token: x,
     "chain": lambda a, b: where(a.equals(0), 0, a * b),
     "index_step": _index_step,
     "require": lambda condition, code: condition,

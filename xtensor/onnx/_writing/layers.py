@@ -56,7 +56,7 @@ def operator_arguments(
         return None
     if name == "batch_norm_given" and x.ndim < 2:
         return None
-    fits = x.dtype is float32 or (x.dtype is float64 and name in _IN_FLOAT64)
+    fits = x.dtype._wide is float32 or (x.dtype is float64 and name in _IN_FLOAT64)
     return bound.arguments if fits else None
 
 
@@ -157,7 +157,7 @@ def _batch_norm(
     order = _channels_second(len(shape), axis)
     source, statistics = graph.read(x, order), (graph.read(mean), graph.read(var))
     inputs = (source, *_affine(graph, mean.shape, weight, bias), *statistics)
-    result = Tensor("BatchNormalization", inputs, x.dtype, source.shape, epsilon=float(eps))
+    result = Tensor("BatchNormalization", inputs, float32, source.shape, epsilon=float(eps))
     return Held(result, order)
 
 
@@ -171,7 +171,7 @@ def _layer_norm(
     eps: float,
 ) -> Tensor:
     inputs = (graph.read(x), *_affine(graph, shape[-num_axes:], weight, bias))
-    return Tensor("LayerNormalization", inputs, x.dtype, shape, axis=-num_axes, epsilon=float(eps))
+    return Tensor("LayerNormalization", inputs, float32, shape, axis=-num_axes, epsilon=float(eps))
 
 
 def _rms_norm(
@@ -179,7 +179,7 @@ def _rms_norm(
 ) -> Tensor:
     inputs = (graph.read(x), *_affine(graph, shape[-1:], weight))
     epsilon = 2.0**-23 if eps is None else float(eps)
-    return Tensor("RMSNormalization", inputs, x.dtype, shape, axis=-1, epsilon=epsilon)
+    return Tensor("RMSNormalization", inputs, float32, shape, axis=-1, epsilon=epsilon)
 
 
 def _group_norm(
@@ -196,7 +196,7 @@ def _group_norm(
     source = graph.read(x, order)
     groups = reshape(source, (shape[0], count, math.prod(shape[1:]) // count))
     inputs = (groups, *_affine(graph, (count,), None, None))
-    normalized = Tensor("InstanceNormalization", inputs, x.dtype, groups.shape, epsilon=float(eps))
+    normalized = Tensor("InstanceNormalization", inputs, float32, groups.shape, epsilon=float(eps))
     y, per_channel = reshape(normalized, source.shape), shape[-1:] + (1,) * (len(shape) - 2)
     y = y if weight is None else y * reshape(graph.read(weight), per_channel)
     return Held(y if bias is None else y + reshape(graph.read(bias), per_channel), order)

@@ -110,11 +110,14 @@ class _Writer:
         if x not in self._names:
             stem, data = self._constants[x]
             place = data.tobytes() if data.size <= _SMALL else (data.ctypes.data, data.strides)
-            key = (x.dtype, data.shape, place)
+            key = (data.dtype, data.shape, place)
             if key not in self._by_content:
                 self._by_content[key] = self.fresh(stem or "constant")
                 self.initializers[self._by_content[key]] = data
             self._names[x] = self._by_content[key]
+            if data.dtype != x.dtype._numpy:
+                widening = Tensor("Cast", (), x.dtype, x.shape, to=x.dtype)
+                self._names[x] = self._operation(widening, [self._names[x]], None)
         return self._names[x]
 
     def add(self, x: Tensor, wanted: str | None) -> None:
@@ -128,16 +131,18 @@ class _Writer:
             self._names[x] = self._results[x.inputs[0]][x.attributes["number"]]
         elif x.op == "Constant":
             with np.errstate(over="ignore"):
-                self._constants[x] = x.name, x.data.astype(x.dtype._numpy, copy=False)
+                self._constants[x] = x.name, x.data.astype(x.stored._numpy, copy=False)
         elif x.op == "Slice" and all(each in self._constants for each in x.inputs):
             self._constants[x] = self._sliced(*x.inputs)
         else:
-            inputs = [self.name(each) for each in x.inputs]
-            key = (x.op, *inputs, repr(x.attributes))
-            if key not in self._by_operation:
-                self._by_operation[key] = wanted or self.fresh(x.name or x.op.lower())
-                self._add_node(x, inputs, self._by_operation[key])
-            self._names[x] = self._by_operation[key]
+            self._names[x] = self._operation(x, [self.name(each) for each in x.inputs], wanted)
+
+    def _operation(self, x: Tensor, inputs: list[str], wanted: str | None) -> str:
+        key = (x.op, *inputs, repr(x.attributes))
+        if key not in self._by_operation:
+            self._by_operation[key] = wanted or self.fresh(x.name or x.op.lower())
+            self._add_node(x, inputs, self._by_operation[key])
+        return self._by_operation[key]
 
     def _add_control(self, x: Tensor, given: int, outer: int, variables: int) -> None:
         formals, outputs = x.inputs[outer : outer + variables], x.inputs[outer + variables :]

@@ -1,4 +1,8 @@
-"""An ONNX graph as linked tensors, with operators so that formulas read like formulas."""
+"""An ONNX graph as linked tensors, with operators so that formulas read like formulas.
+
+Runtimes have few kernels for half dtypes. So the tensor for such an array is float32, with values
+that the half holds; only the file's inputs, outputs and constants are stored as halves.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._core import dtypes
+from xtensor._core import dispatch, dtypes, host
 from xtensor._core.dtypes import DType, int64
 from xtensor._core.layout import Shape, broadcast_shapes, with_size
 from xtensor._core.origin import Origin
@@ -20,6 +24,7 @@ class Tensor:
     """The result of the ONNX operator `op`, or else a "Constant" or an "Input"."""
 
     data: Any = None  # of a constant; a Python float keeps double precision until it is written
+    stored: DType  # a constant's dtype in the file
     name = ""  # of an input or a weight, or of a node that an error is to name
     origin: Origin | None = None
 
@@ -44,7 +49,15 @@ class Tensor:
         return self.apply(op, *others, dtype=dtypes.bool)
 
     def cast(self, dtype: DType) -> Tensor:
-        """The values in another dtype."""
+        """The values that another dtype holds, in the dtype that it computes in."""
+        if self.op == "Constant" and self.stored is dtype:
+            return self
+        return self.stored_as(dtype).stored_as(dtype._wide)
+
+    def stored_as(self, dtype: DType) -> Tensor:
+        """The values in that very dtype."""
+        if self.op == "Cast" and dtype._is_half and self.inputs[0].dtype is dtype:
+            return self.inputs[0]  # which was only widened
         return self if dtype is self.dtype else self.apply("Cast", dtype=dtype, to=dtype)
 
     def equals(self, other: Any) -> Tensor:
@@ -106,10 +119,12 @@ class Tensor:
 
 def constant(data: Any, dtype: DType, name: str = "") -> Tensor:
     """A tensor of known values."""
+    if dtype._is_half:
+        data = dispatch.quiet.copy().run(host.converted, data, dtype)
     is_scalar_float = dtype.kind == "f" and not isinstance(data, np.ndarray)
     array = np.asarray(data, np.float64 if is_scalar_float else dtype._numpy)
-    result = Tensor("Constant", (), dtype, array.shape)
-    result.data, result.name = array, name
+    result = Tensor("Constant", (), dtype._wide, array.shape)
+    result.data, result.stored, result.name = array, dtype, name
     return result
 
 
@@ -117,7 +132,7 @@ def graph_input(name: str, dtype: DType, shape: Shape) -> Tensor:
     """One of the file's inputs."""
     result = Tensor("Input", (), dtype, shape)
     result.name = name
-    return result
+    return result.cast(dtype)
 
 
 def integers(numbers: Any) -> Tensor:
@@ -144,7 +159,7 @@ def reshape(x: Tensor, shape: Shape) -> Tensor:
     if x.shape == shape:
         return x
     if x.op == "Constant":
-        return constant(x.data.reshape(shape), x.dtype, x.name)
+        return constant(x.data.reshape(shape), x.stored, x.name)
     return Tensor("Reshape", (x, integers(shape)), x.dtype, shape)
 
 
@@ -155,7 +170,7 @@ def transpose(x: Tensor, axes: Iterable[int]) -> Tensor:
     if moved == sorted(moved):
         return reshape(x, shape)
     if x.op == "Constant":
-        return constant(x.data.transpose(axes), x.dtype, x.name)
+        return constant(x.data.transpose(axes), x.stored, x.name)
     return Tensor("Transpose", (x,), x.dtype, shape, perm=axes)
 
 

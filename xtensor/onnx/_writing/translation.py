@@ -7,7 +7,7 @@ from typing import Any
 from xtensor._control.scan import Loop
 from xtensor._core import dtypes
 from xtensor._core.dtypes import int64
-from xtensor._core.elementwise_ops import INDEX_STEP, Elementwise
+from xtensor._core.elementwise_ops import AFTER, INDEX_STEP, Elementwise
 from xtensor._core.layout import Shape, reduced_shape, with_size
 from xtensor._core.primitives import REGISTRY, Convolution
 from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View
@@ -39,7 +39,7 @@ def translate(trace: Trace) -> list[Tensor]:
     given = {v: tensors.graph_input(name, v.dtype, v.shape) for v, name in trace.inputs.items()}
     given |= {v: constant(data, v.dtype, name) for v, (name, data) in trace.weights.items()}
     graph = Translation(given, trace.nodes)
-    return [graph.read(view) for view in trace.outputs.values()]
+    return [graph.read(view).stored_as(view.dtype) for view in trace.outputs.values()]
 
 
 def _within(nodes: list[Node]) -> Iterator[Node]:
@@ -60,7 +60,7 @@ def _inner(body: Dataflow, inputs: list[Tensor]) -> list[Tensor]:
 def _problem(node: Node) -> str | None:
     name = node.primitive.name
     is_known = REGISTRY.get(name) is node.primitive and (name in FORMULAS or name in _RULES)
-    if not (is_known or isinstance(node.primitive, Layer)):
+    if not (is_known or node.primitive is AFTER or isinstance(node.primitive, Layer)):
         return name
     if any(value.dtype.kind == "c" for value in (*node.results, *(x.value for x in node.views))):
         return f"{name} of complex numbers"
@@ -85,18 +85,25 @@ class Translation:
                 for value, x in zip(node.results, results, strict=True):
                     self._keep(value, x)
                 continue
+            value = node.results[0]
             if isinstance(node.primitive, Elementwise):
-                result = self._elementwise(node)
+                self._keep(value, self._elementwise(node))
             elif isinstance(node.primitive, Layer):
-                result = layers.translate(self, node)
+                self._keep_rounded(value, layers.translate(self, node))
             else:
-                result = _RULES[node.primitive.name](self, *node.operands, **node.params)
-            self._keep(node.results[0], result)
-            tensor = self.held[node.results[0]].tensor
+                rule = _RULES[node.primitive.name]
+                self._keep_rounded(value, rule(self, *node.operands, **node.params))
+            tensor = self.held[value].tensor
             tensor.origin = tensor.origin or node.origin
 
     def _keep(self, value: Value, x: Tensor | Held) -> None:
         self.held[value] = x if isinstance(x, Held) else Held(x, tuple(range(len(x.shape))))
+
+    def _keep_rounded(self, value: Value, x: Tensor | Held) -> None:
+        """A rule may compute in a wider dtype."""
+        self._keep(value, x)
+        tensor, order = self.held[value]
+        self.held[value] = Held(tensor.cast(value.dtype), order)
 
     def read(self, x: View | Scalar, order: Shape | None = None) -> Tensor:
         """An operand, with its axes in `order` if that is given."""
@@ -210,7 +217,7 @@ def _reduction(reduce: Callable[[Tensor, Shape, bool], Tensor]) -> Callable[...,
 
 
 def _cumulative(op: str) -> Callable[..., Tensor]:
-    return lambda graph, x, *, axis: _running(op, _widened(graph.read(x)), axis).cast(x.dtype)
+    return lambda graph, x, *, axis: _running(op, _widened(graph.read(x)), axis)
 
 
 def _joined(parts: list[Tensor], axis: int) -> Tensor:
@@ -284,7 +291,7 @@ def _matmul(graph: Translation, a: View, b: View) -> Tensor:
     stack = tuple(map(max, left.shape[:-2], right.shape[:-2])) if 0 not in a.shape else a.shape[:-2]
     sizes = (a.shape[-2], b.shape[-1])
     product = Tensor("MatMul", (left, right), left.dtype, stack + sizes)
-    return expand(product.cast(a.dtype), a.shape[:-2] + sizes)
+    return expand(product, a.shape[:-2] + sizes)
 
 
 def _convolution(
@@ -293,7 +300,7 @@ def _convolution(
     result = Tensor(
         op,
         (graph.read(x, CHANNELS_FIRST), graph.read(w, _OIHW)),
-        x.dtype,
+        x.dtype._wide,
         tuple(shape[axis] for axis in CHANNELS_FIRST),
         kernel_shape=form.filter[:2],
         strides=form.stride,
