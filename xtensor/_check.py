@@ -8,6 +8,7 @@ import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 
 import xtensor as xt
+from xtensor._core.dtypes import HALVES
 
 # Pairs of a device's result and the right one. A family's name is its function's.
 Results = Iterator[tuple[xt.Array, Any]]
@@ -60,6 +61,22 @@ def _functions() -> Results:
 def _complex_numbers() -> Results:
     z, c = _sample(301, dtype="complex64")
     yield xt.compile(lambda z: 1 / z + xt.log(z) + z)(z), 1 / c + np.log(c) + c
+
+
+@_family
+def _half_precision() -> Results:
+    """Bit for bit, since `_ULPS` of a half would let anything pass. The sums here are exact."""
+    (x, a), whole = _sample(301), np.rint(_sample(40, 300)[1] * 4)
+    for half in HALVES:
+        y, b = x.astype(half), a.astype(half.dtype).astype(np.float32)
+        z = xt.asarray(whole, dtype=half)
+        for got, wanted in (
+            (y, b),
+            (y * y[::-1], b * b[::-1]),
+            (xt.sum(abs(z), axis=1), abs(whole).sum(axis=1)),
+            (z @ z.T, whole @ whole.T),
+        ):
+            yield got.view(xt.int16), wanted.astype(half.dtype).view(np.int16)
 
 
 @_family

@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
+import torch
+from half_support import halves
 from support import arr
 
+import xtensor as xt
+from xtensor.autograd import check_grad
 from xtensor.testing import assert_close, assert_equal
 
 
@@ -32,3 +36,39 @@ def test_the_tolerance_follows_the_precision():
         assert_close(arr([1.0]), [1 + 1e-6])
     with pytest.raises(AssertionError):
         assert_equal(arr([1.0]), [1 + 1e-15])
+
+
+@halves
+def test_halves_are_close_within_two_of_their_own_steps(half):
+    eps, largest = xt.finfo(half).eps, xt.finfo(half).max
+    x = xt.asarray([1, np.nan, -np.inf], dtype=half)
+    tensor = torch.tensor(x.tolist(), dtype=getattr(torch, half.name))
+    for same in (x, xt.to_numpy(x), tensor, x.tolist()):
+        assert_equal(x, same)
+    assert_close(x, [1 + eps, np.nan, -np.inf])
+    assert_close(x[:1].astype(xt.float32) + eps, x[:1], check_dtype=False)
+    big = xt.asarray([largest / 2], dtype=half)
+    for actual, desired, options, message in [
+        (x[:1], [1 + 3 * eps], {}, "Mismatched"),
+        (x[:1], [1 + eps / 4], {"rtol": 0}, "Mismatched"),
+        (big, -big, {"rtol": 1.9}, "Mismatched"),
+        (x, x.astype(xt.float32), {}, f"dtypes differ: {half}"),
+    ]:
+        with pytest.raises(AssertionError, match=message):
+            assert_close(actual, desired, **options)
+
+
+@halves
+@pytest.mark.devices("cpu")
+def test_check_grad_refuses_halves(half):
+    x = xt.asarray([[1.0, 2.0]])
+
+    def mixed(x):
+        with xt.autocast(half):
+            return x @ x.T
+
+    with pytest.raises(TypeError, match=f"an argument is {half}.*float64"):
+        check_grad(xt.sin, x.astype(half))
+    with pytest.raises(TypeError, match=f"a result is {half}.*float64"):
+        check_grad(mixed, x.astype(xt.float32))
+    check_grad(mixed, x)

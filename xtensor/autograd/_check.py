@@ -1,7 +1,7 @@
 """A test of derivatives against finite differences."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -31,14 +31,16 @@ def check_grad(
     """Raise AssertionError unless the derivatives of `f` at `args` match central differences.
 
     `vjp` and `jvp` are checked along a random direction for each array in `args`, and so are
-    their own derivatives up to `order`. Use float64: in float32 only gross errors show. `jvp`
-    differentiates a custom backward rule, so set `check_jvp=False` if that is your own kernel.
+    their own derivatives up to `order`. Use float64: in float32 only gross errors show, and
+    halves are refused. `jvp` differentiates a custom backward rule, so set `check_jvp=False` if
+    that is your own kernel.
     """
     args = trees.map_leaves(
         lambda x: x if x is None or isinstance(x, trees.Stateful) else as_floating("check_grad", x),
         args,
     )
     inputs = trees.owned(differentiable(args))
+    _refuse_halves("an argument", inputs.values())
     is_single = any(dtypes.real_of(x._dtype) is dtypes.float32 for x in inputs.values())
     step = step or (1e-2 if is_single else 1e-5)
     rtol = rtol or (2e-2 if is_single else 1e-5)
@@ -53,6 +55,7 @@ def check_grad(
 
     for level in range(1, order + 1):
         output, pullback = vjp(f, *_moved(args, None, None))
+        _refuse_halves("a result", trees.leaves(output))
         cotangent = trees.map_leaves(noise, output)
         gradients = pullback(cotangent)
         for path, x in inputs.items():
@@ -69,6 +72,16 @@ def check_grad(
             if check_jvp:
                 _compare(f"jvp ({where})", _forward(f, args, tangents), slopes, allowed)
         f = _with_pullback(f, cotangent)
+
+
+def _refuse_halves(role: str, arrays: Iterable[Any]) -> None:
+    """The allowance for their rounding would be so wide that a wrong derivative passes."""
+    for x in arrays:
+        if isinstance(x, Array) and x._dtype._is_half:
+            raise TypeError(
+                f"check_grad: {role} is {x._dtype}, which is too coarse for finite differences; "
+                "check the function in float64, which autocast leaves alone"
+            )
 
 
 def _forward(f: Function, args: tuple[Any, ...], tangents: Any) -> NDArray[Any]:
