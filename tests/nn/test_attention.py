@@ -10,6 +10,7 @@ from support import check
 
 import xtensor as xt
 from xtensor import nn
+from xtensor._core.attention import Operands
 from xtensor.nn import _attention_blocks
 
 attend = nn.scaled_dot_product_attention
@@ -21,10 +22,10 @@ def way(request, device, monkeypatch):
     """Blocks so small that every case has several, or the kernels of a GPU."""
     if request.param == "tiles":
         request.getfixturevalue("gpu_shapes")
-        if not device._backend.attends:
+        if not device._backend.attends(Operands(*operands()), is_backward=True):
             pytest.skip("the device has no kernels for attention")
         return
-    monkeypatch.setattr(type(device._backend), "attends", False)
+    monkeypatch.setattr(type(device._backend), "attends", lambda *_, **__: False)
     for name, size in {"_CPU_WEIGHTS": 4000, "_GPU_WEIGHTS": 4000, "_FEWEST_ROWS": 24}.items():
         monkeypatch.setattr(_attention_blocks, name, size)
 

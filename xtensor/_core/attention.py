@@ -24,6 +24,11 @@ class Operands(NamedTuple):
         """Those that are there."""
         return [x for x in self if x is not None]
 
+    @property
+    def are_few(self) -> bool:
+        """Whether the queries would leave a tile mostly idle, as in decoding."""
+        return self.query._shape[2] < 16 and self.query._shape[3] <= 1024 >= self.value._shape[3]
+
 
 class Form(NamedTuple):
     """All but the arrays."""

@@ -13,6 +13,7 @@ from xtensor._core.array import Array
 from xtensor._core.elementwise_ops import CAST
 
 if TYPE_CHECKING:
+    from xtensor._core.attention import Operands
     from xtensor._core.device import Device
     from xtensor._core.dtypes import DType
     from xtensor._core.elementwise_ops import Elementwise
@@ -51,7 +52,6 @@ class Backend(abc.ABC):
     device: Device
     name: str
     has_doubles: bool
-    attends = False  # it has kernels for `attention` and `attention_gradient`
     matrices: MatrixBackend
     target: Any  # for the compiler: a `Target` of `_backends`, which is above this layer
 
@@ -60,6 +60,10 @@ class Backend(abc.ABC):
         def __getattr__(self, name):
             """Primitives look all their methods up here."""
             return getattr(object.__getattribute__(self, "matrices"), name)
+
+    def attends(self, given: Operands, *, is_backward: bool) -> bool:
+        """Whether its method `attention`, or else `attention_gradient`, takes these."""
+        return False
 
     @abc.abstractmethod
     def empty(self, *, shape: Shape, dtype: DType) -> Array:

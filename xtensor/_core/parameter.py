@@ -20,7 +20,7 @@ from xtensor._core.storage import Storage
 
 # Shape, strides and offset in bytes, with the bytes of one element as a last axis.
 _Bytes = tuple[Shape, Shape, int]
-_NARROWEST = 4  # the bytes of the narrowest floating dtype
+_NARROWEST = 2  # the bytes of the narrowest floating dtype
 # By id, the Parameters that no Module or transform has seen yet.
 unseen: dict[int, weakref.ref[Parameter]] = {}
 # The latest trainable ones that were dropped so, each with the time by `clock`.

@@ -140,6 +140,7 @@ SORT = Primitive("sort", like_operand)
 ARGSORT = Primitive("argsort", lambda x, *, descending: (x._shape, dtypes.int64))
 SEARCHSORTED = Primitive("searchsorted", lambda x, values, *, right: (values._shape, dtypes.int64))
 
+FEW_ROWS = 4  # up to so many, a product is better done as sums than by tiles or a library
 MATMUL = Primitive("matmul", lambda a, b: ((*a._shape[:-1], b._shape[-1]), a._dtype))
 CONV = Primitive("conv", lambda x, w, *, geometry: (geometry.output, x._dtype))
 CONV_IMAGE_GRAD = Primitive("conv_image_grad", lambda g, w, *, geometry: (geometry.image, g._dtype))

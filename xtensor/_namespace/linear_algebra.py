@@ -2,18 +2,55 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
-from xtensor._core import dispatch, elementwise, views
+from xtensor._core import dispatch, dtypes, elementwise, views
 from xtensor._core.array import Array
+from xtensor._core.composite import composite
 from xtensor._core.layout import as_axes, as_axis, broadcast_shapes
-from xtensor._core.precision import autocasted, rounded_once
-from xtensor._core.primitives import MATMUL
+from xtensor._core.precision import autocasted, rounded_once, widened
+from xtensor._core.primitives import CONCAT, FEW_ROWS, MATMUL, SUM
 from xtensor._namespace import checks, statistics
+
+_PIECE = 1 << 17  # elements
+
+
+def has_few_rows(x: Array) -> bool:
+    """Whether a product of `x` with a matrix takes as long as the reading of that matrix."""
+    return 0 < math.prod(x._shape[:-1]) <= FEW_ROWS
+
+
+def _reads_narrow_weights(x: Any, w: Any) -> bool:
+    """Whether promotion would make a large copy for little work. A compiler sees that itself."""
+    if not (isinstance(x, Array) and isinstance(w, Array)) or x._dtype is w._dtype:
+        return False
+    fits = w.ndim == 2 and x._shape[-1:] == w._shape[:1] and w.size > _PIECE and has_few_rows(x)
+    is_narrow = x._dtype.kind == "f" and dtypes.promote(x._dtype, w._dtype) is x._dtype
+    return fits and is_narrow and x.device is w.device and dispatch.current_tracer() is None
+
+
+def _from_narrow(x: Array, w: Array) -> Array:
+    if x.device.kind != "cpu":
+        return _summed_products(x[:, :, None], w)
+    step = max(_PIECE // len(w), 1)  # columns that stay in the cache once they are wide
+    parts = (w[:, start : start + step] for start in range(0, w._shape[1], step))
+    products = [dispatch.apply(MATMUL, x, elementwise.cast(part, x._dtype)) for part in parts]
+    return dispatch.apply(CONCAT, *products, axis=1)
+
+
+@composite("matmul")
+def _summed_products(x: Array, w: Array) -> Array:
+    total = dispatch.apply(SUM, widened(x) * w, axes=(1,), keepdims=True)
+    return elementwise.cast(total, x._dtype)
 
 
 def matmul(x1: Array, x2: Array, /) -> Array:
     """The matrix product. Leading axes broadcast; a 1-D operand is a row or a column."""
-    x1, x2 = checks.promoted("matmul", *autocasted(x1, x2))
+    x1, x2 = autocasted(x1, x2)
+    if _reads_narrow_weights(x1, x2):
+        rows = views.reshape(x1, (x1.size // len(x2), len(x2)))
+        return views.reshape(_from_narrow(rows, x2), (*x1._shape[:-1], x2._shape[1]))
+    x1, x2 = checks.promoted("matmul", x1, x2)
     if len(x1._shape) == len(x2._shape) == 2 and x1._shape[1] == x2._shape[0]:
         return dispatch.apply(MATMUL, x1, x2)
     if not (x1.ndim and x2.ndim) or x1._shape[-1] != x2._shape[-min(x2.ndim, 2)]:

@@ -26,6 +26,7 @@ from xtensor.nn._activations import (
     softmax,
     softplus,
 )
+from xtensor.nn._adapters import Int8Dense, LoRA
 from xtensor.nn._attention import (
     MultiheadAttention,
     multi_head_attention,
@@ -42,6 +43,7 @@ from xtensor.nn._convolution import (
     conv_transpose1d,
     conv_transpose2d,
 )
+from xtensor.nn._decoding import KVCache, sample
 from xtensor.nn._dropout import Dropout, dropout
 from xtensor.nn._linear import (
     Dense,
@@ -87,6 +89,9 @@ from xtensor.nn._pooling import (
     max_pool2d,
 )
 from xtensor.nn._recurrent import GRU, LSTM, RNN, gru, lstm, rnn
+from xtensor.nn._rotary import RotaryEmbedding, rotary_embedding
+from xtensor.nn._transformer import TransformerDecoderLayer, TransformerEncoderLayer
+from xtensor.nn.init._initializers import skip_init
 
 __all__ = [
     "ELU",
@@ -110,8 +115,11 @@ __all__ = [
     "GlobalMaxPool2d",
     "GroupNorm",
     "Identity",
+    "Int8Dense",
+    "KVCache",
     "LayerNorm",
     "LeakyReLU",
+    "LoRA",
     "LogSoftmax",
     "MaxPool1d",
     "MaxPool2d",
@@ -121,12 +129,15 @@ __all__ = [
     "RMSNorm",
     "ReLU",
     "ReLU6",
+    "RotaryEmbedding",
     "Sequential",
     "SiLU",
     "Sigmoid",
     "Softmax",
     "Softplus",
     "Tanh",
+    "TransformerDecoderLayer",
+    "TransformerEncoderLayer",
     "avg_pool1d",
     "avg_pool2d",
     "batch_norm",
@@ -165,9 +176,12 @@ __all__ = [
     "relu6",
     "rms_norm",
     "rnn",
+    "rotary_embedding",
+    "sample",
     "scaled_dot_product_attention",
     "sigmoid",
     "silu",
+    "skip_init",
     "softmax",
     "softplus",
 ]

@@ -12,9 +12,11 @@ from xtensor._core.elementwise import cast, fill, where
 from xtensor._core.layout import Shape, as_integer, broadcast_shapes
 from xtensor._core.precision import autocasted
 from xtensor._namespace import checks
+from xtensor._namespace.creation import iota
 from xtensor.nn import _checks
 from xtensor.nn._attention_blocks import Block
 from xtensor.nn._attention_op import Attention
+from xtensor.nn._decoding import KVCache
 from xtensor.nn._dropout import Dropout
 from xtensor.nn._linear import Dense
 from xtensor.nn._module import Module
@@ -159,6 +161,10 @@ def _checked_offset(name: str, query: Array, offset: Any, is_causal: bool) -> in
     return offset if is_causal else None
 
 
+def _hidden_unless(is_seen: Array, mask: Array) -> Array:
+    return where(is_seen, mask, False if mask.dtype.kind == "b" else -math.inf)
+
+
 def _by_heads(
     query: Array,
     key: Array,
@@ -169,6 +175,7 @@ def _by_heads(
     is_causal: bool,
     dropout_p: float,
     generator: random.Generator | None,
+    cache: KVCache | None = None,
 ) -> tuple[Form, Operands]:
     """The arguments of `multi_head_attention`, checked and split into heads."""
     name = "multi_head_attention"
@@ -179,26 +186,30 @@ def _by_heads(
             f"{name}: query {query.shape}, key {key.shape} and value {value.shape} must each be "
             f"(batch, length, features), with features that {heads} heads divide"
         )
-    if mask is not None:
-        scores = (len(query), heads, query.shape[1], key.shape[1])
-        mask = _checked_mask(name, query, mask[:, None] if mask.ndim == 3 else mask, scores)
-    if key_padding_mask is not None:
-        if key_padding_mask.dtype.kind != "b":
-            raise TypeError(f"{name}: key_padding_mask must be bool, not {key_padding_mask.dtype}")
-        if key_padding_mask.shape != key.shape[:2]:
-            raise ValueError(
-                f"{name}: key_padding_mask must be {key.shape[:2]}, not {key_padding_mask.shape}"
-            )
-        is_padding = key_padding_mask[:, None, None]
-        if mask is None:
-            mask = ~is_padding
-        else:
-            mask = where(is_padding, False if mask.dtype.kind == "b" else -math.inf, mask)
     q, k, v = (
         views.move_axis(views.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 2, 1)
         for x in (query, key, value)
     )
-    offset = 0 if is_causal else None
+    offset: Any = 0
+    if cache is not None:
+        offset = cache.append(k, v)
+        k, v = (cast(x, q.dtype) for x in (cache.keys, cache.values))
+    if mask is not None:
+        scores = (len(query), heads, query.shape[1], k.shape[2])
+        mask = _checked_mask(name, query, mask[:, None] if mask.ndim == 3 else mask, scores)
+    if key_padding_mask is not None:
+        if key_padding_mask.dtype.kind != "b":
+            raise TypeError(f"{name}: key_padding_mask must be bool, not {key_padding_mask.dtype}")
+        if key_padding_mask.shape != (wanted := (len(k), k.shape[2])):
+            raise ValueError(
+                f"{name}: key_padding_mask must be {wanted}, not {key_padding_mask.shape}"
+            )
+        is_key = ~key_padding_mask[:, None, None]
+        mask = is_key if mask is None else _hidden_unless(is_key, mask)
+    if cache is not None and not is_causal:
+        is_filled = iota(cache.room, q.device) < cache.position
+        mask = is_filled if mask is None else _hidden_unless(is_filled, mask)
+    offset = offset if is_causal else None
     return _described(name, (q, k, v), mask, offset, None, dropout_p, generator)[:2]
 
 
@@ -227,6 +238,10 @@ def multi_head_attention(
     form, given = _by_heads(
         query, key, value, num_heads, mask, key_padding_mask, is_causal, dropout_p, generator
     )
+    return _with_weights(form, given)
+
+
+def _with_weights(form: Form, given: Operands) -> tuple[Array, Array]:
     result, weights = _without_work(given) or Block(form, given).by_softmax()
     return _joined(result), weights
 
@@ -273,10 +288,12 @@ class MultiheadAttention(Module):
         key_padding_mask: Array | None = None,
         is_causal: bool = False,
         need_weights: bool = False,
+        cache: KVCache | None = None,
     ) -> Any:
         """The result (N, L, embed_dim); with `need_weights`, also the weights (N, heads, L, S).
 
-        `key` is `query` unless given, and `value` is `key`.
+        `key` is `query` unless given, and `value` is `key`. With a `cache`, they are added to it,
+        the queries see all that it holds, and S is its room.
         """
         key = query if key is None else key
         drop = self.dropout if self.dropout is not None and self.dropout.training else None
@@ -293,7 +310,8 @@ class MultiheadAttention(Module):
             "dropout_p": drop.p if drop else 0.0,
             "generator": drop._own_generator() if drop else None,
         }
+        form, given = _by_heads(*operands, cache=cache, **options)
         if not need_weights:
-            return self.out_proj(_joined(_attend(*_by_heads(*operands, **options))))
-        joined, weights = multi_head_attention(*operands, **options)
+            return self.out_proj(_joined(_attend(form, given)))
+        joined, weights = _with_weights(form, given)
         return self.out_proj(joined), weights

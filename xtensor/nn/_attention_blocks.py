@@ -14,7 +14,7 @@ from xtensor._core.precision import widened
 from xtensor._core.primitives import MATMUL, SUM
 from xtensor._core.random_ops import THREEFRY
 from xtensor._namespace.creation import iota
-from xtensor._namespace.moments import total
+from xtensor._namespace.moments import is_at_hand, total
 from xtensor.nn._activations import softmax
 
 # The weights of one block: on a CPU they stay in the cache, and a GPU needs work for its threads.
@@ -38,12 +38,15 @@ def spans(form: Form, given: Operands) -> list[Span]:
     (batch, heads, length, _), (_, key_heads, keys, _) = given.query._shape, given.key._shape
     limits = given.query.device.kind != "cpu" and given.query.device._backend.target.limits
     most, group = _GPU_WEIGHTS if limits and limits.is_gpu else _CPU_WEIGHTS, heads // key_heads
-    if form.offset is not None:
-        keys = min(max(length + form.offset, 1), keys)
+    offset = form.offset
+    if given.offsets is not None and is_at_hand(given.offsets):
+        offset = int(dispatch.read(given.offsets).max())
+    if offset is not None:
+        keys = min(max(length + offset, 1), keys)
     rows = length
     if batch * heads * length * keys > most:
         rows = most // (group * keys)
-        if form.offset is not None:
+        if offset is not None:
             rows = min(rows, -(-length // _KEY_COUNTS))
         rows = min(max(rows, min(_FEWEST_ROWS, 8 * most // (group * keys)), 1), length)
     together = max(most // (group * rows * keys), 1)
@@ -53,7 +56,7 @@ def spans(form: Form, given: Operands) -> list[Span]:
 
     def seen_by(part: slice) -> slice:
         step = -(-keys // _KEY_COUNTS)
-        needed = keys if form.offset is None else max(part.stop + form.offset, 1)
+        needed = keys if offset is None else max(part.stop + offset, 1)
         return slice(0, min(needed + -needed % step, keys))
 
     parts = pieces(batch, max(together // key_heads, 1)), pieces(key_heads, together)

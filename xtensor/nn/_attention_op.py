@@ -20,18 +20,20 @@ from xtensor.autograd._graphs import Differentiable, Optional, Recorded
 from xtensor.autograd._tape import Tape
 from xtensor.nn import _attention_blocks as blocks
 
-_FEWEST_QUERIES = 16  # with fewer, a kernel's tiles are idle, and the weights are no burden
-
 
 class _Pass(Differentiable):
     """Its operands are the `arrays` of `Operands`, and whatever a subclass adds."""
 
     is_program, is_linear, only_launches = False, True, True
 
-    def __init__(self, name: str, form: Form, outputs: list[Value]) -> None:
+    def __init__(self, name: str, form: Form, given: Operands, outputs: list[Value]) -> None:
         super().__init__(name, outputs)
         self.form, self._count = form, sum(form.present)
-        self._is_long = False
+        self._has_kernels = len(outputs) == 3 and given.query.device._backend.attends(
+            given, is_backward=isinstance(self, _Gradient)
+        )
+        # On cpu an offset can be read, and then the keys beyond it are left alone.
+        self._reads_offsets = given.offsets is not None and given.query.device.kind == "cpu"
 
     @property
     def signature(self) -> Hashable:
@@ -39,13 +41,13 @@ class _Pass(Differentiable):
 
     @property
     def is_inlined(self) -> bool:  # type: ignore[override]
-        return not (self._is_long and self.outputs[0].device._backend.attends)
+        return not (self._has_kernels or self._reads_offsets)
 
     def prepared(self, operands: Sequence[Array]) -> list[Array]:
         return list(operands)
 
     def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
-        if not self.is_inlined:
+        if self._has_kernels:
             return self._by_kernels(backend, operands)
         with dispatch.intercepting(None):
             return tuple(self.spelled_out([x._over(x._storage.alias()) for x in operands]))
@@ -62,6 +64,7 @@ class _Pass(Differentiable):
         vars(twin).update(
             vars(self), outputs=[Value(y.shape, y.dtype, device) for y in self.outputs]
         )
+        twin._has_kernels = False
         return twin
 
     def batched(self, size: int, operands: list[Array], mapped: Flags) -> tuple[list[Array], Flags]:
@@ -95,8 +98,7 @@ class Attention(_Pass):
         query, rows = given.query, given.query._shape[:3]
         result = Value(form.stored((*rows, given.value._shape[3])), query._dtype, query.device)
         numbers = [Value(rows, query._dtype._wide, query.device) for _ in range(2)]
-        super().__init__("attention", form, [result, *numbers])
-        self._is_long = rows[2] >= _FEWEST_QUERIES
+        super().__init__("attention", form, given, [result, *numbers])
 
     def __call__(self, operands: Sequence[Array]) -> Sequence[Array]:
         inner = max(recorders_of(operands), key=lambda each: each.serial, default=None)
@@ -137,8 +139,7 @@ class _Gradient(_Pass):
     def __init__(self, form: Form, given: Operands, by_mask: bool) -> None:
         outputs = [Value(form.stored(x._shape), x._dtype, x.device) for x in given.arrays[:3]]
         outputs += [Value(x._shape, x._dtype, x.device) for x in given.arrays[3 : 3 + by_mask]]
-        super().__init__("attention gradient", form, outputs)
-        self._is_long = given.query._shape[2] >= _FEWEST_QUERIES and not by_mask
+        super().__init__("attention gradient", form, given, outputs)
 
     def __call__(self, operands: Sequence[Array]) -> Sequence[Array]:
         return self.spelled_out(operands) if recorders_of(operands) else self.compute((*operands,))

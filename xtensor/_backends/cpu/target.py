@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xtensor._backends.commands import CommandList, Track, Unbuilt, placeholder
-from xtensor._backends.cpu import direct, native, products
+from xtensor._backends.cpu import attention, direct, native, products
 from xtensor._backends.cpu.launches import KernelLaunch, NativeLoop, address, raise_fault
 from xtensor._backends.kernels import loops, render_cpu
 from xtensor._backends.kernels.ir import Kernel
@@ -19,6 +19,7 @@ from xtensor._backends.kernels.schedule import Limits
 from xtensor._backends.target import Repeater, Target
 from xtensor._core import host
 from xtensor._core.array import Array
+from xtensor._core.attention import Form
 from xtensor._core.dispatch import quiet
 from xtensor._core.dtypes import DType
 from xtensor._core.primitives import CONV, CONV_FILTER_GRAD, CONV_IMAGE_GRAD, MATMUL, Primitive
@@ -55,6 +56,11 @@ class CpuTarget(Target):
         operands: tuple[Any, ...],
         params: dict[str, Any],
     ) -> list[Array] | None:
+        if op.name == "attention" and isinstance(form := getattr(op, "form", None), Form):
+            cores = self.limits and self.limits.compute_units
+            return (
+                attention.record(commands, form, form.operands(operands), cores) if cores else None
+            )
         if op not in (MATMUL, CONV, CONV_IMAGE_GRAD, CONV_FILTER_GRAD):
             return None
         if operands[0]._dtype._is_half:

@@ -90,7 +90,8 @@ class CudaProducts(products.Products):
             is_plain &= mask._dtype is dtypes.bool and keys % ALIGNMENT == 0
             is_plain &= nbytes <= self._runtime.capacity // SCRATCH_SHARE
         fits = max(widths) <= 128 and not any(width % ALIGNMENT for width in widths)
-        if not (query._dtype._is_half and is_plain and fits) or query.size * keys < _ATTENTION_WORK:
+        is_large = query.size * keys >= _ATTENTION_WORK and not given.are_few
+        if not (query._dtype._is_half and is_plain and fits and is_large):
             return None
         with _loading:
             handle = _cudnn(self._runtime)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 _EXACT_WORK = 1 << 28  # from this many multiplications on, a kernel is built for one shape
+_FEW_KEYS = 64  # for a group that has only one query
 _GROUPS_PER_UNIT = 4  # of the backward pass, which has few and long ones
 SCRATCH_SHARE = 32  # of the device's memory, at most one part in so many is for partial results
 
@@ -67,11 +68,18 @@ def _bits(number: float, dtype: DType) -> int:
     return int(struct.unpack("q", source.scalar_words(number, dtype))[0])
 
 
+def _seen(form: Form, given: Operands) -> str:
+    """C for the number of keys that a query sees."""
+    if given.offsets is not None:
+        return "LESSER(row + LESSER(offsets[batch * offsets_batch], keys) + 1, keys)"
+    return "keys" if form.offset is None else "LESSER(row + fixed_offset + 1, keys)"
+
+
 def _launch(
     backend: KernelBackend,
     name: str,
-    tiling: Tiling,
-    groups: int,
+    tiling: Tiling | None,
+    threads: int,
     form: Form,
     given: Operands,
     tables: dict[str, Array],
@@ -103,8 +111,7 @@ def _launch(
         numbers |= {"seeds_batch": seeds._strides[0], "last_dropped": form.drop_below - 1}
         numbers["boost_bits"] = _bits(form.boost, wide)
     settings: dict[str, Any] = {
-        "TILE": tiling.tile,
-        "OWN": tiling.own,
+        **({"TILE": tiling.tile, "OWN": tiling.own} if tiling else {"SEEN": _seen(form, given)}),
         "KEY_WIDTH": width,
         "VALUE_WIDTH": value._shape[3],
         "HAS_VECTORS": int(has_vectors),
@@ -116,12 +123,12 @@ def _launch(
         "MULTIPLY_ADD": "fma" if backend.runtime.limits.has_fma else "mad",
     }
     backend.launcher.run_template(
-        ("attention_tiles.h", name),
-        groups * tiling.threads,
+        ("attention_tiles.h", name) if tiling else name,
+        threads,
         tables | others,
         numbers,
         exact=query.size * key._shape[2] >= _EXACT_WORK,
-        group_size=tiling.threads,
+        group_size=tiling.threads if tiling else numbers.get("part_keys"),
         **settings,
     )
 
@@ -134,16 +141,25 @@ def new_outcome(backend: KernelBackend, form: Form, given: Operands) -> Outcome:
 
 
 def forward(backend: KernelBackend, form: Form, given: Operands) -> Outcome:
-    """A group takes a tile of queries through all the keys that they see."""
+    """A group takes a tile of queries through all their keys; or of a few, one through some."""
     (batch, heads, length, _), outcome = given.query._shape, new_outcome(backend, form, given)
     tables = {"result": form.turned(outcome.result)}
     others = {"peaks": outcome.peaks, "logs": outcome.logs}
 
     def launch(tiling: Tiling) -> None:
-        groups = batch * heads * ceil_div(length, tiling.tile)
-        _launch(backend, "attention_forward.c", tiling, groups, form, given, tables, others)
+        threads = batch * heads * ceil_div(length, tiling.tile) * tiling.threads
+        _launch(backend, "attention_forward.c", tiling, threads, form, given, tables, others)
 
-    _within_limits(backend, given, launch)
+    if not given.are_few:
+        _within_limits(backend, given, launch)
+        return outcome
+    size = min(backend.runtime.limits.group_size, _FEW_KEYS)
+    sizes = {"parts": ceil_div(given.key._shape[2], size), "part_keys": size}
+    shape = batch * heads * length * sizes["parts"], given.value._shape[3] + 2
+    shares = {"shares": backend.empty(shape=shape, dtype=given.query._dtype._wide)}
+    _launch(backend, "attention_few.c", None, shape[0] * size, form, given, {}, shares, **sizes)
+    threads, others = outcome.result.size, others | shares
+    _launch(backend, "attention_join.c", None, threads, form, given, tables, others, **sizes)
     return outcome
 
 
@@ -176,9 +192,9 @@ def backward(
         shares = backend.zeros((parts, *form.stored(query._shape)), wide)
         tables = {"g": g, "by_key": form.turned(by_key), "by_value": form.turned(by_value)}
         tables["by_query"] = form.turned(shares[0])
-        groups, name = batch * key_heads * parts, "attention_backward.c"
+        threads, name = batch * key_heads * parts * tiling.threads, "attention_backward.c"
         sizes = {"parts": parts, "part_size": math.prod(query._shape)}
-        _launch(backend, name, tiling, groups, form, given, tables, others, **sizes)
+        _launch(backend, name, tiling, threads, form, given, tables, others, **sizes)
         return shares
 
     shares = _within_limits(backend, given, launch)

@@ -406,8 +406,9 @@ class KernelBackend(Backend):
     def conv_filter_grad(self, x: Array, g: Array, *, geometry: Convolution) -> Array:
         return self._convolve(CONV_FILTER_GRAD, x, g, geometry, geometry.filter)
 
-    @property
-    def attends(self) -> bool:  # type: ignore[override]
+    def attends(self, given: Operands, *, is_backward: bool) -> bool:
+        if given.are_few:  # then the weights are no burden to a gradient
+            return not is_backward and given.counters is None
         return self.runtime.limits.is_gpu and not self.runtime.limits.trips
 
     def attention(self, form: Form, given: Operands) -> tuple[Array, ...]:

@@ -26,6 +26,7 @@ UNROLLED = 4
 # In additions: what may be computed again for free, and what costs as much as a launch.
 _CHEAP = 6
 _LAUNCH = 1 << 15
+_REPEATS = 8
 # A formula that moves by fewer nodes than this counts as staying in its place.
 _FAR = 128
 _DIVISIONS = {ops.DIVIDE, ops.RECIPROCAL, ops.FLOOR_DIVIDE, ops.REMAINDER}
@@ -242,6 +243,11 @@ class _Inliner:
         evaluations = sum(root.evaluations(walk) for root, walk in uses)
         is_small = len(boxes) == 1 and evaluations * self._weights[result] <= _LAUNCH
         is_cheap = self._is_cheap(result) or _widens(node)  # its operand is the smaller to store
+        if (
+            evaluations > max(_REPEATS * result.size, _LAUNCH * _REPEATS)
+            and self._weights[result] > 1
+        ):
+            return False  # as the rows of a product are, which every column reads
         if evaluations > result.size and not is_cheap and not is_small:
             return False
         for root, box in boxes.items():

@@ -1,23 +1,34 @@
 """Makes a matrix product a sum of elementwise products, which fuse with the ops around them."""
 
+import math
 from collections.abc import Callable
 
+from xtensor._backends.target import target_of
 from xtensor._core.elementwise_ops import CAST, MULTIPLY
-from xtensor._core.primitives import MATMUL, SUM
+from xtensor._core.primitives import FEW_ROWS, MATMUL, SUM
 from xtensor._graph.dataflow import Dataflow, Node, Value, elementwise_node
+
+_LARGE = 1 << 16  # elements of a matrix
+
+
+def _streams(node: Node) -> bool:
+    """Whether it is a few rows times a large matrix, which is then read as it is stored."""
+    (a, b), (result,) = node.views, node.results
+    is_thin = len(b.shape) == 2 and a.shape[0] <= FEW_ROWS and math.prod(b.shape) >= _LARGE
+    return is_thin and result.dtype.kind == "f" and target_of(result.device).limits is not None
 
 
 def spell_out_products(
     graph: Dataflow, is_small: Callable[[int, int, int], bool] = lambda rows, depth, n: depth == 1
 ) -> Dataflow:
-    """`graph` without the products that are small, by their rows in all, depth and columns."""
+    """`graph` without thin products, and those that are small by their rows, depth and columns."""
 
     def rewrite(node: Node) -> list[Node]:
         if node.primitive is not MATMUL or not node.results[0].size:
             return [node]
         (a, b), (result,) = node.views, node.results
         depth, columns = b.shape[-2:]
-        if not is_small(result.size // columns, depth, columns):
+        if not (is_small(result.size // columns, depth, columns) or _streams(node)):
             return [node]
         if result.dtype._is_half and depth > 1:
             return _widened(node, rewrite)

@@ -1,8 +1,10 @@
 """The initializers, and how a layer turns one into a Parameter."""
 
+import contextvars
 import functools
 import math
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 from xtensor import random
 from xtensor._core.array import Array
@@ -15,6 +17,8 @@ from xtensor._namespace.creation import full
 
 Initializer = Callable[..., Array]
 Where = Device | str | None
+M = TypeVar("M")
+_skips = contextvars.ContextVar("skips", default=False)
 
 
 def parameter(init: Initializer, shape: Shape, dtype: DType, device: Where) -> Parameter:
@@ -24,6 +28,22 @@ def parameter(init: Initializer, shape: Shape, dtype: DType, device: Where) -> P
     if values.shape != shape:
         raise ValueError(f"an initializer was asked for shape {shape}, and gave {values.shape}")
     return Parameter(values)
+
+
+def skip_init(make: Callable[..., M], /, *args: Any, **options: Any) -> M:
+    """`make(*args, **options)`, in which `nn.init` draws nothing: for a model that is to be loaded.
+
+    The weights that would be random are NaN, so one that is then left out does not go unnoticed.
+    """
+    context = contextvars.copy_context()
+    context.run(_skips.set, True)
+    return context.run(make, *args, **options)
+
+
+def _drawn(draw: Initializer, shape: Shape, dtype: DType, device: Where, **options: Any) -> Array:
+    if _skips.get():
+        return full(shape, math.nan, dtype=dtype, device=device)
+    return draw(shape, dtype=dtype, device="cpu", **options).to_device(resolve(device))
 
 
 def by_fan(fan: int) -> Initializer:
@@ -55,8 +75,7 @@ def uniform(
     device: Where = None,
 ) -> Array:
     """Evenly spread between `low` and `high`."""
-    values = random.uniform(shape, low=low, high=high, dtype=dtype, device="cpu")
-    return values.to_device(resolve(device))
+    return _drawn(random.uniform, shape, dtype, device, low=low, high=high)
 
 
 def normal(
@@ -68,8 +87,7 @@ def normal(
     device: Where = None,
 ) -> Array:
     """Gaussian."""
-    values = random.normal(shape, mean=mean, std=std, dtype=dtype, device="cpu")
-    return values.to_device(resolve(device))
+    return _drawn(random.normal, shape, dtype, device, mean=mean, std=std)
 
 
 def truncated_normal(
@@ -83,10 +101,8 @@ def truncated_normal(
     device: Where = None,
 ) -> Array:
     """Gaussian, but only from `low` to `high` standard deviations off the mean."""
-    values = random.truncated_normal(
-        shape, low=low, high=high, mean=mean, std=std, dtype=dtype, device="cpu"
-    )
-    return values.to_device(resolve(device))
+    options = {"low": low, "high": high, "mean": mean, "std": std}
+    return _drawn(random.truncated_normal, shape, dtype, device, **options)
 
 
 def _fans(name: str, shape: Shape) -> tuple[int, int]:
