@@ -62,13 +62,11 @@ def download(repository, name):
 
 def pretrained(path=None):
     """The model in eval mode with the weights of a PyTorch file; timm's if none is given."""
-    state = {
-        # PyTorch's filters are (out, in, height, width), and its dense weights (out, in).
-        name: xt.permute_dims(x, (2, 3, 1, 0)) if x.ndim == 4 else x.T
-        for name, x in xt.load(path or download(*WEIGHTS), device="cpu").items()
-        if not name.endswith("num_batches_tracked")
-    }
-    return ResNet18().load_state(state).eval()
+    model = nn.skip_init(ResNet18)
+    unused = model.load_torch_state(io.open_arrays(path or download(*WEIGHTS)))
+    if extra := [name for name in unused if not name.endswith("num_batches_tracked")]:
+        raise ValueError(f"{path} is of another model: it also has {', '.join(extra)}")
+    return model.eval()
 
 
 def prepare(path):

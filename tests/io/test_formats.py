@@ -195,8 +195,7 @@ def test_reading_from_a_pipe_ends(tmp_path):
     feed()
     assert io.load(pipe)["x"].item() == 7
     feed()
-    with pytest.raises(ValueError, match="is a pipe"):
-        io.read_metadata(pipe)
+    assert io.read_metadata(pipe)["xtensor.format_version"] == "1"
 
 
 @on_cpu

@@ -4,12 +4,15 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from xtensor._core import dispatch, dtypes, elementwise, exchange, host, trees, views
 from xtensor._core.array import Array
 from xtensor._core.errors import TraceError
 from xtensor._core.layout import extent
 from xtensor._core.parameter import Parameter, covers
 from xtensor._core.storage import Storage
+from xtensor._core.stored import Stored
 
 
 def targets_of(owner: Any, names: Iterable[Any]) -> dict[str, Array]:
@@ -47,11 +50,7 @@ def check(
             f"{name} takes a dict of arrays, not {type(values).__name__}; "
             "read a file with xt.load(path)"
         )
-    sources = {
-        path: values[path] if isinstance(values[path], Array) else exchange.host_data(values[path])
-        for path in targets
-        if path in values
-    }
+    sources = {path: as_source(values[path]) for path in targets if path in values}
     pairs = [(path, targets[path], source) for path, source in sources.items()]
     has_weights = any(isinstance(x, Parameter) for x in targets.values())
     strict = strict or (not pairs and (bool(values) or has_weights))
@@ -74,8 +73,15 @@ def check(
     if any(problems.values()):
         lines = "".join(f"\n  {kind}: {'; '.join(p)}" for kind, p in problems.items() if p)
         cause = "the entries do not fit" if pairs else "no entry has a name that fits"
+        files = sorted({x._file.path for x in values.values() if isinstance(x, Stored)})
+        name += f" of {', '.join(files)}" if files and files[0] not in name else ""
         raise ValueError(f"{name}: {cause}; nothing was changed{lines}")
     return [(target, x) for _, target, x in pairs]
+
+
+def as_source(x: Any) -> Any:
+    """An array of ours, one in a file, or NumPy's."""
+    return x if isinstance(x, (Array, Stored)) else exchange.host_data(x)
 
 
 def _kind(x: Any) -> str:
@@ -110,18 +116,36 @@ def load(
     owner: str, targets: dict[str, Array], values: Mapping[str, Any], *, strict: bool = True
 ) -> None:
     """Copy `values` into `targets`: all of them or none."""
-    pairs = check(f"{owner}.load_state", targets, values, strict=strict)
+    pairs = check(owner if "." in owner else f"{owner}.load_state", targets, values, strict=strict)
     writable = [target for target, _ in pairs if not target._readonly]
-    # A source may be another of the targets, and a copy may fail: so copy all, then write.
+    roots = {target._storage.root for target in writable}
+    is_exposed = any(root.is_shared for root in roots)
+
+    def may_change(x: Any) -> bool:
+        """Whether it may be one of the targets, as when two weights are swapped."""
+        if isinstance(x, Array):
+            return x._storage.root in roots or (is_exposed and x._storage.root.is_shared)
+        return is_exposed and not isinstance(x, Stored)
+
     staged = [
-        (target, _copy_like(target, x))
+        (target, _copy_like(target, x) if may_change(x) else x)
         for target, x in pairs
         if not (target._readonly and any(_within(target, writable)))
     ]
     for target, _ in staged:
         dispatch.prepare_write(target)
     for target, x in staged:
-        elementwise.write(target, x)
+        write(target, x)
+
+
+def write(target: Array, x: Any) -> None:
+    """Fill `target` from a source of its shape. One in a file is never whole in memory."""
+    if not isinstance(x, Stored):
+        is_ready = isinstance(x, Array) and (x.dtype, x.device) == (target.dtype, target.device)
+        return elementwise.write(target, x if is_ready else _copy_like(target, x))
+    for index, piece in x.pieces():
+        order = tuple(map(int, np.argsort(piece.strides)[::-1]))  # the device transposes faster
+        write(views.permute(target[index], order), piece.transpose(order))
 
 
 def _copy_like(target: Array, x: Any) -> Array:

@@ -1,20 +1,16 @@
-"""Named arrays, and the states of models and optimizers, in files."""
+"""The states of models, optimizers and the like, together in one file."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from xtensor._core import dispatch, dtypes, exchange, host, state
+from xtensor._core import state, trees
 from xtensor._core.array import Array
-from xtensor._core.device import Device, narrowed, resolve
-from xtensor._core.dtypes import DType
 from xtensor._core.trees import Stateful
-from xtensor.io import _numpy_files, _safetensors
-from xtensor.io._files import PathLike, expanded, replacing
-
-_ARRAYS = (Array, np.ndarray, np.generic, int, float, complex)
+from xtensor._namespace.conversion import asarray
+from xtensor.io import _arrays
+from xtensor.io._files import PathLike
 
 
 class HasState(Protocol):
@@ -27,110 +23,53 @@ class HasState(Protocol):
         """Take saved arrays back."""
 
 
-def save(path: PathLike, arrays: Any, *, metadata: Mapping[str, str] | None = None) -> None:
-    """Write a dict of arrays, from any devices, as a safetensors file; `metadata` is text.
+class _Tree:
+    """A dict as a part. Its arrays are loaded in place, and its Python numbers are replaced."""
 
-    A path that ends in .npz gets NumPy's format, and so does .npy, which takes one bare array.
-    The file is replaced in one step, so a save that fails or is killed leaves the old one whole.
-    """
-    suffix, notes = expanded(path).suffix.lower(), dict(metadata or {})
-    if not all(isinstance(text, str) for pair in notes.items() for text in pair):
-        raise TypeError("save: the keys and values of metadata must be strings")
-    if suffix == ".npy":
-        if notes or not isinstance(arrays, _ARRAYS):
-            given = "metadata" if isinstance(arrays, _ARRAYS) else f"a {type(arrays).__name__}"
-            raise TypeError(
-                f"save: a .npy file holds one bare array, and not {given}; for names and "
-                f"metadata, let {path} end in .safetensors or .npz"
-            )
-        x = _on_host("the array", arrays)
-        _numpy_files.check_dtype("the array", x)
-        with replacing(path) as file:
-            _numpy_files.write_npy(file, x)
-        return
-    if not isinstance(arrays, Mapping):
-        raise TypeError(
-            f"save takes a path and a dict of arrays, not {type(arrays).__name__}; "
-            "for a model, pass model.state(), and for one array, a path that ends in .npy"
-        )
-    data = {name: _on_host(name, x) for name, x in arrays.items()}
-    with replacing(path) as file:
-        (_numpy_files.write_npz if suffix == ".npz" else _safetensors.write)(file, data, notes)
+    def __init__(self, name: str, tree: dict[Any, Any]) -> None:
+        self._tree = tree
+        self._others: dict[str, tuple[trees.Keys, Any]] = {}
+        for keys, leaf in trees.keyed_leaves(tree):
+            path = ".".join(map(str, keys))
+            if isinstance(leaf, (int, float, complex, np.generic, np.ndarray)):
+                self._others[path] = keys, leaf
+            elif not (leaf is None or isinstance(leaf, (Array, Stateful))):
+                raise TypeError(
+                    f"{name}.{path} is a {type(leaf).__name__}; a dict in a checkpoint holds "
+                    "arrays, numbers and models, and text goes into the metadata"
+                )
+        self._copies = {
+            path: asarray(x, copy=True, device="cpu") for path, (_, x) in self._others.items()
+        }
 
+    def state(self) -> dict[str, Array]:
+        return trees.owned(self._tree) | self._copies
 
-def _on_host(name: Any, x: Any) -> NDArray[Any]:
-    if not isinstance(name, str) or name == "__metadata__":
-        raise TypeError(f"save: {name!r} cannot name an array; use another string")
-    if not isinstance(x, _ARRAYS):
-        raise TypeError(
-            f"save: {name!r} is a {type(x).__name__}, not an array; "
-            "xtensor.io.save_checkpoint saves a model and an optimizer together"
-        )
-    if isinstance(x, np.ma.MaskedArray) and x.mask.any():
-        raise TypeError(f"save: {name!r} would lose its mask; save x.filled() and x.mask")
-    data = exchange.to_numpy(x) if isinstance(x, Array) else np.asarray(x)
-    stored = data.dtype.newbyteorder("<")
-    if stored not in dtypes.FROM_NUMPY:
-        raise TypeError(f"save: {name!r} has the dtype {data.dtype}, which is not one of xtensor's")
-    return np.asarray(data, stored, order="C")
+    def expect(self, values: Mapping[str, Any]) -> None:
+        """Let a Python number be of the kind that it has in the file: `best = 0` becomes 0.93."""
+        for path, (_, leaf) in self._others.items():
+            if path in values and not isinstance(leaf, (np.generic, np.ndarray)):
+                self._copies[path] = asarray(np.zeros((), values[path].dtype), device="cpu")
+
+    def load_state(self, values: Mapping[str, Any]) -> None:
+        state.load("dict", self.state(), values)
+        for path, (keys, leaf) in self._others.items():
+            data = np.array(self._copies[path])
+            number = data[()] if isinstance(leaf, (np.generic, np.ndarray)) else data.item()
+            trees.put(self._tree, keys, number)
 
 
-def _named(path: PathLike, content: bytes) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    """The arrays in xtensor's dtypes, and the metadata. The contents decide the format."""
-    read = _numpy_files.read_npz if _numpy_files.is_zip(content) else _safetensors.read
-    return read(path, content)
-
-
-def _read(path: PathLike) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    return _named(path, expanded(path).read_bytes())
-
-
-def _on_device(x: NDArray[Any], real: DType | None, device: Device) -> Array:
-    stored = dtypes.as_dtype(x.dtype)
-    dtype = real if real and stored.kind == "f" else narrowed(stored, device)
-    return exchange.upload(dispatch.quiet.copy().run(host.converted, x, dtype), device)
-
-
-def load(path: PathLike, *, dtype: DType | None = None, device: Device | str | None = None) -> Any:
-    """The dict of arrays in a safetensors or .npz file, or the array in a .npy file.
-
-    The contents decide the format, whatever the name. The arrays are on `device` or the default
-    device. The real floating ones are converted to `dtype`, if that is given. Otherwise all keep
-    their dtypes, except that a device without doubles gets single precision.
-    """
-    real = None if dtype is None else dtypes.as_dtype(dtype)
-    if real and real.kind != "f":
-        raise TypeError(
-            f"load: dtype is for the file's real floating arrays, and must be such a dtype, not "
-            f"{real}; convert other arrays with astype"
-        )
-    target, content = resolve(device), expanded(path).read_bytes()
-    if _numpy_files.is_npy(content):
-        return _on_device(_numpy_files.read_npy(path, content), real, target)
-    data, _ = _named(path, content)
-    del content  # each host copy goes as soon as it is no longer needed
-    return {name: _on_device(data.pop(name), real, target) for name in list(data)}
-
-
-def read_metadata(path: PathLike) -> dict[str, str]:
-    """The text stored beside the arrays of a file; .npy has none. No array is read."""
-    with expanded(path).open("rb") as file:
-        start = file.read(1024)
-        if _numpy_files.is_npy(start):
-            return {}
-        if _numpy_files.is_zip(start):
-            return _numpy_files.read_notes(path, file, start)
-        start += file.read(_safetensors.header_end(start))
-        return _safetensors.read_notes(path, file.name, start)
-
-
-def _check_parts(name: str, parts: dict[str, HasState]) -> None:
+def _as_parts(name: str, parts: dict[str, Any]) -> dict[str, HasState]:
     for key, part in parts.items():
-        if not hasattr(part, "load_state") or "." in key:
+        if not (hasattr(part, "load_state") or isinstance(part, dict)) or "." in key:
             raise TypeError(
-                f"{name}: {key}={type(part).__name__} must have state() and load_state(), as a "
-                "model or optimizer has, and a name without a dot"
+                f"{name}: {key}={type(part).__name__} must be a dict, or have state() and "
+                "load_state(), as a model or optimizer has, and a name without a dot"
             )
+    return {
+        key: part if hasattr(part, "load_state") else _Tree(f"{name}: {key}", part)
+        for key, part in parts.items()
+    }
 
 
 def _joined(states: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -138,30 +77,41 @@ def _joined(states: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
 
 def save_checkpoint(
-    path: PathLike, /, *, metadata: Mapping[str, str] | None = None, **parts: HasState
+    path: PathLike,
+    /,
+    *,
+    metadata: Mapping[str, str] | None = None,
+    **parts: HasState | dict[Any, Any],
 ) -> None:
     """`save` the states of several things: `save_checkpoint(path, model=model, opt=opt)`.
 
-    An array's name is its part's keyword, a dot, and its name in that part's `state()`.
+    An array's name is its part's keyword, a dot, and its name in that part's `state()`. A part may
+    be a dict of arrays and numbers, such as `model.parameters(trainable=True)`.
     """
-    _check_parts("save_checkpoint", parts)
-    save(path, _joined({key: part.state() for key, part in parts.items()}), metadata=metadata)
+    states = {key: part.state() for key, part in _as_parts("save_checkpoint", parts).items()}
+    _arrays.save(path, _joined(states), metadata=metadata)
 
 
-def load_checkpoint(path: PathLike, /, **parts: HasState) -> dict[str, str]:
+def load_checkpoint(path: PathLike, /, **given: HasState | dict[Any, Any]) -> dict[str, str]:
     """Restore the named parts in place from a `save_checkpoint` file, and give its metadata.
 
     The file may have further parts. If any entry does not fit, no part is changed.
     """
-    _check_parts("load_checkpoint", parts)
-    data, notes = _read(path)
+    parts, (data, notes) = _as_parts("load_checkpoint", given), _arrays.read(path)
+    if not isinstance(data, dict):
+        raise ValueError(f"{path} is no checkpoint: it is a .npy file, which xt.load reads")
     values = {
         key: {name[len(key) + 1 :]: x for name, x in data.items() if name.startswith(f"{key}.")}
         for key in parts
     }
+    for key, part in parts.items():
+        if isinstance(part, _Tree):
+            part.expect(values[key])
+        elif not isinstance(part, Stateful):  # a user's own class expects arrays
+            values[key] = {name: np.asarray(x) for name, x in values[key].items()}
     targets = {key: state.targets_of(part, values[key]) for key, part in parts.items()}
     state.check(f"load_checkpoint of {path}", _joined(targets), _joined(values))
-    # A Module's or optimizer's load can't fail after that check, so the others go first.
-    for key, part in sorted(parts.items(), key=lambda item: isinstance(item[1], Stateful)):
-        part.load_state(values[key])
+    # Our own parts' loads can't fail after that check, so the others go first.
+    for key in sorted(parts, key=lambda key: isinstance(parts[key], (Stateful, _Tree))):
+        parts[key].load_state(values[key])
     return notes

@@ -24,7 +24,7 @@ _KINDS = _STAND_INS | {
     _TEXT + rb"(?i:(<[?!][^>]*>\s*)*<svg)": "an SVG drawing",
     _TEXT + rb"<(\?xml|!--)": "XML or a web page, as a failed download leaves",
     _TEXT
-    + rb'\{.*"weight_map"': "the JSON index of a sharded model; load each shard that it names",
+    + rb'\{.*"weight_map"': "the JSON index of a sharded model, which xt.load reads if it is whole",
     rb"\x93NUMPY": "a .npy file, which xt.load reads",
     rb"PK\x03\x04.{26}[^\0]*data\.pkl": (
         "a zip archive, like .pt, with a pickle, which is never run; convert it to safetensors"

@@ -5,14 +5,15 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from xtensor._core import dtypes
+from xtensor._core import dispatch, dtypes
+from xtensor._core.array import Array
 from xtensor.io import _headers
 from xtensor.io._files import PathLike
 from xtensor.io._lookalikes import lookalike
@@ -35,22 +36,22 @@ def is_zip(start: bytes) -> bool:
     return start.startswith((b"PK\3\4", b"PK\5\6")) and start[4:9] != b"\0\0\0\0{"
 
 
-def check_dtype(name: str, x: NDArray[Any]) -> None:
+def check_dtype(name: str, x: Any) -> None:
     """The format has no name for an extension's dtype, which would come back as opaque bytes."""
-    if x.dtype.kind == "V":
+    if dtypes.as_dtype(x.dtype)._numpy.kind == "V":
         raise TypeError(
             f"save: {name} is {x.dtype}, which .npy and .npz files can't hold; let the path end "
             "in .safetensors, or convert it with astype(xt.float32), which loses nothing"
         )
 
 
-def write_npy(file: Any, x: NDArray[Any]) -> None:
-    """Write a C-contiguous array. NumPy's own writer can't write to a pipe."""
-    npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(x))
-    file.write(x.reshape(-1).view(np.uint8).data)
+def write_npy(file: Any, x: Any) -> None:
+    """Write an array of any device."""
+    data = dispatch.read(x) if isinstance(x, Array) else x
+    npy.write_array(file, np.asarray(data, order="C"), allow_pickle=False)
 
 
-def write_npz(file: BinaryIO, arrays: dict[str, NDArray[Any]], notes: dict[str, str]) -> None:
+def write_npz(file: BinaryIO, arrays: dict[str, Any], notes: dict[str, str]) -> None:
     """The metadata goes into the archive's comment, so that NumPy finds only the arrays."""
     comment = _headers.encode(notes, {"arrays": len(arrays)})
     if len(comment) > _LONGEST_COMMENT:
@@ -61,21 +62,11 @@ def write_npz(file: BinaryIO, arrays: dict[str, NDArray[Any]], notes: dict[str, 
         # zipfile cuts a name at a NUL, and NumPy looks "a.npy" up as the member of "a".
         if member.filename != f"{name}.npy" or member.filename in arrays:
             raise ValueError(f"save: a .npz file can't keep the name {name!r}; use .safetensors")
-    with zipfile.ZipFile(_Stream(file), "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         archive.comment = comment
         for name, member in members.items():
             with archive.open(member, "w", force_zip64=True) as target:
                 write_npy(target, arrays[name])
-
-
-class _Stream(io.RawIOBase):
-    """Hides `seek` from zipfile: /dev/null claims to have it, and then loses the place."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    def write(self, data: Any, /) -> int:
-        return self._file.write(data)
 
 
 @contextlib.contextmanager
@@ -145,15 +136,11 @@ def _contents(
     return members, _headers.without_checksum(header[_headers.METADATA])
 
 
-def read_notes(path: PathLike, file: BinaryIO, start: bytes) -> dict[str, str]:
-    """The metadata of a .npz file."""
+def read_npz(
+    path: PathLike, file: BinaryIO, start: bytes, names: Container[str] | None
+) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+    """All the arrays or some, and the metadata."""
     with _reading(path, ".npz", start), zipfile.ZipFile(file) as archive:
-        return _contents(archive, _comment(file))[1]
-
-
-def read_npz(path: PathLike, content: bytes) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    """The arrays and the metadata."""
-    file = io.BytesIO(content)
-    with _reading(path, ".npz", content), zipfile.ZipFile(file) as archive:
         members, notes = _contents(archive, _comment(file))
-        return {name: _array(archive.read(x), repr(name)) for name, x in members.items()}, notes
+        chosen = [name for name in members if names is None or name in names]
+        return {name: _array(archive.read(members[name]), repr(name)) for name in chosen}, notes

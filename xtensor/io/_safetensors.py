@@ -1,14 +1,20 @@
 """Safetensors files. `docs/files.md` describes what xtensor's formats add to them."""
 
+import contextlib
+import io
 import json
 import os
+import threading
 import zlib
+from collections.abc import Container, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._core import dtypes
+from xtensor._core import dispatch, dtypes
+from xtensor._core.array import Array
+from xtensor._core.stored import PIECE, Stored
 from xtensor.io import _headers
 from xtensor.io._files import PathLike
 from xtensor.io._lookalikes import lookalike
@@ -26,34 +32,45 @@ _DTYPES = {
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
-def write(file: BinaryIO, arrays: dict[str, NDArray[Any]], notes: dict[str, str]) -> None:
-    """Write little-endian, C-contiguous arrays."""
-    pairs = [name for name, x in arrays.items() if x.dtype == np.complex128]  # it has no such dtype
-    data = arrays | {name: arrays[name][..., None].view(np.float64) for name in pairs}
-    stored = {name: dtypes.FROM_NUMPY[x.dtype] for name, x in data.items()}
-    version = _FORMATS[any(dtype._is_half for dtype in stored.values())]
-    own = {_FORMAT_KEY: version, _CHECKSUM_KEY: _checksum(data), _PAIRS_KEY: json.dumps(pairs)}
-    entries, end = {}, 0
-    for name in sorted(data, key=lambda name: (-data[name].itemsize, name)):  # keeps all aligned
-        x = data[name]
-        span = end, (end := end + x.nbytes)
-        entries[name] = {"dtype": _NAMES[stored[name]], "shape": x.shape, "data_offsets": span}
-    header = _headers.encode(notes | own, entries)
-    if len(header) > _LONGEST_HEADER:
-        raise ValueError("save: safetensors holds at most 100 MB of names and metadata")
-    file.write(len(header).to_bytes(8, "little") + header)
-    file.writelines(_bytes_of(data[name]) for name in entries)
+def write(file: BinaryIO, arrays: dict[str, Any], notes: dict[str, str]) -> None:
+    """Write arrays of any device, a piece at a time, to a file that can seek."""
+    kinds = {name: dtypes.as_dtype(x.dtype) for name, x in arrays.items()}
+    pairs = [name for name in arrays if kinds[name] is dtypes.complex128]  # it has no such dtype
+    kinds |= dict.fromkeys(pairs, dtypes.float64)
+    entries: dict[str, Any] = {}
+    end = 0
+    for name in sorted(arrays, key=lambda name: (-kinds[name].itemsize, name)):  # keeps all aligned
+        span = end, (end := end + arrays[name].nbytes)
+        shape = arrays[name].shape + (2,) * (name in pairs)
+        entries[name] = {"dtype": _NAMES[kinds[name]], "shape": shape, "data_offsets": span}
+    version = _FORMATS[any(dtype._is_half for dtype in kinds.values())]
+
+    def header(checksum: int) -> bytes:
+        own = {_FORMAT_KEY: version, _CHECKSUM_KEY: f"{checksum:08x}"}
+        text = _headers.encode(notes | own | {_PAIRS_KEY: json.dumps(pairs)}, entries)
+        if len(text) > _LONGEST_HEADER:
+            raise ValueError("save: safetensors holds at most 100 MB of names and metadata")
+        return len(text).to_bytes(8, "little") + text
+
+    start, total = len(header(0)), 0
+    for name in sorted(arrays):
+        file.seek(start + entries[name]["data_offsets"][0])
+        total = zlib.crc32(name.encode(), total)
+        for piece in _pieces(arrays[name]):
+            total = zlib.crc32(piece, total)
+            file.write(piece)
+    file.seek(0)
+    file.write(header(total))
 
 
-def _bytes_of(x: NDArray[Any]) -> memoryview:
-    return x.reshape(-1).view(np.uint8).data
-
-
-def _checksum(data: dict[str, NDArray[Any]]) -> str:
-    total = 0
-    for name in sorted(data):
-        total = zlib.crc32(_bytes_of(data[name]), zlib.crc32(name.encode(), total))
-    return f"{total:08x}"
+def _pieces(x: Any) -> Iterator[bytes]:
+    """Copies, so that the checksum is of what is written, whatever another thread does."""
+    if x.nbytes <= PIECE:
+        yield (dispatch.read(x) if isinstance(x, Array) else x).tobytes()
+        return
+    step = PIECE * len(x) // x.nbytes
+    for first in range(0, len(x), step or 1):
+        yield from _pieces(x[first : first + step] if step else x[first])
 
 
 def header_end(start: bytes) -> int:
@@ -76,48 +93,80 @@ def _notes(path: PathLike, start: bytes) -> dict[str, str]:
     return _headers.without_checksum(json.loads(header).get(_headers.METADATA) or {})
 
 
-def read_notes(path: PathLike, source: PathLike, start: bytes) -> dict[str, str]:
-    """The metadata of the file `source`, of which `start` holds the header."""
-    import safetensors
+class File:
+    """An open file, whose header has been checked against its size."""
 
-    if not os.path.isfile(source):  # opening a pipe again would wait for another writer
-        raise ValueError(f"read_metadata: {path} is a pipe or a device; copy it to a file first")
-    try:
-        with safetensors.safe_open(source, "numpy"):
-            return _notes(path, start)
-    except safetensors.SafetensorError as error:
-        raise _damaged(path, start, error) from None
+    def __init__(self, path: PathLike, file: BinaryIO) -> None:
+        import safetensors
 
+        self.path, self._file, self._lock = os.fspath(path), file, threading.Lock()
+        start = file.read(8)
+        start += file.read(max(header_end(start), 1024) - len(start))
+        try:
+            if isinstance(file, io.BytesIO):
+                safetensors.deserialize(file.getvalue())  # type: ignore[no-untyped-call]
+            else:
+                with safetensors.safe_open(file.name, "numpy"):
+                    pass
+        except safetensors.SafetensorError as error:
+            raise _damaged(path, start, error) from None
+        self._start, self.notes = start, _notes(path, start)
+        self._entries = json.loads(start[8 : header_end(start)])
+        self._entries.pop(_headers.METADATA, None)
 
-def read(path: PathLike, content: bytes) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    """The arrays and the metadata."""
-    import safetensors
+    def arrays(self, names: Container[str] | None = None) -> dict[str, Stored]:
+        """All or some, once their checksum has been found right."""
+        version = self.notes.get(_FORMAT_KEY, _FORMATS[0])
+        if version not in _FORMATS:
+            raise ValueError(
+                f"{self.path} has format {version}, and this xtensor reads formats up to "
+                f"{_FORMATS[-1]}; upgrade xtensor"
+            )
+        pairs, chosen = self._pairs(), (n for n in self._entries if names is None or n in names)
+        found = {name: self._array(name, name in pairs) for name in sorted(chosen)}
+        if _CHECKSUM_KEY in self.notes and self.notes[_CHECKSUM_KEY] != self._checksum():
+            cause = f"its arrays do not match the checksum {_CHECKSUM_KEY}"
+            raise _damaged(self.path, self._start, cause)
+        return found
 
-    try:
-        entries = dict(safetensors.deserialize(content))  # type: ignore[no-untyped-call]
-    except safetensors.SafetensorError as error:
-        raise _damaged(path, content, error) from None
-    notes = _notes(path, content)
-    if notes.get(_FORMAT_KEY, _FORMATS[0]) not in _FORMATS:
-        raise ValueError(
-            f"{path} has format {notes[_FORMAT_KEY]}, and this xtensor reads formats up to "
-            f"{_FORMATS[-1]}; upgrade xtensor"
-        )
-    data = {}
-    for name in sorted(entries):
-        entry = entries[name]
+    def _array(self, name: str, is_pair: bool) -> Stored:
+        entry = self._entries[name]
         if entry["dtype"] not in _DTYPES:
-            raise TypeError(f"{path}: {name!r} has the dtype {entry['dtype']}, which xtensor lacks")
-        elements = np.frombuffer(entry["data"], _DTYPES[entry["dtype"]]._numpy)
-        data[name] = elements.reshape(entry["shape"])
-    if _CHECKSUM_KEY in notes and notes[_CHECKSUM_KEY] != _checksum(data):
-        raise _damaged(path, content, f"its arrays do not match the checksum {_CHECKSUM_KEY}")
-    try:
-        for name in json.loads(notes.get(_PAIRS_KEY, "[]")):
-            if data[name].dtype != np.float64 or data[name].shape[-1:] != (2,):
-                raise ValueError(name)
-            data[name] = data[name].view(np.complex128)[..., 0]
-    except (ValueError, KeyError, TypeError):
+            raise TypeError(
+                f"{self.path}: {name!r} has the dtype {entry['dtype']}, which xtensor lacks"
+            )
+        dtype = dtypes.complex128 if is_pair else _DTYPES[entry["dtype"]]
+        shape = tuple(entry["shape"][:-1] if is_pair else entry["shape"])
+        return Stored(self, entry["data_offsets"][0], shape, dtype._numpy)
+
+    def _pairs(self) -> set[str]:
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            pairs = set(json.loads(self.notes.get(_PAIRS_KEY, "[]")))
+            entries = [self._entries[name] for name in pairs]
+            if all(each["dtype"] == "F64" and each["shape"][-1:] == [2] for each in entries):
+                return pairs
         cause = f"its metadata {_PAIRS_KEY} does not match its arrays"
-        raise _damaged(path, content, cause) from None
-    return data, notes
+        raise _damaged(self.path, self._start, cause)
+
+    def _checksum(self) -> str:
+        total = 0
+        for name in sorted(self._entries):
+            total, (start, end) = (
+                zlib.crc32(name.encode(), total),
+                self._entries[name]["data_offsets"],
+            )
+            for first in range(start, end, PIECE):
+                total = zlib.crc32(self.read(first, min(PIECE, end - first)).data, total)
+        return f"{total:08x}"
+
+    def read(self, offset: int, count: int) -> NDArray[np.uint8]:
+        """Some of the bytes that follow the header."""
+        data = np.empty(count, np.uint8)
+        with self._lock:
+            self._file.seek(header_end(self._start) + offset)
+            if self._file.readinto(data) != count:  # type: ignore[attr-defined]
+                raise ValueError(f"{self.path} was cut short after it was opened")
+        return data
+
+    def __del__(self) -> None:
+        self._file.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import difflib
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +17,21 @@ from xtensor._core.parameter import Parameter, unseen
 from xtensor._core.trees import Stateful
 from xtensor.autograd._rebinding import DeepCopy
 from xtensor.nn import _places
+
+_HABITS = {
+    "forward": "call the model itself",
+    "state_dict": "it is state()",
+    "load_state_dict": "it is load_state, or load_torch_state for PyTorch's weights",
+    "named_parameters": "parameters() gives a dict by name",
+    **dict.fromkeys(("named_modules", "children", "apply"), "modules() gives a dict by name"),
+    **dict.fromkeys(("to", "cuda", "cpu"), "they are to_device(device) and astype(dtype)"),
+    **dict.fromkeys(("half", "bfloat16", "float", "double"), "it is astype(dtype)"),
+    "requires_grad_": "they are freeze() and unfreeze()",
+    "zero_grad": "xt.grad returns gradients, and stores none",
+    **dict.fromkeys(
+        ("register_buffer", "register_parameter", "add_module"), "assign to an attribute"
+    ),
+}
 
 
 class Module(Stateful):
@@ -36,6 +52,8 @@ class Module(Stateful):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if "forward" in vars(cls) and not any("__call__" in vars(each) for each in cls.__mro__):
+            cls.__call__ = _refuse_forward  # type: ignore[method-assign]
         for name in ("__init__", "__post_init__"):
             if name in vars(cls) and not cls.__module__.startswith("xtensor."):
                 setattr(cls, name, _places.noting(vars(cls)[name]))
@@ -114,8 +132,47 @@ class Module(Stateful):
         With `strict=False`, missing and extra entries are passed over, unless that leaves none.
         A tied weight may come under any of its paths.
         """
-        targets = state.targets_of(self, values if isinstance(values, Mapping) else ())
-        state.load(type(self).__name__, targets, values, strict=strict)
+        from xtensor.nn import _from_torch  # it knows the layers, which are built on this class
+
+        given = values if isinstance(values, Mapping) else {}
+        _from_torch.refuse_unconverted(self, given)
+        state.load(type(self).__name__, state.targets_of(self, given), values, strict=strict)
+        return self
+
+    def load_torch_state(
+        self, values: Mapping[str, Any], *, strict: bool = True, flatten_order: str | None = None
+    ) -> list[str]:
+        """`load_state` of a PyTorch state dict, converted by the type of each layer.
+
+        It gives the names that it did not use. `flatten_order`, "NHWC" or "NCHW", is how this model
+        flattens images for a Dense layer; it is needed only where an error asks for it.
+        """
+        from xtensor.nn import _from_torch
+
+        return _from_torch.load(self, values, strict, flatten_order)
+
+    def get_submodule(self, path: str) -> Any:
+        """The layer at a dotted path, as `modules` gives them."""
+        layer = trees.find(self, path)
+        if not callable(layer) and not isinstance(layer, Module):
+            close = difflib.get_close_matches(path, self.modules(), 1)
+            hint = f"; did you mean {close[0]!r}?" if close else ""
+            raise AttributeError(f"{type(self).__name__} has no layer at {path!r}{hint}")
+        return layer
+
+    def set_submodule(self, path: str, layer: Callable[..., Any]) -> Self:
+        """Put `layer` in the place of the one at a dotted path, and return the model."""
+        old, holder = self.get_submodule(path), path
+        if not path:
+            raise ValueError("set_submodule: the path must lead to a layer inside the model")
+        while not isinstance(
+            owner := trees.find(self, holder := holder.rpartition(".")[0]), Module
+        ):
+            pass
+        rest = path[len(holder) :].lstrip(".")
+        for keys, leaf in trees.contents(vars(owner)):
+            if leaf is old and ".".join(map(str, keys)) == rest:
+                trees.put(owner, keys, _as_layer(layer))
         return self
 
     def modules(self) -> dict[str, Module]:
@@ -175,6 +232,24 @@ class Module(Stateful):
             rows.append((f"{label}{type(module).__name__}({_options(module)})", _count(module)))
             ancestors.append(f"{path}." if path else "")
         return "\n".join(f"{text}  # {count}" if count else text for text, count in rows)
+
+
+class _Habit:
+    """In the place of one of PyTorch's methods. `__getattr__` would hide a property's errors."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, *_: Any) -> Any:
+        raise AttributeError(f"a Module has no {self._name!r}; in xtensor, {_HABITS[self._name]}")
+
+
+for _name in _HABITS:
+    setattr(Module, _name, _Habit(_name))
+
+
+def _refuse_forward(self: Module, *args: Any, **options: Any) -> Any:
+    raise TypeError(f"{type(self).__name__} defines `forward`; in xtensor, name it `__call__`")
 
 
 def _hides_a_module(value: Any) -> bool:

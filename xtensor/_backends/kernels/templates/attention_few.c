@@ -7,10 +7,9 @@ $BEGIN
     const i64 group = GROUP_ID, part = group % parts, row = group / parts % length;
     const i64 head = group / (parts * length) % heads, batch = group / (parts * length * heads);
     const i64 key_head_number = head / (heads / key_heads), first_key = part * GROUP_SIZE;
-    const i64 seen = $SEEN;
-    if (first_key >= seen) return;
-    const int count = LESSER(seen - first_key, GROUP_SIZE);
-    for (int e = thread; e < $KEY_WIDTH; e += GROUP_SIZE)
+    // A group without keys goes through the barriers too: PoCL miscompiles a return before them.
+    const int count = GREATER(LESSER($SEEN - first_key, GROUP_SIZE), 0);
+    for (int e = thread; count && e < $KEY_WIDTH; e += GROUP_SIZE)
         own[e] = $UNPACK(HEAD(query, head)[row * query_row + e]) * BITS_AS_$T(scale_bits);
     LOCAL_BARRIER;
 
@@ -39,7 +38,7 @@ $BEGIN
     LOCAL_BARRIER;
 
     GLOBAL $T *share = shares + group * ($VALUE_WIDTH + 2);
-    for (int e = thread; e < $VALUE_WIDTH; e += GROUP_SIZE) {
+    for (int e = thread; count && e < $VALUE_WIDTH; e += GROUP_SIZE) {
         GLOBAL const $S *from = HEAD(value, key_head_number) + first_key * value_row + e;
         $T total = 0, sum = 0;
         _Pragma("unroll 16") for (int n = 0; n < count; n++) {
