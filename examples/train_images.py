@@ -72,7 +72,9 @@ def main(argv=None):
         opt = nn.optim.Adam(model, lr=nn.optim.CosineDecay(3e-3, epochs * len(batches)))
         scaler = common.scaler_for(args.autocast)
         with xt.autocast(args.autocast):
-            curves[str(device)], speed = common.fit(model, opt, batches, epochs, str(device), scaler)
+            curves[str(device)], speed = common.fit(
+                model, opt, batches, epochs, str(device), scaler
+            )
         if distributed.rank() > 0:  # all have the same model, so rank 0 reports for them
             return
         accuracy = common.accuracy(model, *test, device)

@@ -100,6 +100,11 @@ def trees():
     distributed.broadcast(exact)
     assert (exact["count"].tolist(), exact["flags"].tolist()) == ([2**62], [True, False])
 
+    weights = [nn.Parameter(xt.ones(2), trainable=rank == n) for n in range(3)]
+    opt = nn.optim.Adam(weights)  # each rank has the state of another weight
+    distributed.broadcast(opt, root=1)
+    assert {name[0] for name in opt.state().keys() - {"step", "lr"}} == {"1"}
+
 
 def halves():
     """For 3 ranks. A sum that rounded at each step would differ in many of these."""

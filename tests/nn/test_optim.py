@@ -63,6 +63,107 @@ def test_a_weight_that_is_unfrozen_later_starts_at_its_own_first_step(name, opti
     paths_agree(name, options, [normal(4) / 4, normal(4, seed=1) / 4], before_step=before_step)
 
 
+def half_frozen(name="AdamW", dtype=np.float32, **options):
+    weights = {
+        "early": nn.Parameter(arr(normal(4) / 4, dtype)),
+        "late": nn.Parameter(arr(normal(4, seed=1) / 4, dtype), trainable=False),
+    }
+    return weights, getattr(optim, name)(weights, lr=0.05, **options)
+
+
+def advance(weights, opt):
+    opt.step(weights, {path: gradient(x, 1) for path, x in weights.items()})
+
+
+def train(weights, opt, steps, step=advance):
+    for number in steps:
+        weights["late"].trainable = number >= 2
+        step(weights, opt)
+
+
+def snapshot(opt):
+    return {name: xt.to_numpy(x).copy() for name, x in opt.state().items()}
+
+
+def test_a_frozen_weight_has_no_state_until_its_first_update():
+    weights, opt = half_frozen()
+    train(weights, opt, range(2))
+    assert {name.split(".")[0] for name in opt.state()} == {"step", "lr", "early"}
+    train(weights, opt, [2])
+    assert [int(opt.state()[f"{path}.updates"]) for path in weights] == [3, 1]
+
+
+@pytest.mark.parametrize("is_closed_over", [False, True])
+def test_a_compiled_step_makes_the_state_of_each_optimizer_once(is_closed_over):
+    wanted, reference = half_frozen()
+    train(wanted, reference, range(5))
+    pair = []
+    compiled = xt.compile(lambda: advance(*pair)) if is_closed_over else xt.compile(advance)
+    for _ in range(2):
+        pair[:] = half_frozen()
+        train(*pair, range(5), (lambda *_: compiled()) if is_closed_over else compiled)
+        for name, x in snapshot(reference).items():
+            check(pair[1].state()[name], x, rtol=1e-5)
+        check(pair[0]["late"], xt.to_numpy(wanted["late"]), rtol=1e-5)
+
+
+@pytest.mark.devices("cpu")
+def test_a_loop_refuses_to_make_state():
+    (weights, opt), (wanted, reference) = half_frozen(), half_frozen()
+    weights["late"].trainable = True
+
+    def loop():
+        xt.scan(lambda *_: (advance(weights, opt), None), None, length=3)
+
+    for run in (loop, xt.compile(loop)):
+        with pytest.raises(xt.TraceError, match="'late' was unfrozen"):
+            run()
+    advance(weights, opt)
+    loop()
+    train(wanted, reference, range(2, 6))
+    check(weights["late"], xt.to_numpy(wanted["late"]), rtol=1e-5)
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("saved_at", [1, 3])
+@pytest.mark.parametrize("has_run", [False, True])
+@pytest.mark.parametrize(
+    "case",
+    [{}, {"dtype": np.complex64}, {"name": "Adagrad", "initial_accumulator_value": 0.5}],
+)
+def test_a_run_that_unfreezes_resumes_bit_for_bit(tmp_path, saved_at, has_run, case):
+    wanted, first = half_frozen(**case)
+    train(wanted, first, range(saved_at))
+    xt.io.save_checkpoint(tmp_path / "run", opt=first)
+    weights, opt = half_frozen(**case)
+    train(weights, opt, range(4 * has_run))
+    for path, x in weights.items():
+        x[...] = wanted[path]
+    xt.io.load_checkpoint(tmp_path / "run", opt=opt)
+    np.testing.assert_equal(snapshot(opt), snapshot(first))
+    for pair in ((wanted, first), (weights, opt)):
+        train(*pair, range(saved_at, 5))
+    np.testing.assert_equal(snapshot(opt), snapshot(first))
+    check(weights["late"], xt.to_numpy(wanted["late"]))
+
+
+def test_slots_of_frozen_weights_load_whole_or_not_at_all(tmp_path):
+    weights, opt = half_frozen()
+    before, full = snapshot(opt), snapshot(optim.AdamW({k: x.copy() for k, x in weights.items()}))
+    for values, message in (
+        ({**full, "late.exp_avg": np.ones(3)}, r"late.exp_avg is \(3,\), not \(4,\)"),
+        ({k: x for k, x in full.items() if k != "late.exp_avg"}, "missing: .*late.exp_avg"),
+        ({**full, "ghost.updates": 1}, "extra: .*ghost.updates"),
+    ):
+        xt.save(tmp_path / "run", {f"opt.{name}": x for name, x in values.items()})
+        with pytest.raises(ValueError, match=message):
+            xt.io.load_checkpoint(tmp_path / "run", opt=opt)
+        with pytest.raises(ValueError, match=message):
+            opt.load_state(values)
+        np.testing.assert_equal(snapshot(opt), before)
+    np.testing.assert_equal(snapshot(opt.load_state(full)), full)
+
+
 def test_complex_weights():
     paths_agree("Adam", {}, [normal(4) + 1j * normal(4, seed=1)])
 

@@ -14,6 +14,8 @@ from xtensor._core.storage import Storage
 
 def targets_of(owner: Any, names: Iterable[Any]) -> dict[str, Array]:
     """`owner.state()`, but with a tied weight under whichever of its paths `names` has."""
+    if hasattr(type(owner), "_targets"):  # an optimizer makes the arrays that it is given
+        return dict(owner._targets(names))
     targets: dict[str, Array] = owner.state()
     if not isinstance(owner, trees.Stateful):
         return targets

@@ -35,6 +35,9 @@ class Stateful:
     def _diverge(self, number: int) -> None:
         """Take the part of the copy `number`, among copies that must not draw alike."""
 
+    def _conform(self, broadcast: Callable[[Array], None]) -> None:
+        """Make or drop arrays, so as to have those of the copy whose values `broadcast` gives."""
+
 
 def is_record(node: Any) -> bool:
     """Whether `node` is a dataclass of the user's. Ours, such as `ArraySpec`, are leaves."""

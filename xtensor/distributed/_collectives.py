@@ -64,6 +64,9 @@ def broadcast(tree: Any, /, *, root: int = 0) -> None:
                 f"{path or 'the tree'} is of type {type(leaf).__name__}; wrap a number with "
                 "xt.asarray"
             )
+    for _, node in trees.walk(tree) if _world.size() > 1 else ():
+        if isinstance(node, trees.Stateful):
+            node._conform(lambda x: broadcast(x, root=root))
     arrays = trees.owned(tree)
     for path, leaf in trees.walk(tree):
         if isinstance(leaf, np.ndarray):

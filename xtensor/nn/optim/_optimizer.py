@@ -6,7 +6,7 @@ import collections
 import functools
 import math
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from xtensor._compile.function import Compiled
@@ -14,12 +14,17 @@ from xtensor._core import dispatch, dtypes, elementwise, state, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed
 from xtensor._core.dtypes import DType
+from xtensor._core.errors import TraceError
+from xtensor._core.layout import Shape
 from xtensor._core.precision import widened, without_autocast
 from xtensor._core.trees import Parameter, Stateful
+from xtensor._graph.inner import InnerTracer
+from xtensor._namespace.conversion import asarray
 from xtensor._namespace.data_types import astype
 
 Schedule = Callable[[Array], Any]
 Rate = float | Array | Schedule
+Slots = dict[str, Array]
 _fused: weakref.WeakKeyDictionary[Optimizer, Compiled] = weakref.WeakKeyDictionary()
 
 
@@ -27,7 +32,8 @@ class Optimizer(Stateful):
     """Updates the Parameters of the Modules in a tree, and the floating arrays outside them.
 
     It knows them by path and holds no reference to them, so it can be saved, moved and compiled
-    on its own. Everything that changes from step to step is in device arrays.
+    on its own. Everything that changes from step to step is in device arrays. A weight that is
+    frozen when the optimizer is made has no state until its first update.
     """
 
     def __init__(
@@ -48,15 +54,21 @@ class Optimizer(Stateful):
         # Each weight's own number of updates, which falls behind while it is frozen.
         self._updates = elementwise.fill((len(weights),), 0, dtypes.int64, device)
         self._lr = elementwise.fill((), 0.0, narrowed(dtypes.float64, device), device)
+        self._initial = tuple(slots.items())
+        self._dtypes = tuple(x.dtype._wide for x in weights.values())
         self._slots = {
-            path: {
-                name: elementwise.fill(x.shape, value, x.dtype._wide, x.device)
-                for name, value in slots.items()
-            }
-            for path, x in zip(weights, map(_as_real, weights.values()), strict=True)
+            path: self._new_slots(x.shape, x.dtype._wide, x.device)
+            for path, x in weights.items()
+            if _is_trainable(x)
         }
         self._schedule: Schedule | None = None
         self.lr = lr
+
+    def _new_slots(self, shape: Shape, dtype: DType, device: Device) -> Slots:
+        """Those of a weight that has had no update."""
+        if dtype.kind == "c":  # see `_as_real`
+            shape, dtype = (*shape, 2), dtypes.real_of(dtype)
+        return {name: elementwise.fill(shape, x, dtype, device) for name, x in self._initial}
 
     def _at_least_zero(self, what: str, value: float, below: float | None = None) -> float:
         if not value >= 0 or (below is not None and value >= below):
@@ -202,12 +214,19 @@ class Optimizer(Stateful):
         return chosen, xs, gs
 
     def _follow(self, chosen: list[int], weights: list[Array]) -> None:
-        """Take the state to where the model has gone, after its `to_device` or `astype`."""
+        """Take the state to where the model has gone, after its `to_device` or `astype`.
+
+        The weights that have none get theirs.
+        """
         for position, x in zip(chosen, weights, strict=True):
-            slots = self._slots[self._shapes[position][0]]
+            path, dtype, device = self._shapes[position][0], x._dtype._wide, x._storage.device
+            if path not in self._slots:
+                self._refuse_in_body(path)
+                self._slots[path] = self._new_slots(x._shape, dtype, device)
+            slots = self._slots[path]
             for name, slot in slots.items():
-                dtype, device = x._dtype._wide, x._storage.device
                 if slot._dtype is not dtype or slot._storage.device is not device:
+                    self._refuse_in_body(path)
                     slots[name] = astype(slot, dtype, device=device)
         if all(x.device is not self._step.device for x in weights):
             device = weights[0].device
@@ -215,24 +234,65 @@ class Optimizer(Stateful):
             self._updates = self._updates.to_device(device)
             self._lr = astype(self._lr, narrowed(dtypes.float64, device), device=device)
 
+    def _refuse_in_body(self, path: str) -> None:
+        """A loop would make the state anew on each trip."""
+        if isinstance(dispatch.current_tracer(), InnerTracer):
+            raise TraceError(
+                f"{type(self).__name__}.step: {path!r} was unfrozen or converted after the "
+                "optimizer was made, and a loop, a branch or vmap cannot make its state; take "
+                "the first step outside it, or make the optimizer afterwards"
+            )
+
     def state(self) -> dict[str, Array]:
         """The optimizer's arrays: "step", "lr", and "<weight's path>.<name>" for the rest.
 
         "lr" is a copy of the next step's rate. The others go on changing.
         """
+        return self._state_with(self._slots)
+
+    def _state_with(self, slots: dict[str, Slots]) -> dict[str, Array]:
         rate = astype(self._rate(), self._lr.dtype, device=self._lr.device)
         if self._schedule is None:  # +0 stands for a schedule's rate, see `load_state`
             rate = elementwise.where(rate == 0, -0.0, rate)
         found = {"step": self._step, "lr": rate}
-        for position, (path, slots) in enumerate(self._slots.items()):
-            own = {"updates": self._updates[position, ...], **slots}
-            found.update({f"{path}.{name}" if path else name: x for name, x in own.items()})
+        for position, (path, _) in enumerate(self._shapes):
+            if path in slots:
+                own = {"updates": self._updates[position, ...], **slots[path]}
+                found.update({f"{path}.{name}" if path else name: x for name, x in own.items()})
         return found
 
+    def _slots_for(self, paths: set[str]) -> dict[str, Slots]:
+        """The slots of these weights, which are new where we have none."""
+        found, device = {}, self._step.device
+        for position, (path, shape) in enumerate(self._shapes):
+            if path in paths:
+                found[path] = self._slots.get(path) or self._new_slots(
+                    shape, narrowed(self._dtypes[position], device), device
+                )
+        return found
+
+    def _targets(self, names: Iterable[Any]) -> dict[str, Array]:
+        """What a saved state with these names has to fit."""
+        return self._state_with(self._slots_for(_paths_in(names)))
+
+    def _conform(self, broadcast: Callable[[Array], None]) -> None:
+        held = asarray([int(path in self._slots) for path, _ in self._shapes], device="cpu")
+        broadcast(held)
+        pairs = zip(self._shapes, held.tolist(), strict=True)
+        self._slots = self._slots_for({path for (path, _), is_held in pairs if is_held})
+
     def load_state(self, values: Mapping[str, Any]) -> Self:
-        """Continue from a saved `state()`. Options and a schedule are not part of it."""
-        targets = self.state()
+        """Continue from a saved `state()`. Options and a schedule are not part of it.
+
+        A weight for which it has no entries was frozen, and starts anew.
+        """
+        slots = self._slots_for(_paths_in(values if isinstance(values, Mapping) else ()))
+        targets = self._state_with(slots)
         state.load(type(self).__name__, targets, values)
+        for position, (path, _) in enumerate(self._shapes):
+            if path in self._slots and path not in slots:
+                self._updates[position] = 0
+        self._slots = slots
         # A schedule that stood at 0 must not stop an optimizer without one for good.
         is_void = 1 / targets["lr"] == math.inf
         self._lr[...] = elementwise.where(is_void, self._lr, abs(targets["lr"]))
@@ -266,6 +326,11 @@ def _weights(tree: Any) -> dict[str, Array]:
                 "use; make it an nn.Parameter to tie them, or copy it"
             )
     return found
+
+
+def _paths_in(names: Iterable[Any]) -> set[str]:
+    """The weights that a saved state has entries for."""
+    return {str(name).rpartition(".")[0] for name in names if name not in ("step", "lr")}
 
 
 def _is_trainable(x: Array) -> bool:
