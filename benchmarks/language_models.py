@@ -1,4 +1,4 @@
-"""Loading, decoding and LoRA steps of Llama-shaped models with random weights, beside transformers."""
+"""Loading, decoding and LoRA steps of Llama models with random weights, beside transformers."""
 
 import argparse
 import concurrent.futures
