@@ -191,6 +191,7 @@ from xtensor.autograd import (
     value_and_grad,
     vjp,
 )
+from xtensor.autograd._mapping import tree_map
 
 # Loaded at their first use, since they would double the time of `import xtensor`.
 if _typing.TYPE_CHECKING:
@@ -440,6 +441,7 @@ __all__ = [
     "to_numpy",
     "top_k",
     "trace",
+    "tree_map",
     "tril",
     "triu",
     "trunc",

@@ -67,8 +67,8 @@ def test_the_next_batch_is_fetched_while_the_last_is_in_use(monkeypatch):
     batches, second_is_ready = nn.Batches(ROWS, batch_size=5), threading.Event()
     fetch = batches._fetch
 
-    def watched(order, number):
-        batch = fetch(order, number)
+    def watched(order, number, epoch):
+        batch = fetch(order, number, epoch)
         if number == 1:
             second_is_ready.set()
         return batch
@@ -88,3 +88,90 @@ def test_bad_arguments():
         nn.Batches(ROWS, batch_size=3, size=2, seed=0)
     with pytest.raises(TypeError, match="not numeric"):
         list(nn.Batches(["a", "b"], batch_size=1))
+
+
+class Sentences:
+    """Example n has n % 4 tokens."""
+
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, n):
+        assert type(n) is int
+        return {"tokens": [n] * (n % 4), "labels": np.full(n % 4, n, np.int32), "number": n}
+
+
+def first(*data, **options):
+    batch = next(iter(nn.Batches(*data, batch_size=3, shuffle=False, **options)))
+    return xt.tree_map(lambda x: x.tolist(), batch)
+
+
+def test_dicts_and_data_sets_by_index(device):
+    assert first({"x": ROWS, "y": {"z": arr(-ROWS)}}, ROWS) == (
+        {"x": [0, 1, 2], "y": {"z": [0, -1, -2]}},
+        [0, 1, 2],
+    )
+    pairs = [(np.float32([n, n]), n) for n in range(5)]
+    assert first(pairs) == ([[0, 0], [1, 1], [2, 2]], [0, 1, 2])
+    x, y = next(iter(nn.Batches(pairs, batch_size=2)))
+    assert (x.dtype, y.dtype, x.device, y.device) == (xt.float32, xt.int64, device, device)
+
+
+def test_padding():
+    assert first(Sentences(), padding_value={"tokens": 0, "labels": -100}) == {
+        "tokens": [[0, 0], [1, 0], [2, 2]],
+        "labels": [[-100, -100], [1, -100], [2, 2]],
+        "number": [0, 1, 2],
+    }
+    batch = next(iter(nn.Batches(Sentences(), batch_size=6, padding_value=0, pad_to_multiple_of=2)))
+    assert batch["tokens"].shape == (6, 4)
+    assert (batch["tokens"].dtype, batch["labels"].dtype) == (xt.int64, xt.int32)
+    assert first([arr([1, 2]), arr([3])], padding_value=9) == [[1, 2], [3, 9]]
+
+
+@pytest.mark.devices("cpu")
+def test_a_collate_function_makes_the_batch():
+    def collate(examples):
+        return {"sizes": np.array([len(x) for x in examples]), "words": examples}
+
+    (batch,) = nn.Batches(["a", "bcd"], batch_size=2, shuffle=False, collate=collate)
+    assert isinstance(batch["sizes"], xt.Array) and batch["sizes"].tolist() == [1, 3]
+    assert batch["words"] == ["a", "bcd"]
+
+
+@pytest.mark.devices("cpu")
+def test_a_random_transform_resumes_exactly_and_leaves_the_data_alone():
+    data = np.zeros((7, 1))
+
+    def jittered(example, rng):
+        example += rng.random()
+        return example
+
+    unbroken, broken, resumed = (
+        nn.Batches(data, batch_size=2, seed=seed, transform=jittered) for seed in (3, 3, 4)
+    )
+    wanted = epoch(unbroken) + epoch(unbroken)
+    assert len(set(np.concatenate(wanted).ravel())) == 14 and not data.any()
+    next(iter(broken))
+    resumed.load_state(broken.state())
+    assert epoch(resumed) + epoch(resumed) == wanted[1:]
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (Sentences(), {}, r"example\['tokens'\] has the shapes \(0,\) and .* give a padding_value"),
+        (Sentences(), {"padding_value": {"token": 0}}, r"has the fields \['token'\]"),
+        (Sentences(), {"pad_to_multiple_of": 8}, "needs a padding_value"),
+        (Sentences(), {"padding_value": 0, "collate": list}, "has to do the padding"),
+        ([np.uint8([1])], {"padding_value": -100}, "uint8, which cannot hold the padding -100"),
+        ([np.ones((1, 2)), np.ones((1, 3))], {"padding_value": 0}, "only the first axis"),
+        ([{"a": 1}, {"b": 1}], {}, "same fields"),
+        ({"a": ROWS, "b": [1]}, {}, "one number of rows"),
+        (iter(ROWS), {}, "__len__ and __getitem__"),
+    ],
+)
+def test_examples_that_make_no_batch(data, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        first(data, **options)

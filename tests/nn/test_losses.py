@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import scipy.special
@@ -146,3 +148,48 @@ def test_cross_entropy_keeps_tiny_losses_and_their_gradients(mode, classes):
     check(hard, np.log1p(total[:, 0]), rtol=1e-6)
     check(soft, np.log1p(total[:, 0]), rtol=1e-6)
     check(gradient, np.where(chosen, -total, odds) / (1 + total), rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_nll_loss(reduction):
+    labels, weight = np.array([2, -100, 0, 3, 2]), np.array([0.5, 1.0, 2.0, 0.0])
+    for w in (None, weight):
+        agree(
+            lambda x, w=w: nn.nll_loss(
+                x,
+                arr(labels),
+                reduction=reduction,
+                weight=w if w is None else arr(w),
+                ignore_index=-100,
+            ),
+            lambda x, w=w: F.nll_loss(
+                x, torch.tensor(labels), w if w is None else torch.tensor(w), reduction=reduction
+            ),
+            normal(5, 4),
+        )
+    with pytest.raises(ValueError, match="give integer classes"):
+        nn.nll_loss(arr(normal(5, 4)), arr(normal(5, 4)))
+
+
+@pytest.mark.filterwarnings("ignore:reduction. 'mean' divides")
+@pytest.mark.parametrize("reduction", ["batchmean", "mean", "none"])
+@pytest.mark.parametrize("log_target", [False, True])
+def test_kl_div(reduction, log_target):
+    options = {"reduction": reduction, "log_target": log_target}
+    agree(
+        lambda x, t: nn.kl_div(x, t, **options),
+        lambda x, t: F.kl_div(x, t, **options),
+        normal(5, 4),
+        abs(normal(5, 4, seed=1)),
+    )
+
+
+@pytest.mark.devices("cpu")
+def test_a_class_that_cannot_occur_adds_no_divergence():
+    x = arr([-np.inf, -1.0, -2.0])
+    for t, log_target in (([0.0, 1.0, 0.0], False), ([-np.inf, 0.0, -np.inf], True)):
+        loss = functools.partial(nn.kl_div, reduction="sum", log_target=log_target)
+        value, (slopes, by_target) = xt.value_and_grad(loss, (0, 1))(x, arr(t))
+        check(value, 1.0)
+        check(slopes, [0, -1, 0])
+        assert xt.all(xt.isfinite(by_target))

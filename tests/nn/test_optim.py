@@ -1,4 +1,5 @@
 import gc
+import warnings
 import weakref
 
 import numpy as np
@@ -270,8 +271,10 @@ def test_bad_options_and_another_model():
         lambda: optim.Adam(model, betas=(0.9, 1.0)),
         lambda: optim.Adam(nn.ReLU()),
         lambda: optim.CosineDecay(0.1, 0),
+        lambda: optim.Joined([0.1, 0.2], [1, 2]),
+        lambda: optim.Joined([0.1, 0.2, 0.3], [2, 2]),
     ):
-        with pytest.raises(ValueError, match=r"SGD|Adam|CosineDecay"):
+        with pytest.raises(ValueError, match=r"SGD|Adam|CosineDecay|Joined"):
             make()
     with pytest.raises(ValueError, match="holds the array '0' twice"):
         optim.SGD([xt.ones(1)] * 2)
@@ -293,6 +296,11 @@ SCHEDULERS = torch.optim.lr_scheduler
         (
             optim.CosineDecay(0.5, 12, final=0.1),
             lambda opt: SCHEDULERS.CosineAnnealingLR(opt, 12, 0.1),
+        ),
+        (optim.LinearDecay(0.5, 8, final=0.1), lambda opt: SCHEDULERS.LinearLR(opt, 1, 0.2, 8)),
+        (
+            optim.Joined([0.5, optim.ExponentialDecay(0.5, 0.9), lambda step: 0.05], [3, 8]),
+            lambda opt: SCHEDULERS.LambdaLR(opt, lambda n: 0.9 ** max(n - 3, 0) if n < 8 else 0.1),
         ),
         (optim.Warmup(0.5, 5), lambda opt: SCHEDULERS.LinearLR(opt, 0.2, total_iters=4)),
         (
@@ -318,6 +326,16 @@ def test_schedules_match_pytorch(schedule, theirs):
 def test_a_schedule_starts_after_its_warm_up_and_stays_at_its_end():
     schedule = optim.Warmup(optim.CosineDecay(1.0, 2, final=0.5), 2)
     assert [schedule(step) for step in range(7)] == pytest.approx([0.5, 1, 1, 0.75, 0.5, 0.5, 0.5])
+
+
+def test_one_trace_follows_joined_schedules():
+    schedule = optim.Joined([optim.LinearDecay(0, 2, final=1), optim.LinearDecay(0.5, 2)], [3])
+    x = arr(0.0)
+    opt = optim.SGD(x, lr=schedule)
+    step = xt.compile(lambda: (opt.lr, opt.step(x, x), warnings.warn("traced", stacklevel=1))[0])
+    with warnings.catch_warnings(record=True, action="always") as traces:
+        assert [float(step()) for _ in range(7)] == [0, 0.5, 1, 0.5, 0.25, 0, 0]
+    assert len(traces) == 1
 
 
 @pytest.mark.parametrize("limit", [0.5, 100.0])

@@ -1,7 +1,9 @@
 """Layers, losses and optimizers. Images are NHWC, filters HWIO, and dense weights (in, units)."""
 
+import typing as _typing
+
 from xtensor._core.trees import Parameter
-from xtensor.nn import init, optim
+from xtensor.nn import _habits, init, optim
 from xtensor.nn._activations import (
     ELU,
     GELU,
@@ -36,10 +38,12 @@ from xtensor.nn._batches import Batches
 from xtensor.nn._convolution import (
     Conv1d,
     Conv2d,
+    Conv3d,
     ConvTranspose1d,
     ConvTranspose2d,
     conv1d,
     conv2d,
+    conv3d,
     conv_transpose1d,
     conv_transpose2d,
 )
@@ -60,8 +64,10 @@ from xtensor.nn._losses import (
     binary_cross_entropy_with_logits,
     cross_entropy,
     huber_loss,
+    kl_div,
     l1_loss,
     mse_loss,
+    nll_loss,
 )
 from xtensor.nn._module import Module, Sequential
 from xtensor.nn._normalization import (
@@ -70,8 +76,10 @@ from xtensor.nn._normalization import (
     LayerNorm,
     RMSNorm,
     batch_norm,
+    cosine_similarity,
     group_norm,
     layer_norm,
+    normalize,
     rms_norm,
 )
 from xtensor.nn._pooling import (
@@ -89,6 +97,17 @@ from xtensor.nn._pooling import (
     max_pool2d,
 )
 from xtensor.nn._recurrent import GRU, LSTM, RNN, gru, lstm, rnn
+from xtensor.nn._resampling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    interpolate,
+)
 from xtensor.nn._rotary import RotaryEmbedding, rotary_embedding
 from xtensor.nn._transformer import TransformerDecoderLayer, TransformerEncoderLayer
 from xtensor.nn.init._initializers import skip_init
@@ -99,12 +118,17 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
     "AvgPool1d",
     "AvgPool2d",
     "BatchNorm",
     "Batches",
     "Conv1d",
     "Conv2d",
+    "Conv3d",
     "ConvTranspose1d",
     "ConvTranspose2d",
     "Dense",
@@ -138,6 +162,10 @@ __all__ = [
     "Tanh",
     "TransformerDecoderLayer",
     "TransformerEncoderLayer",
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
     "avg_pool1d",
     "avg_pool2d",
     "batch_norm",
@@ -145,8 +173,10 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "conv1d",
     "conv2d",
+    "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
+    "cosine_similarity",
     "cross_entropy",
     "dense",
     "dropout",
@@ -160,6 +190,8 @@ __all__ = [
     "gru",
     "huber_loss",
     "init",
+    "interpolate",
+    "kl_div",
     "l1_loss",
     "layer_norm",
     "leaky_relu",
@@ -170,6 +202,8 @@ __all__ = [
     "max_pool2d",
     "mse_loss",
     "multi_head_attention",
+    "nll_loss",
+    "normalize",
     "one_hot",
     "optim",
     "relu",
@@ -185,3 +219,10 @@ __all__ = [
     "softmax",
     "softplus",
 ]
+
+_habits.explain_classes(map(globals().get, __all__))
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise _habits.missing(f"module {__name__!r}", name, _habits.LAYERS, __all__)

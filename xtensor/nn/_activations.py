@@ -12,6 +12,7 @@ from xtensor._namespace import checks
 from xtensor._namespace.moments import is_at_hand, total
 from xtensor.autograd import stop_gradient
 from xtensor.nn import _checks
+from xtensor.nn._habits import explained
 from xtensor.nn._module import Module
 from xtensor.special import ndtr
 
@@ -90,6 +91,7 @@ def shifted(x: Array, axes: Shape) -> Array:
     return x - stop_gradient(x.max(axes, keepdims=True)) if x.size else x
 
 
+@explained
 @composite("softmax")
 @rounded_once
 def softmax(x: Array, *, axis: int = -1) -> Array:
@@ -100,6 +102,7 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
     return powers / powers.sum(axes, keepdims=True)
 
 
+@explained
 @composite("log_softmax")
 @rounded_once
 def log_softmax(x: Array, *, axis: int = -1) -> Array:

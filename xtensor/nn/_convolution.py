@@ -3,20 +3,22 @@
 import math
 from typing import Any
 
-from xtensor._core import dispatch
+from xtensor._core import dispatch, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType, float32
 from xtensor._core.layout import Shape
 from xtensor._core.precision import autocasted
 from xtensor._core.primitives import CONV, CONV_IMAGE_GRAD, Convolution
-from xtensor.nn import _checks, _windows
+from xtensor.nn import _checks, _habits, _windows
 from xtensor.nn._checks import Sizes
+from xtensor.nn._habits import explained
 from xtensor.nn._linear import bias_add
 from xtensor.nn._module import Module
 from xtensor.nn._windows import Padding
 from xtensor.nn.init._initializers import Initializer, Where, by_fan, parameter
 
 
+@explained
 def conv2d(
     x: Array,
     w: Array,
@@ -40,6 +42,7 @@ def conv2d(
         raise ValueError(
             f"{name}: {data_format} images {x.shape} and filters {w.shape} do not fit with "
             f"groups={groups}; filters are (height, width, in / groups, out); groups divides out"
+            + _layout_hint(x, w, groups, data_format)
         )
     steps = _checks.sizes(name, "stride", stride, 2)
     gaps = _checks.sizes(name, "dilation", dilation, 2)
@@ -51,6 +54,7 @@ def conv2d(
     )
 
 
+@explained
 def conv_transpose2d(
     x: Array,
     w: Array,
@@ -74,6 +78,7 @@ def conv_transpose2d(
         raise ValueError(
             f"{name}: {data_format} images {x.shape} and filters {w.shape} do not fit with "
             f"groups={groups}; filters are (height, width, in, out / groups); groups divides in"
+            + _layout_hint(x, w, 1, data_format)
         )
     steps = _checks.sizes(name, "stride", stride, 2)
     gaps = _checks.sizes(name, "dilation", dilation, 2)
@@ -105,16 +110,33 @@ def conv_transpose2d(
     return _windows.in_format(result, data_format)
 
 
+def _layout_hint(x: Array, w: Array, groups: int, data_format: str) -> str:
+    if w.ndim != 4 or data_format != "NHWC":
+        return ""
+    hint = _habits.if_channels_first(x.shape, w.shape[2] * groups)
+    return hint and f"{hint}; or pass data_format='NCHW'"
+
+
 def _shortfall(images: Array, shape: Shape) -> Shape:
     return shape[1] - images.shape[1], shape[2] - images.shape[2]
 
 
-def _row_filters(name: str, w: Array) -> Array:
+def _check_channels(name: str, x: Array, channels: int) -> None:
+    if x.shape[-1] != channels:
+        raise ValueError(
+            f"{name}: the filters take {channels} channels, which do not fit input of shape "
+            f"{x.shape}{_habits.if_channels_first(x.shape, channels)}"
+        )
+
+
+def _row_filters(name: str, x: Array, w: Array, groups: int) -> Array:
     if w.ndim != 3:
         raise ValueError(f"{name}: filters must be (width, in, out), not {w.shape}")
+    _check_channels(name, x, w.shape[1] * _checks.size(name, "groups", groups))
     return w[None]
 
 
+@explained
 def conv1d(
     x: Array,
     w: Array,
@@ -131,7 +153,7 @@ def conv1d(
     name = "conv1d"
     return conv2d(
         _windows.as_row(name, _checks.alike(name, x, w)),
-        _row_filters(name, w),
+        _row_filters(name, x, w, groups),
         stride=(1, _checks.size(name, "stride", stride)),
         padding=_windows.row_padding(name, padding),
         dilation=(1, _checks.size(name, "dilation", dilation)),
@@ -139,6 +161,7 @@ def conv1d(
     )[:, 0]
 
 
+@explained
 def conv_transpose1d(
     x: Array,
     w: Array,
@@ -153,7 +176,7 @@ def conv_transpose1d(
     name = "conv_transpose1d"
     return conv_transpose2d(
         _windows.as_row(name, _checks.alike(name, x, w)),
-        _row_filters(name, w),
+        _row_filters(name, x, w, 1),
         stride=(1, _checks.size(name, "stride", stride)),
         padding=_windows.row_padding(name, padding),
         output_padding=(0, *_checks.sizes(name, "output_padding", output_padding, 1, least=0)),
@@ -162,8 +185,52 @@ def conv_transpose1d(
     )[:, 0]
 
 
+@explained
+def conv3d(
+    x: Array,
+    w: Array,
+    *,
+    stride: Sizes = 1,
+    padding: Padding = "valid",
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Array:
+    """`conv2d` for volumes x (N, D, H, W, in) and w (depth, height, width, in / groups, out)."""
+    name = "conv3d"
+    x, groups = _checks.alike(name, x, w), _checks.size(name, "groups", groups)
+    if x.ndim != 5 or w.ndim != 5 or 0 in w.shape[:3] or w.shape[4] % groups:
+        raise ValueError(
+            f"{name}: volumes {x.shape} and filters {w.shape} must be (N, D, H, W, in) and "
+            f"(depth, height, width, in / groups, out), and groups={groups} must divide out"
+        )
+    taps, *face, share, outputs = w.shape
+    _check_channels(name, x, share * groups)
+    steps = _checks.sizes(name, "stride", stride, 3)
+    gaps = _checks.sizes(name, "dilation", dilation, 3)
+    window = _windows.reach(w.shape[:3], gaps)
+    before, after = _windows.borders(name, padding, x.shape[1:4], window, steps)
+    x, w = autocasted(x, w)
+    x = _windows.padded(x, (before[0], 0, 0), (after[0], 0, 0), 0.0)
+    # The slices under a filter become the channels of one image, so one 2-D convolution does all.
+    batch, depth, plane = x.shape[0], (x.shape[1] - window[0]) // steps[0] + 1, x.shape[2:4]
+    volume, layer, row, column, channel = x._strides
+    slabs = x._view(
+        (batch, depth, *plane, groups, taps, share),
+        (volume, layer * steps[0], row, column, channel * share, layer * gaps[0], channel),
+    )
+    y = conv2d(
+        views.reshape(slabs, (batch * depth, *plane, groups * taps * share)),
+        views.reshape(views.move_axis(w, 0, 2), (*face, taps * share, outputs)),
+        stride=steps[1:],
+        padding=tuple(zip(before[1:], after[1:], strict=True)),
+        dilation=gaps[1:],
+        groups=groups,
+    )
+    return views.reshape(y, (batch, depth, *y.shape[1:]))
+
+
 class _Convolution(Module):
-    """The options and Parameters of the four convolution layers."""
+    """The options and Parameters of the convolution layers."""
 
     _axes = 2
     _is_transposed = False
@@ -201,7 +268,7 @@ class _Convolution(Module):
             raise TypeError(f"{name}: only transposed convolutions take output_padding")
         self.dilation = _checks.sizes(name, "dilation", dilation, axes)
         self.groups = groups = _checks.size(name, "groups", groups)
-        _checks.choice(name, "data_format", data_format, *("NHWC", "NCHW")[:axes])
+        _checks.choice(name, "data_format", data_format, "NHWC", *["NCHW"] * (axes == 2))
         self._data_format = data_format
         if inputs % groups or outputs % groups:
             raise ValueError(f"{name}: groups={groups} must divide both {inputs} and {outputs}")
@@ -234,6 +301,15 @@ class Conv2d(_Convolution):
     def __call__(self, x: Array) -> Array:
         y = conv2d(x, self.weight, data_format=self._data_format, **self._options())
         return self._biased(y)
+
+
+class Conv3d(_Convolution):
+    """`conv3d` with a `weight` (depth, height, width, in / groups, out) and a `bias` (out,)."""
+
+    _axes = 3
+
+    def __call__(self, x: Array) -> Array:
+        return self._biased(conv3d(x, self.weight, **self._options()))
 
 
 class ConvTranspose1d(_Convolution):

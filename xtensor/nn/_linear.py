@@ -49,10 +49,10 @@ def bias_add(x: Array, b: Array, *, data_format: str = "NHWC") -> Array:
     return x + views.reshape(elementwise.cast(b, x.dtype), b.shape + (1,) * (x.ndim - 1 - axis))
 
 
-def require_below(name: str, what: str, indices: Array, limit: int) -> None:
+def require_below(name: str, what: str, indices: Array, limit: int, hint: str = "") -> None:
     """Report any index outside [0, limit). Negative ones don't wrap: they are mistakes here."""
     message = f"{name}: {what} is out of range; it must be at least 0 and less than {limit}"
-    _require_below(indices, limit, message)
+    _require_below(indices, limit, message + hint)
 
 
 @composite("require")

@@ -15,7 +15,7 @@ from xtensor._namespace import checks
 from xtensor._namespace.creation import iota
 from xtensor._namespace.indexing import take_along_axis
 from xtensor._namespace.moments import is_at_hand, total
-from xtensor.nn import _checks
+from xtensor.nn import _checks, _habits
 from xtensor.nn._activations import log_softmax, shifted, softplus
 from xtensor.nn._linear import require_below
 
@@ -34,12 +34,21 @@ def _loss(function: Callable[P, Array]) -> Callable[P, Array]:
             return cast(loss, outputs._dtype)
         return loss
 
-    return rounded
+    return _habits.explained(rounded)
 
 
-def _reduced(name: str, losses: Array, reduction: str, shares: Array | None = None) -> Array:
-    """`shares` says how much each loss counts in a mean."""
+def _reduced(
+    name: str,
+    losses: Array,
+    reduction: str,
+    shares: Array | None = None,
+    counts: Array | None = None,
+) -> Array:
+    """`shares` says how much each loss counts in a mean, and `counts` whether it counts at all."""
     _checks.choice(name, "reduction", reduction, "mean", "sum", "none")
+    if counts is not None:
+        losses = where(counts, losses, 0)
+        shares = counts.astype(losses.dtype) if shares is None else where(counts, shares, 0)
     if reduction == "none":
         return losses
     if reduction == "sum":
@@ -81,43 +90,80 @@ def cross_entropy(
     Examples whose label is `ignore_index` have no loss, and don't count in the mean.
     """
     name = "cross_entropy"
-    logits, labels = _checks.real(name, logits), checks.ordered(name, labels)
-    dispatch.common_device(name, logits, labels)
+    logits, labels, weight = _classified(name, logits, labels, weight, may_be_soft=True)
     _checks.fraction(name, "label_smoothing", label_smoothing)
-    are_indices = labels.dtype.kind in "iu" and labels.shape == logits.shape[:-1]
-    if not logits.ndim or not logits.shape[-1] or not (are_indices or labels.shape == logits.shape):
-        kind = TypeError if logits.ndim and labels.shape == logits.shape[:-1] else ValueError
-        raise kind(
-            f"{name}: {labels.dtype} labels of shape {labels.shape} do not fit logits of shape "
-            f"{logits.shape}; give integer classes {logits.shape[:-1]} or probabilities "
-            f"{logits.shape}"
-        )
     classes, dtype = logits.shape[-1], logits.dtype._wide
-    if weight is not None:
-        _checks.alike(name, logits, weight, mixes=True)
-        weight = widened(weight)
-        if weight.shape != (classes,):
-            raise ValueError(f"{name}: weight must have shape ({classes},), not {weight.shape}")
-    if not are_indices:
+    if labels.shape == logits.shape:
         if ignore_index is not None:
             raise ValueError(f"{name}: ignore_index needs class indices, not probabilities")
         p = elementwise.cast(labels, dtype)
         return _reduced(name, _soft_losses(logits, p, label_smoothing, weight), reduction)
 
-    counts = None if ignore_index is None else labels != ignore_index
-    labels = labels if counts is None else where(counts, labels, 0)
-    require_below(name, "a label", labels, classes)
-    labels, shares = elementwise.cast(labels, dtypes.int64)[..., None], None
+    (labels, counts), shares = _counted(name, labels, classes, ignore_index), None
     if label_smoothing or weight is not None:
         chosen = labels == iota(classes, labels.device)
         shares = None if weight is None else where(chosen, weight, 0).sum(-1)
         losses = _soft_losses(logits, chosen.astype(dtype), label_smoothing, weight)
     else:
         losses = _hard_losses(logits, labels)[..., 0]
-    if counts is not None:
-        losses = where(counts, losses, 0)
-        shares = counts.astype(dtype) if shares is None else where(counts, shares, 0)
-    return _reduced(name, losses, reduction, shares)
+    return _reduced(name, losses, reduction, shares, counts)
+
+
+@_loss
+def nll_loss(
+    outputs: Array,
+    labels: Array,
+    *,
+    reduction: str = "mean",
+    weight: Array | None = None,
+    ignore_index: int | None = None,
+) -> Array:
+    """`cross_entropy` for outputs (..., classes) that are log-probabilities, and class indices."""
+    name = "nll_loss"
+    outputs, labels, weight = _classified(name, outputs, labels, weight, may_be_soft=False)
+    labels, counts = _counted(name, labels, outputs.shape[-1], ignore_index)
+    chosen = labels == iota(outputs.shape[-1], labels.device)
+    losses, shares = -where(chosen, widened(outputs), 0).sum(-1), None
+    if weight is not None:
+        shares = where(chosen, weight, 0).sum(-1)
+        losses = _weighted(shares, losses)
+    return _reduced(name, losses, reduction, shares, counts)
+
+
+def _classified(
+    name: str, scores: Array, labels: Array, weight: Array | None, *, may_be_soft: bool
+) -> tuple[Array, Array, Array | None]:
+    """The scores of the classes, and labels and weights that fit them."""
+    scores, labels = _checks.real(name, scores), checks.ordered(name, labels)
+    dispatch.common_device(name, scores, labels)
+    shape = scores.shape
+    are_indices = labels.dtype.kind in "iu" and labels.shape == shape[:-1]
+    if not shape or not shape[-1] or not (are_indices or (may_be_soft and labels.shape == shape)):
+        kind = TypeError if shape and labels.shape == shape[:-1] else ValueError
+        are_second = labels.shape == shape[:1] + shape[2:] != shape[:-1]
+        raise kind(
+            f"{name}: {labels.dtype} labels of shape {labels.shape} do not fit "
+            f"{'logits' if may_be_soft else 'outputs'} of shape {shape}; give integer classes "
+            f"{shape[:-1]}"
+            + f" or probabilities {shape}" * may_be_soft
+            + "; classes come last, and xt.moveaxis(x, 1, -1) converts PyTorch's order" * are_second
+        )
+    if weight is not None:
+        _checks.alike(name, scores, weight, mixes=True)
+        if weight.shape != shape[-1:]:
+            raise ValueError(f"{name}: weight must have shape {shape[-1:]}, not {weight.shape}")
+    return scores, labels, widened(weight)
+
+
+def _counted(
+    name: str, labels: Array, classes: int, ignore_index: int | None
+) -> tuple[Array, Array | None]:
+    """The checked labels, with a last axis of size 1, and which of them count."""
+    counts = None if ignore_index is None else labels != ignore_index
+    labels = labels if counts is None else where(counts, labels, 0)
+    hint = ". To leave out labels of -100, pass ignore_index=-100" * (counts is None)
+    require_below(name, "a label", labels, classes, hint)
+    return elementwise.cast(labels, dtypes.int64)[..., None], counts
 
 
 @composite("cross_entropy")
@@ -205,6 +251,27 @@ def binary_cross_entropy_with_logits(
     positive = t if pos_weight is None else t * pos_weight
     losses = _weighted(positive, softplus(-x)) + _weighted(1 - t, softplus(x))
     return _reduced(name, losses if weight is None else losses * weight, reduction)
+
+
+@_loss
+def kl_div(
+    outputs: Array, targets: Array, *, reduction: str = "mean", log_target: bool = False
+) -> Array:
+    """t * (log(t) - outputs), for outputs that are log-probabilities and probabilities t.
+
+    With `log_target`, the targets are log(t). The divergence of a batch is the reduction
+    "batchmean", which divides the sum by the length of the first axis; "mean" is over all elements.
+    """
+    name = "kl_div"
+    _checks.choice(name, "reduction", reduction, "batchmean", "mean", "sum", "none")
+    x, t = _pair(name, outputs, targets)
+    p, log_p = (unary(ops.EXP, t), t) if log_target else (t, unary(ops.LOG, t))
+    # A class that cannot occur adds nothing.
+    log_p, x = (where((p == 0) & (each == -math.inf), 0, each) for each in (log_p, x))
+    losses = p * (log_p - x)
+    if reduction == "batchmean":
+        return losses.sum() / (len(x) if x.ndim else 1)
+    return _reduced(name, losses, reduction)
 
 
 @_loss

@@ -1,18 +1,21 @@
 """Normalisation over the batch, over an example's features, or over groups of its channels."""
 
+import math
 from typing import Any
 
-from xtensor._core import elementwise, views
+from xtensor._core import dispatch, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType, float32
 from xtensor._core.elementwise import constant
-from xtensor._core.layout import Shape, as_axis, as_shape
-from xtensor._core.precision import widened
+from xtensor._core.layout import Shape, as_axes, as_axis, as_shape, broadcast_shapes
+from xtensor._core.precision import rounded_once, widened
 from xtensor._namespace.data_types import finfo
-from xtensor._namespace.elementwise import sqrt
-from xtensor.nn import _checks
+from xtensor._namespace.elementwise import maximum, sqrt
+from xtensor.linalg._norms import vector_norm
+from xtensor.nn import _checks, _habits
 from xtensor.nn._checks import Sizes
+from xtensor.nn._habits import explained
 from xtensor.nn._module import Module
 from xtensor.nn._standardizing import rescaled, standardized
 from xtensor.nn.init._initializers import Where, ones, parameter, zeros
@@ -24,6 +27,7 @@ def _check_shapes(name: str, x: Array, shape: Shape, **arrays: Array | None) -> 
             raise ValueError(
                 f"{name}: input of shape {x.shape} needs a {what} of shape {shape}, "
                 f"not {each.shape}; check the number of features and the axis that they are on"
+                + _habits.if_channels_first(x.shape, each.size)
             )
 
 
@@ -139,7 +143,10 @@ def group_norm(
     x = _checks.alike(name, x, weight, bias, mixes=True)
     groups = _checks.size(name, "num_groups", num_groups)
     if x.ndim < 2 or x.shape[-1] % groups:
-        raise ValueError(f"{name}: {x.shape} is not (N, ..., channels) in {groups} equal groups")
+        raise ValueError(
+            f"{name}: {x.shape} is not (N, ..., channels) in {groups} equal groups; "
+            f"{_habits.CHANNELS_LAST}"
+        )
     _check_shapes(name, x, x.shape[-1:], weight=weight, bias=bias)
     grouped = views.reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
     axes = (*range(1, x.ndim - 1), x.ndim)
@@ -149,11 +156,38 @@ def group_norm(
     return views.reshape(standardized(grouped, weight, bias, axes, eps)[0], x.shape)
 
 
+@explained
+@rounded_once
+def normalize(x: Array, *, p: float = 2.0, axis: Sizes = -1, eps: float = 1e-12) -> Array:
+    """x / max(norm, eps), for the `p`-norm along `axis`."""
+    x = _checks.real("normalize", x)
+    axes = as_axes("normalize", axis, x.ndim)
+    return x / maximum(vector_norm(x, axis=axes, keepdims=True, ord=p), eps)
+
+
+@explained
+@rounded_once
+def cosine_similarity(x1: Array, x2: Array, *, axis: int = -1, eps: float = 1e-8) -> Array:
+    """The cosine of the angle between vectors along `axis`. The arrays broadcast.
+
+    A length below `eps` counts as `eps`, so a vector of zeros gives 0.
+    """
+    name = "cosine_similarity"
+    pair = _checks.real(name, x1), _checks.real(name, x2)
+    dispatch.common_device(name, *pair)
+    shape = broadcast_shapes(name, pair[0].shape, pair[1].shape)
+    axis = as_axis(name, axis, len(shape)) - len(shape)
+    # Each is scaled before it is repeated, unless that makes its vectors longer.
+    line = (shape[axis],) + (1,) * (-axis - 1)
+    a, b = (views.broadcast(x, broadcast_shapes(name, x.shape, line)) for x in pair)
+    return (normalize(a, axis=axis, eps=eps) * normalize(b, axis=axis, eps=eps)).sum(axis)
+
+
 def _check_features(layer: Module, x: Array, found: Shape, wanted: Shape) -> None:
     if found != wanted:
         raise ValueError(
             f"{type(layer).__name__}: made for features of shape {wanted}, but input of shape "
-            f"{x.shape} has {found}"
+            f"{x.shape} has {found}{_habits.if_channels_first(x.shape, math.prod(wanted))}"
         )
 
 

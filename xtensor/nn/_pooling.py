@@ -11,6 +11,7 @@ from xtensor._core.layout import reduced_shape
 from xtensor._core.precision import widened
 from xtensor.nn import _checks, _windows
 from xtensor.nn._checks import Sizes
+from xtensor.nn._habits import explained
 from xtensor.nn._module import Module
 from xtensor.nn._windows import Padding
 
@@ -40,6 +41,7 @@ def _largest(tiles: Array) -> Array:
     return tiles.max(_TAPS, keepdims=True)
 
 
+@explained
 @composite("max_pool2d", fuses=False)
 def max_pool2d(
     x: Array,
@@ -60,6 +62,7 @@ def max_pool2d(
     return _windows.in_format(pooled, data_format)
 
 
+@explained
 @composite("avg_pool2d", fuses=False)
 def avg_pool2d(
     x: Array,
@@ -106,6 +109,7 @@ def _along_row(name: str, window: Sizes, stride: Sizes | None, padding: Padding)
     }
 
 
+@explained
 def max_pool1d(
     x: Array, window: Sizes, *, stride: Sizes | None = None, padding: Padding = "valid"
 ) -> Array:
@@ -115,6 +119,7 @@ def max_pool1d(
     return max_pool2d(row, **_along_row(name, window, stride, padding))[:, 0]
 
 
+@explained
 def avg_pool1d(
     x: Array,
     window: Sizes,

@@ -5,7 +5,7 @@ from typing import Any
 from xtensor._core import elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape
-from xtensor.nn import _checks
+from xtensor.nn import _checks, _habits
 
 Padding = str | int | tuple[int | tuple[int, int], ...]
 
@@ -47,7 +47,8 @@ def borders(
     if any(n + sum(pair) < span for n, pair, span in zip(sizes, pairs, window, strict=True)):
         raise ValueError(
             f"{name}: a window that spans {window} does not fit an input of size {sizes} with "
-            f"padding {padding!r}; use a smaller window or more padding"
+            f"padding {padding!r}; use a smaller window or more padding. Note that "
+            f"{_habits.CHANNELS_LAST}"
         )
     before, after = zip(*pairs, strict=True)
     return before, after
@@ -83,11 +84,10 @@ def row_padding(name: str, padding: Padding) -> Padding:
 
 
 def padded(x: Array, before: Shape, after: Shape, value: float) -> Array:
-    """NHWC images inside a border of `value`; `x` itself if there is no border."""
+    """x (N, ..., C) inside a border of `value`; `x` itself if there is no border."""
     if not any(before + after):
         return x
-    (batch, height, width, channels), (top, left) = x.shape, before
-    shape = (batch, top + height + after[0], left + width + after[1], channels)
-    result = elementwise.fill(shape, value, x.dtype, x.device)
-    result[:, top : top + height, left : left + width] = x
+    axes = list(zip(before, x.shape[1:-1], after, strict=True))
+    result = elementwise.fill((x.shape[0], *map(sum, axes), x.shape[-1]), value, x.dtype, x.device)
+    result[:, *(slice(start, start + size) for start, size, _ in axes)] = x
     return result

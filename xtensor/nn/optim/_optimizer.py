@@ -7,7 +7,7 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from xtensor._compile.function import Compiled
 from xtensor._core import dispatch, dtypes, elementwise, state, trees
@@ -21,6 +21,7 @@ from xtensor._core.trees import Parameter, Stateful
 from xtensor._graph.inner import InnerTracer
 from xtensor._namespace.conversion import asarray
 from xtensor._namespace.data_types import astype
+from xtensor.nn import _habits
 
 Schedule = Callable[[Array], Any]
 Rate = float | Array | Schedule
@@ -303,6 +304,14 @@ class Optimizer(Stateful):
         target = Device(device)
         state.convert(self, lambda x: astype(x, narrowed(x.dtype, target), device=target))
         return self
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if hasattr(type(self), name):  # a property has failed, and its own error is wanted
+                return object.__getattribute__(self, name)
+            owner = f"{type(self).__name__!r} object"
+            raise _habits.missing(owner, name, _habits.OPTIMIZER_METHODS, ())
 
     def __repr__(self) -> str:
         options = (f", {name}={value!r}" for name, value in vars(self).items() if name[0] != "_")

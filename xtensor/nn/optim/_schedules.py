@@ -2,8 +2,9 @@
 
 import abc
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xtensor._core import dtypes
@@ -15,13 +16,6 @@ from xtensor._namespace.elementwise import cos, exp, maximum, minimum
 
 
 class _Schedule(abc.ABC):
-    lr: Any
-    steps: int
-
-    def __post_init__(self) -> None:
-        if not self.steps >= 1 or not (callable(self.lr) or self.lr >= 0):
-            raise ValueError(f"{self}: steps must be at least 1, and lr at least 0")
-
     def __call__(self, step: int | Array) -> Any:
         """The rate after `step` steps: a float for an integer, an array for an array."""
         if isinstance(step, Array):
@@ -33,12 +27,23 @@ class _Schedule(abc.ABC):
         """The rate for an integer array."""
 
 
+class _Course(_Schedule):
+    """A schedule with one rate and one length."""
+
+    lr: Any
+    steps: int
+
+    def __post_init__(self) -> None:
+        if not self.steps >= 1 or not (callable(self.lr) or self.lr >= 0):
+            raise ValueError(f"{self}: steps must be at least 1, and lr at least 0")
+
+
 def _real(step: Array) -> Array:
     return cast(step, narrowed(dtypes.float64, step.device))
 
 
 @dataclasses.dataclass(frozen=True)
-class ExponentialDecay(_Schedule):
+class ExponentialDecay(_Course):
     """lr * gamma ** (step / steps). With `staircase` the exponent is rounded down."""
 
     lr: float
@@ -59,7 +64,7 @@ class ExponentialDecay(_Schedule):
 
 
 @dataclasses.dataclass(frozen=True)
-class CosineDecay(_Schedule):
+class CosineDecay(_Course):
     """Half a cosine wave from `lr` down to `final` over `steps` steps, and `final` afterwards."""
 
     lr: float
@@ -74,7 +79,53 @@ class CosineDecay(_Schedule):
 
 
 @dataclasses.dataclass(frozen=True)
-class Warmup(_Schedule):
+class LinearDecay(_Course):
+    """A straight line from `lr` to `final` over `steps` steps, and `final` afterwards."""
+
+    lr: float
+    steps: int
+    _: dataclasses.KW_ONLY
+    final: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.final >= 0:
+            raise ValueError(f"{self}: final must be at least 0")
+
+    def _at(self, step: Array) -> Array:
+        left = _real(maximum(self.steps - step, 0)) / self.steps
+        return left * (self.lr - self.final) + self.final
+
+
+@dataclasses.dataclass(frozen=True)
+class Joined(_Schedule):
+    """Rates or schedules in turn. At each of the `milestones`, the next begins at its step 0."""
+
+    schedules: Sequence[float | Callable[[Array], Any]]
+    milestones: Sequence[int]
+
+    def __post_init__(self) -> None:
+        for name in ("schedules", "milestones"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        rises = all(a < b for a, b in itertools.pairwise((0, *self.milestones)))
+        if not rises or len(self.schedules) != len(self.milestones) + 1:
+            raise ValueError(
+                f"{self}: the milestones must be positive and rise, with one between each two "
+                "schedules"
+            )
+        if not all(callable(each) or each >= 0 for each in self.schedules):
+            raise ValueError(f"{self}: a rate must be at least 0")
+
+    def _at(self, step: Array) -> Array:
+        rate = _real(step)
+        for start, each in zip((0, *self.milestones), self.schedules, strict=True):
+            own = each(maximum(step - start, 0)) if callable(each) else each
+            rate = where(step >= start, own, rate)
+        return rate
+
+
+@dataclasses.dataclass(frozen=True)
+class Warmup(_Course):
     """A straight rise over `steps` steps to `lr`: a number, or a schedule that starts then.
 
     The first step has 1 / steps of the full rate.
