@@ -109,6 +109,16 @@ def test_a_compiled_step_makes_the_state_of_each_optimizer_once(is_closed_over):
 
 
 @pytest.mark.devices("cpu")
+def test_a_trace_that_computes_nothing_leaves_no_state():
+    weights, opt = half_frozen()
+    weights["late"].trainable, before = True, snapshot(opt)
+    xt.trace(advance, weights, opt)
+    with pytest.raises(xt.TraceError):
+        xt.compile(lambda: advance(weights, opt) or bool(weights["late"][0]))()
+    np.testing.assert_equal(snapshot(opt), before)
+
+
+@pytest.mark.devices("cpu")
 def test_a_loop_refuses_to_make_state():
     (weights, opt), (wanted, reference) = half_frozen(), half_frozen()
     weights["late"].trainable = True

@@ -219,30 +219,29 @@ class Optimizer(Stateful):
 
         The weights that have none get theirs.
         """
+        made = {}
         for position, x in zip(chosen, weights, strict=True):
             path, dtype, device = self._shapes[position][0], x._dtype._wide, x._storage.device
-            if path not in self._slots:
-                self._refuse_in_body(path)
-                self._slots[path] = self._new_slots(x._shape, dtype, device)
-            slots = self._slots[path]
-            for name, slot in slots.items():
+            if (slots := self._slots.get(path)) is None:
+                made[path] = self._new_slots(x._shape, dtype, device)
+                continue
+            for slot in slots.values():
                 if slot._dtype is not dtype or slot._storage.device is not device:
-                    self._refuse_in_body(path)
-                    slots[name] = astype(slot, dtype, device=device)
+                    made[path] = {k: astype(old, dtype, device=device) for k, old in slots.items()}
+                    break
+        if made and isinstance(dispatch.current_tracer(), InnerTracer):
+            raise TraceError(
+                f"{type(self).__name__}.step: {next(iter(made))!r} was unfrozen or converted after "
+                "the optimizer was made, and a loop, a branch or vmap cannot make its state; take "
+                "the first step outside it, or make the optimizer afterwards"
+            )
+        if made:  # a trace can repeat and undo an assignment of ours, but no change to a dict
+            self._slots = self._slots | made
         if all(x.device is not self._step.device for x in weights):
             device = weights[0].device
             self._step = self._step.to_device(device)
             self._updates = self._updates.to_device(device)
             self._lr = astype(self._lr, narrowed(dtypes.float64, device), device=device)
-
-    def _refuse_in_body(self, path: str) -> None:
-        """A loop would make the state anew on each trip."""
-        if isinstance(dispatch.current_tracer(), InnerTracer):
-            raise TraceError(
-                f"{type(self).__name__}.step: {path!r} was unfrozen or converted after the "
-                "optimizer was made, and a loop, a branch or vmap cannot make its state; take "
-                "the first step outside it, or make the optimizer afterwards"
-            )
 
     def state(self) -> dict[str, Array]:
         """The optimizer's arrays: "step", "lr", and "<weight's path>.<name>" for the rest.
