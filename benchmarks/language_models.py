@@ -2,6 +2,7 @@
 
 import argparse
 import concurrent.futures
+import itertools
 import json
 import multiprocessing
 import statistics
@@ -74,7 +75,7 @@ def decode(size, dtype, device, in_bytes=False):
 
     first, other = timed(lambda: start(PROMPT)), timed(lambda: start(PROMPT[:77]))
     again, tokens = timed(lambda: start(PROMPT[:77]), 3), start(PROMPT)
-    step = timed(lambda: next(tokens), TOKENS)
+    step = timed(lambda: list(itertools.islice(tokens, TOKENS)), 3) / TOKENS
     read = sum(x.nbytes for x in model.state().values())
     read -= model.embed_tokens.weight.nbytes * (model.lm_head is not None)
     block = xt.ones(1 << 28, dtype=xt.float32, device=device)

@@ -177,6 +177,10 @@ def generate(model, caches, prompt, **sampling):
         part = prompt[start : start + STRETCH]
         padded, count = part + [0] * (STRETCH - len(part)), len(part)
         logits = read(model, caches, *(xt.asarray(x, device=device) for x in (padded, count)))
-    for _ in range(room - len(prompt)):
-        token, logits = advance(model, caches, logits, **sampling)
-        yield int(token)
+    ahead = 1 if device.kind == "cpu" else 8  # a GPU would stand still after each read
+    for left in range(room - len(prompt), 0, -ahead):
+        tokens = []
+        for _ in range(min(ahead, left)):
+            token, logits = advance(model, caches, logits, **sampling)
+            tokens.append(token)
+        yield from map(int, tokens)

@@ -265,8 +265,8 @@ def test_misuse_of_the_scaler():
 
 @pytest.mark.devices("opencl", "cuda")
 def test_a_compiled_gradient_keeps_no_float32_copies_of_large_halves():
-    x, w = draw(xt.bfloat16, 1024, 512), draw(xt.bfloat16, 512, 512) / 22
-    gain = xt.ones(512, dtype=f32)
+    x, w = draw(xt.bfloat16, 8192, 64), draw(xt.bfloat16, 64, 64) / 8
+    gain = xt.ones(64, dtype=f32)
 
     def loss(w, gain):
         y = x
@@ -275,9 +275,10 @@ def test_a_compiled_gradient_keeps_no_float32_copies_of_large_halves():
         return y.astype(f32).sum()
 
     f = xt.compile(xt.grad(loss, (0, 1)))
+    wanted = xt.grad(loss, (0, 1))(w, gain)  # first, as cuBLAS keeps a workspace from then on
     xt.release_memory()
     before = xt.memory_info().used
     found = f(w, gain)
     assert xt.memory_info().used - before < (6 * 3 + 8) * x.nbytes
-    for got, want in zip(found, xt.grad(loss, (0, 1))(w, gain), strict=True):
+    for got, want in zip(found, wanted, strict=True):
         assert distance(got, want) < 0.01

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 _EXACT_WORK = 1 << 28  # from this many multiplications on, a kernel is built for one shape
-_FEW_KEYS = 64  # for a group that has only one query
+_FEW_KEYS, _FEW_THREADS = 32, 128  # of a group that has only one query
 _GROUPS_PER_UNIT = 4  # of the backward pass, which has few and long ones
 SCRATCH_SHARE = 32  # of the device's memory, at most one part in so many is for partial results
 
@@ -68,6 +68,11 @@ def _bits(number: float, dtype: DType) -> int:
     return int(struct.unpack("q", source.scalar_words(number, dtype))[0])
 
 
+def _few_threads(backend: KernelBackend) -> int:
+    limits = backend.runtime.limits
+    return min(limits.group_size, _FEW_THREADS if limits.is_gpu else _FEW_KEYS)
+
+
 def _seen(form: Form, given: Operands) -> str:
     """C for the number of keys that a query sees."""
     if given.offsets is not None:
@@ -110,8 +115,10 @@ def _launch(
         others = others | {"counters": backend.contiguous(counters), "seeds": seeds}
         numbers |= {"seeds_batch": seeds._strides[0], "last_dropped": form.drop_below - 1}
         numbers["boost_bits"] = _bits(form.boost, wide)
+    size = tiling.threads if tiling else _few_threads(backend)
+    few = {"SEEN": _seen(form, given), "KEYS": min(size, _FEW_KEYS)}
     settings: dict[str, Any] = {
-        **({"TILE": tiling.tile, "OWN": tiling.own} if tiling else {"SEEN": _seen(form, given)}),
+        **({"TILE": tiling.tile, "OWN": tiling.own} if tiling else few),
         "KEY_WIDTH": width,
         "VALUE_WIDTH": value._shape[3],
         "HAS_VECTORS": int(has_vectors),
@@ -127,8 +134,8 @@ def _launch(
         threads,
         tables | others,
         numbers,
-        exact=query.size * key._shape[2] >= _EXACT_WORK,
-        group_size=tiling.threads if tiling else numbers.get("part_keys"),
+        exact=query.size * key._shape[2] >= _EXACT_WORK or (not tiling and offsets is not None),
+        group_size=size,
         **settings,
     )
 
@@ -153,8 +160,8 @@ def forward(backend: KernelBackend, form: Form, given: Operands) -> Outcome:
     if not given.are_few:
         _within_limits(backend, given, launch)
         return outcome
-    size = min(backend.runtime.limits.group_size, _FEW_KEYS)
-    sizes = {"parts": ceil_div(given.key._shape[2], size), "part_keys": size}
+    size = _few_threads(backend)
+    sizes = {"parts": ceil_div(given.key._shape[2], min(size, _FEW_KEYS))}
     shape = batch * heads * length * sizes["parts"], given.value._shape[3] + 2
     shares = {"shares": backend.empty(shape=shape, dtype=given.query._dtype._wide)}
     _launch(backend, "attention_few.c", None, shape[0] * size, form, given, {}, shares, **sizes)

@@ -43,7 +43,10 @@ class Widening:
         for step in old:
             sources = [old[arg].dtype for arg in step.args]
             args = tuple(self.values[arg] for arg in step.args)
-            value, stored = self._widened(step._replace(args=args), sources)
+            if step.op is ops.CAST and sources == [step.dtype] and step.dtype._is_half:
+                value, stored = args[0], self.stored[step.args[0]]  # a copy keeps a NaN's bits
+            else:
+                value, stored = self._widened(step._replace(args=args), sources)
             self.values.append(value)
             self.stored.append(stored)
 

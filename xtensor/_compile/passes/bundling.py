@@ -10,7 +10,7 @@ from xtensor._backends.kernels.schedule import Limits
 from xtensor._compile.boxes import Walk, are_disjoint
 from xtensor._compile.tasks import MAX_STEPS, Task
 from xtensor._core.device import Device
-from xtensor._core.primitives import EMPTY
+from xtensor._core.primitives import EMPTY, UPLOAD
 from xtensor._graph.dataflow import Value
 
 
@@ -50,11 +50,14 @@ def bundle(
         )
 
     runs: list[list[Task]] = []
+    constants: list[list[Task]] = []
     for task in tasks:
         if task.kernel is None and task.nodes[0].primitive is EMPTY:
             continue  # it needs no launch
-        if runs and fits(runs[-1], task):
+        if task.kernel is None and task.nodes[0].primitive is UPLOAD:
+            constants.append([task])  # these need none either, and must not part a run
+        elif runs and fits(runs[-1], task):
             runs[-1].append(task)
         else:
             runs.append([task])
-    return runs
+    return constants + runs

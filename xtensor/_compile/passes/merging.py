@@ -144,9 +144,15 @@ def _meeting_points(first: Task, second: Task) -> Iterator[tuple[Access, Access]
 
     loads = sorted(second.loads, key=size, reverse=True)
     stores = [store.access for store in first.kernel.stores]
+    # Sums of one shape, such as one row times several matrices, save two launches.
+    are_alike = (first.kernel.rows, first.kernel.columns) == (
+        second.kernel.rows,
+        second.kernel.columns,
+    )
+    least = second.kernel.columns if are_alike and second.kernel.reduced else math.prod(shape)
     for own, wanted in (
         (stores, loads),
-        (first.loads, [b for b in loads if size(b) == math.prod(shape)]),
+        (first.loads, [b for b in loads if size(b) >= least]),
     ):
         yield from [(a, b) for b in wanted for a in own if a.pointer == b.pointer][:2]
 

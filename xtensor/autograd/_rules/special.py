@@ -22,7 +22,7 @@ def _wide(x: Array) -> Array:
 
 
 def _normal_density(x: Array) -> Array:
-    return exp(-0.5 * x * x) / _ROOT_TWO_PI
+    return exp(-0.5 * x * x) * (1 / _ROOT_TWO_PI)
 
 
 def _erfcx(g: Array, x: Array) -> Array:

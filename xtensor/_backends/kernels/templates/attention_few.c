@@ -1,48 +1,61 @@
 // Attention for a few queries, where reading the keys is all the work. A group takes one query and
-// GROUP_SIZE of its keys, and leaves their peak, their sum and their share of the result.
+// $KEYS of its keys, and leaves their peak, their sum and their share of the result. Its loops have
+// fixed lengths and repeat the last key, so that all the loads of a thread are under way at once.
 #define HEAD(table, head) (table + batch * table##_batch + (head) * table##_head)
+#define LANES (GROUP_SIZE / $KEYS)
+#define STEP ($HAS_VECTORS ? 4 : 1)
 $BEGIN
-    SHARED $T powers[GROUP_SIZE], own[$KEY_WIDTH];
-    const int thread = LOCAL_ID;
-    const i64 group = GROUP_ID, part = group % parts, row = group / parts % length;
-    const i64 head = group / (parts * length) % heads, batch = group / (parts * length * heads);
-    const i64 key_head_number = head / (heads / key_heads), first_key = part * GROUP_SIZE;
+    SHARED $T products[GROUP_SIZE], powers[$KEYS];
+    const int thread = LOCAL_ID, own = thread / LANES;
+    const i64 line = GROUP_ID % (batches * heads * length), part = GROUP_ID / (batches * heads * length);
+    const i64 row = line % length, head = line / length % heads, batch = line / (length * heads);
+    const i64 key_head_number = head / (heads / key_heads), first_key = part * $KEYS;
     // A group without keys goes through the barriers too: PoCL miscompiles a return before them.
-    const int count = GREATER(LESSER($SEEN - first_key, GROUP_SIZE), 0);
-    for (int e = thread; count && e < $KEY_WIDTH; e += GROUP_SIZE)
-        own[e] = $UNPACK(HEAD(query, head)[row * query_row + e]) * BITS_AS_$T(scale_bits);
+    const int count = GREATER(LESSER($SEEN - first_key, $KEYS), 0);
+    $T product = 0;
+    if (own < count) {
+        GLOBAL const $S *a = HEAD(query, head) + row * query_row;
+        GLOBAL const $S *b = HEAD(key, key_head_number) + (first_key + own) * key_row;
+        const $T scale = BITS_AS_$T(scale_bits);
+        _Pragma("unroll 8") for (int from = 0; from < $KEY_WIDTH; from += LANES * STEP) {
+            const int e = from + thread % LANES * STEP, at = LESSER(e, $KEY_WIDTH - STEP);
+#if $HAS_VECTORS
+            const ${S}x4 q = *(GLOBAL const ${S}x4 *)(a + at), k = *(GLOBAL const ${S}x4 *)(b + at);
+#define TERM(part) ($UNPACK(q.part) * scale * $UNPACK(k.part))
+            const $T terms = TERM(x) + TERM(y) + (TERM(z) + TERM(w));
+#else
+            const $T terms = $UNPACK(a[at]) * scale * $UNPACK(b[at]);
+#endif
+            product += e == at ? terms : 0;
+        }
+    }
+    products[thread] = product;
     LOCAL_BARRIER;
-
     $T score = -INFINITY;
     if (thread < count) {
-        GLOBAL const $S *from = HEAD(key, key_head_number) + (first_key + thread) * key_row;
         score = 0;
-        _Pragma("unroll 16") for (int e = 0; e < $KEY_WIDTH; e += $HAS_VECTORS ? 4 : 1) {
-            if ($HAS_VECTORS) {
-                const ${S}x4 raw = *(GLOBAL const ${S}x4 *)(from + e);
-                score += own[e] * $UNPACK(raw.x) + own[e + 1] * $UNPACK(raw.y)
-                    + (own[e + 2] * $UNPACK(raw.z) + own[e + 3] * $UNPACK(raw.w));
-            } else score += own[e] * $UNPACK(from[e]);
-        }
+        UNROLL for (int lane = 0; lane < LANES; lane++) score += products[thread * LANES + lane];
 #if $MASK_KIND
         const i64 at = row * mask_row + (first_key + thread) * mask_column;
         score = $MASK_KIND == 2 ? score + ($T)$FROM_MASK(HEAD(mask, head)[at]) : HEAD(mask, head)[at] ? score : -INFINITY;
 #endif
     }
-    powers[thread] = score;
+    if (thread < $KEYS) powers[thread] = score;
     LOCAL_BARRIER;
     $T peak = -INFINITY;
-    for (int n = 0; n < count; n++) peak = fmax(peak, powers[n]);
+    if (thread < count) UNROLL for (int n = 0; n < $KEYS; n++) peak = fmax(peak, powers[n]);
     LOCAL_BARRIER;
-    powers[thread] = exp(score - (peak == -INFINITY ? 0 : peak));
+    if (thread < $KEYS) powers[thread] = exp(score - (peak == -INFINITY ? 0 : peak));
     LOCAL_BARRIER;
 
-    GLOBAL $T *share = shares + group * ($VALUE_WIDTH + 2);
+    GLOBAL $T *share = shares + (line * parts + part) * ($VALUE_WIDTH + 2);
     for (int e = thread; count && e < $VALUE_WIDTH; e += GROUP_SIZE) {
         GLOBAL const $S *from = HEAD(value, key_head_number) + first_key * value_row + e;
+        $S values[$KEYS];
+        UNROLL for (int n = 0; n < $KEYS; n++) values[n] = from[LESSER(n, count - 1) * value_row];
         $T total = 0, sum = 0;
-        _Pragma("unroll 16") for (int n = 0; n < count; n++) {
-            total += powers[n] * $UNPACK(from[n * value_row]);
+        UNROLL for (int n = 0; n < $KEYS; n++) {
+            total += n < count ? powers[n] * $UNPACK(values[n]) : 0;
             sum += powers[n];
         }
         share[2 + e] = total;

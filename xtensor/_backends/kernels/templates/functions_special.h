@@ -4,10 +4,17 @@ FUNCTION $T epsilon_$T(void) {
     return sizeof($T) == 4 ? 0x1p-24$F : 0x1p-53$F;
 }
 
+// The tail magnifies the rounding of an argument by x^2, so that rounding is taken back.
 FUNCTION $T ndtr_$T($T x) {
-    // The tail magnifies the rounding of x / sqrt(2) by x^2, so that rounding is taken back.
-    const $T root = 0.70710678118654752440$F;
-    const $T root_error = sizeof($T) == 4 ? 1.21016171e-8$F : -4.8336466567264565e-17$F;
+    if (sizeof($T) == 4) {  // as GELU's main cost: a fit of tail / density, to 4 parts in 2^24
+        const $T size = fabs(x), scale = 1 / (size + 2), v = size * scale, slope = -0.5$F * x;
+        $T fit = (0.0571276248$F * v - 0.0999099985$F) * v - 0.0157118142$F;
+        fit = ((fit * v + 0.0372890942$F) * v + 0.00573116494$F) * v + 0.118786827$F;
+        fit = (((fit * v + 0.0828089267$F) * v - 0.191362843$F) * v - 0.595773816$F) * v + 1;
+        const $T tail = size > 15 ? 0 : fit * scale * (1 + fma(slope, x, -(slope * x))) * exp(slope * x);
+        return x > 0 ? 1 - tail : tail;
+    }
+    const $T root = 0.70710678118654752440$F, root_error = -4.8336466567264565e-17$F;
     const $T z = -x * root, lost = fma(-x, root, -z) - x * root_error;
     return 0.5$F * erfc(z) * (z > 1 && z < 30 ? 1 - 2 * z * lost : 1);
 }
