@@ -1,7 +1,6 @@
 """Language models of the Llama family (Touvron and others, 2023), with transformers' names."""
 
 import math
-import sys
 
 import xtensor as xt
 from xtensor import io, nn
@@ -138,8 +137,9 @@ def load(name, **options):
             raise ValueError(f"{folder / 'config.json'}: {entry} is {value!r}, not one of {known}")
     model = nn.skip_init(Llama, config, **options)
     weights = {key.removeprefix("model."): x for key, x in io.open_arrays(folder).items()}
-    if unused := model.load_torch_state(weights):
-        print(f"not used from {folder}: {', '.join(unused)}", file=sys.stderr)
+    spare = ("lm_head.weight", "inv_freq")  # some files repeat a tied weight, or hold the rotation
+    if unused := [key for key in model.load_torch_state(weights) if not key.endswith(spare)]:
+        raise ValueError(f"{folder} has weights that its config.json has no place for: {unused}")
     return model.freeze(), folder
 
 

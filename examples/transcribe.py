@@ -1,6 +1,7 @@
 """Turn speech in a WAV file into text with Whisper (Radford and others, 2022)."""
 
 import re
+import struct
 
 import numpy as np
 from scipy import signal
@@ -101,7 +102,7 @@ def read_wav(path):
     """One channel from -1 to 1, at Whisper's rate."""
     try:
         rate, data = wavfile.read(path)
-    except (ValueError, EOFError, UnboundLocalError) as error:
+    except (ValueError, EOFError, struct.error) as error:
         raise ValueError(f"{path} is not a WAV file of plain samples: {error}") from None
     if data.dtype.kind != "f":
         half = 2.0 ** (8 * data.itemsize - 1)

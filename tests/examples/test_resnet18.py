@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from hub_support import download
 from sklearn.datasets import load_sample_image
 from support import arr, check
 from torch.nn import functional as F
@@ -17,7 +18,7 @@ from xtensor import io
 
 @pytest.fixture(scope="module")
 def weights():
-    return os.environ.get("XTENSOR_RESNET18") or resnet18.download(*resnet18.WEIGHTS)
+    return os.environ.get("XTENSOR_RESNET18") or download(*resnet18.WEIGHTS)
 
 
 @pytest.fixture
