@@ -90,9 +90,8 @@ class Prepared(NamedTuple):
 
     kernel: Any
     sizes: tuple[tuple[int], tuple[int]]  # of the launch and of a group
-    # If its arrays move: the argument that has their offsets, its first value, and what each turn
-    # adds to that.
-    moving: tuple[int, NDArray[np.int64], NDArray[np.int64]] | None
+    # If its arrays move: their buffers; its words as one number, what each turn adds, their bytes.
+    moving: tuple[list[Any], int, int, int] | None
 
 
 class OpenCLRuntime(Runtime):
@@ -319,12 +318,13 @@ class OpenCLRuntime(Runtime):
     ) -> Prepared:
         """Set the arguments of a `twin`. Each array moves by its stride from turn to turn."""
         words = _packer(len(arrays))(*[x._offset for x in arrays]) + words
+        buffers = [x._storage.buffer for x in arrays]
         with self._turn:
-            kernel.set_args(*[x._storage.buffer for x in arrays], words)
+            kernel.set_args(*buffers, words)
         moving = None
         if any(strides):
-            steps = _packer(len(arrays))(*strides).ljust(len(words), b"\0")
-            moving = len(arrays), np.frombuffer(words, np.int64), np.frombuffer(steps, np.int64)
+            step = sum(stride << 64 * number for number, stride in enumerate(strides))
+            moving = buffers, int.from_bytes(words, "little"), step, len(words)
         return Prepared(kernel, ((groups * size,), (size,)), moving)
 
     def launch_prepared(self, launches: list[Prepared], turn: int) -> None:
@@ -333,8 +333,9 @@ class OpenCLRuntime(Runtime):
         try:
             with self._turn:
                 for kernel, sizes, moving in launches:
-                    if moving:
-                        kernel.set_arg(moving[0], moving[1] + turn * moving[2])
+                    if moving:  # PyOpenCL sets all the arguments ten times as fast as that one
+                        buffers, first, step, count = moving
+                        kernel.set_args(*buffers, (first + turn * step).to_bytes(count, "little"))
                     event = enqueue(queue, kernel, *sizes)
                 self._launches += len(launches)
                 if self._launches >= _BACKLOG:
