@@ -34,10 +34,14 @@ class MatrixBackend(abc.ABC):
 
     @abc.abstractmethod
     def lu(self, a: Array) -> list[Array]:
-        """L and U in one square, the `order` with `a[order] == L @ U`, and that order's sign.
+        """L and U in one square, the `order` with `a[order] == L @ U`, its sign, and the pivots.
 
         L has ones on its diagonal, which are left out. `a` may be singular.
         """
+
+    @abc.abstractmethod
+    def row_order(self, pivots: Array) -> Array:
+        """The order of rows after each row i in turn is swapped with row `pivots[..., i]`."""
 
     @abc.abstractmethod
     def det(self, a: Array) -> Array:

@@ -49,7 +49,8 @@ def _like_right_side(a: Any, b: Any, **_: Any) -> Spec:
 
 
 def _lu(a: Any) -> list[Spec]:
-    return [like_operand(a), (a._shape[:-1], dtypes.int64), (a._shape[:-2], a._dtype)]
+    rows = a._shape[:-1]
+    return [like_operand(a), (rows, dtypes.int64), (rows[:-1], a._dtype), (rows, dtypes.int32)]
 
 
 def _slogdet(a: Any) -> list[Spec]:
@@ -89,6 +90,7 @@ SOLVE = Fallible("solve", _like_right_side)
 SOLVE_TRIANGULAR = Fallible("solve_triangular", _like_right_side)
 INV = Fallible("inv", like_operand)
 LU = Primitive("lu", _lu)
+ROW_ORDER = Primitive("row_order", lambda pivots: (pivots._shape, dtypes.int64))
 DET = Primitive("det", lambda a: (a._shape[:-2], a._dtype))
 SLOGDET = Primitive("slogdet", _slogdet)
 QR = Primitive("qr", _qr)

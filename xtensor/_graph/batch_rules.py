@@ -197,7 +197,7 @@ _ALONG_AXES = (
 _OF_MATRICES = (
     *(matrices.CHOLESKY, matrices.INV, matrices.LU, matrices.DET, matrices.SLOGDET, matrices.QR),
     *(matrices.EIGH, matrices.EIGVALSH, matrices.SVD, matrices.SVDVALS, matrices.EIG),
-    *(matrices.EIGVALS, matrices.PINV, matrices.COFACTORS),
+    *(matrices.EIGVALS, matrices.PINV, matrices.COFACTORS, matrices.ROW_ORDER),
 )
 _RULES: dict[Primitive, Rule] = {
     **dict.fromkeys((*_ALONG_AXES, *_OF_MATRICES), _stacked),

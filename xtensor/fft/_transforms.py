@@ -14,7 +14,7 @@ Sizes = Sequence[int] | None
 _FORWARD_POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
 
 
-def _power(name: str, norm: Norm, *, inverse: bool) -> float:
+def _power(name: str, norm: Norm | None, *, inverse: bool) -> float:
     """The power of the number of points by which a transform is divided."""
     if norm not in _FORWARD_POWERS:
         raise ValueError(f"{name}: norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
@@ -40,7 +40,7 @@ def _plan(
         chosen = as_axes(name, tuple(range(-len(sizes), 0)) if axes is None else axes, x.ndim)
         if len(chosen) != len(sizes):
             raise ValueError(f"{name}: s and axes must be equally long, but are {s} and {axes}")
-        if name.endswith("n"):  # there, -1 stands for the input's size
+        if name.endswith(("n", "2")):  # there, -1 stands for the input's size
             sizes = [x._shape[a] if n == -1 else n for a, n in zip(chosen, sizes, strict=True)]
     for axis, size in zip(chosen, sizes, strict=True):
         if size < 1:
@@ -73,7 +73,9 @@ def _needs_axis(name: str, x: Array, axes: Shape) -> None:
         raise ValueError(f"{name} needs an axis to transform, but has none of shape {x._shape}")
 
 
-def _complex(name: str, x: Array, s: Sizes, axes: Sizes, norm: Norm, *, inverse: bool) -> Array:
+def _complex(
+    name: str, x: Array, s: Sizes, axes: Sizes, norm: Norm | None, *, inverse: bool
+) -> Array:
     x, power = _as_complex(name, x), _power(name, norm, inverse=inverse)
     chosen, sizes = _plan(name, x, s, axes)
     if not chosen:
@@ -142,6 +144,26 @@ def rfftn(x: Array, /, *, s: Sizes = None, axes: Sizes = None, norm: Norm = "bac
 def irfftn(x: Array, /, *, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward") -> Array:
     """The inverse of `rfftn`. `s` gives the result's sizes; without it the last one is even."""
     return _to_real("irfftn", x, s, axes, _power("irfftn", norm, inverse=True))
+
+
+def fft2(x: Array, /, s: Sizes = None, axes: Sizes = (-2, -1), norm: Norm | None = None) -> Array:
+    """`fftn`, by default over the last two axes."""
+    return _complex("fft2", x, s, axes, norm, inverse=False)
+
+
+def ifft2(x: Array, /, s: Sizes = None, axes: Sizes = (-2, -1), norm: Norm | None = None) -> Array:
+    """The inverse of `fft2` with the same `norm`."""
+    return _complex("ifft2", x, s, axes, norm, inverse=True)
+
+
+def rfft2(x: Array, /, s: Sizes = None, axes: Sizes = (-2, -1), norm: Norm | None = None) -> Array:
+    """`rfftn`, by default over the last two axes."""
+    return _from_real("rfft2", x, s, axes, _power("rfft2", norm, inverse=False))
+
+
+def irfft2(x: Array, /, s: Sizes = None, axes: Sizes = (-2, -1), norm: Norm | None = None) -> Array:
+    """The inverse of `rfft2`. `s` gives the result's sizes; without it the last one is even."""
+    return _to_real("irfft2", x, s, axes, _power("irfft2", norm, inverse=True))
 
 
 def hfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:

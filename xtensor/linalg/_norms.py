@@ -11,10 +11,13 @@ from xtensor._core.array import Array
 from xtensor._core.layout import Shape, as_axes, reduced_shape
 from xtensor._core.matrix_primitives import P_NORM
 from xtensor._core.precision import rounded_once
-from xtensor._namespace import checks, creation, elementwise as functions, statistics
+from xtensor._namespace import checks, creation, elementwise as functions, statistics, utility
 from xtensor._namespace.checks import Axes
-from xtensor.linalg._common import floating_stack
+from xtensor.linalg._common import floating_square, floating_stack
 from xtensor.linalg._decompositions import svdvals
+from xtensor.linalg._systems import inv, slogdet
+
+Order = int | float | Literal["fro", "nuc"] | None
 
 
 def _norm(x: Array, axes: Shape, order: float) -> Array:
@@ -66,7 +69,7 @@ def matrix_norm(
     /,
     *,
     keepdims: bool = False,
-    ord: int | float | Literal["fro", "nuc"] | None = "fro",
+    ord: Order = "fro",
 ) -> Array:
     """A norm of each matrix.
 
@@ -77,16 +80,64 @@ def matrix_norm(
     x = floating_stack("matrix_norm", x)
     axes = down, across = x.ndim - 2, x.ndim - 1
     if ord is None or ord == "fro":
-        norm = _norm(x, axes, 2)
+        result = _norm(x, axes, 2)
     elif ord == "nuc":
-        norm = _norm(svdvals(x), (down,), 1)
+        result = _norm(svdvals(x), (down,), 1)
     elif ord in (2, -2):
-        norm = _norm(svdvals(x), (down,), float(ord) * math.inf)
+        result = _norm(svdvals(x), (down,), float(ord) * math.inf)
     elif ord in (1, -1, math.inf, -math.inf):
         sums = _norm(x, (down if ord in (1, -1) else across,), 1)
-        norm = _norm(sums, axes, float(ord) * math.inf)
+        result = _norm(sums, axes, float(ord) * math.inf)
     else:
         raise ValueError(
             f"matrix_norm: ord must be 'fro', 'nuc', 1, 2, inf, -1, -2 or -inf, not {ord!r}"
         )
-    return views.reshape(norm, reduced_shape(x._shape, axes, keepdims))
+    return views.reshape(result, reduced_shape(x._shape, axes, keepdims))
+
+
+def norm(x: Array, /, ord: Order = None, axis: Axes = None, keepdims: bool = False) -> Array:
+    """`vector_norm` along one axis, or `matrix_norm` over two, as in NumPy.
+
+    With neither `ord` nor `axis`, it is the root of the sum of all the squares.
+    """
+    x = checks.floating("norm", x)
+    axes = as_axes("norm", axis, x.ndim)
+    if ord is None and (axis is None or len(axes) in (1, 2)):
+        return vector_norm(x, axis=axes, keepdims=keepdims)
+    if len(axes) == 1:
+        if ord is None or isinstance(ord, str):
+            raise ValueError(f"norm: ord {ord!r} is for matrices; a vector's must be a number")
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ValueError(
+            f"norm needs one axis or two, not {len(axes)} of shape {x._shape}; name them with "
+            "axis, or use vector_norm"
+        )
+    matrices = views.permute(x, (*(each for each in range(x.ndim) if each not in axes), *axes))
+    shape = reduced_shape(x._shape, axes, keepdims)
+    return views.reshape(matrix_norm(matrices, ord=ord), shape)
+
+
+def cond(x: Array, /, p: Order = None) -> Array:
+    """Each matrix's `matrix_norm` of order `p`, by default 2, times that of its inverse.
+
+    It is inf for a singular matrix. With 2 and -2 the matrices need not be square.
+    """
+    x = floating_stack("cond", x)
+    if 0 in x._shape[-2:]:
+        raise ValueError(f"cond: the empty matrices of shape {x._shape} have no condition number")
+    if p is None or p in (2, -2):
+        values = svdvals(x)
+        above, below = (values[..., end] for end in ((-1, 0) if p == -2 else (0, -1)))
+        return elementwise.where(
+            below == 0, math.inf, above / elementwise.where(below == 0, 1, below)
+        )
+    x = floating_square("cond", x)
+    size = matrix_norm(x, ord=p, keepdims=True)
+    x = x / elementwise.where(size > 0, size, 1)  # so the inverse overflows only if the result does
+    is_singular = slogdet(elementwise.constant(x)).sign == 0
+    identity = creation.positions(x, -2) == creation.positions(x, -1)
+    inverse = inv(elementwise.where(is_singular[..., None, None], identity, x))
+    result = matrix_norm(inverse, ord=p) * (size[..., 0, 0] != 0)
+    has_overflowed = (result != result) & utility.all(x == x, axis=(-2, -1))
+    return elementwise.where(is_singular | has_overflowed, math.inf, result)

@@ -58,6 +58,9 @@ class CpuMatrices(MatrixBackend):
     def lu(self, a: Array) -> list[Array]:
         return self._adopt_all(quiet.copy().run(_lu, host.view(a)))
 
+    def row_order(self, pivots: Array) -> Array:
+        return host.adopt(_row_order(host.view(pivots)), self.device)
+
     def det(self, a: Array) -> Array:
         return host.adopt(quiet.copy().run(np.linalg.det, host.view(a)), self.device)
 
@@ -130,17 +133,23 @@ def _substitute(a: Matrices, b: Matrices, lower: bool, unit_diagonal: bool) -> M
     return x
 
 
-def _lu(a: Matrices) -> tuple[Matrices, Matrices, Matrices]:
+def _row_order(pivots: Matrices) -> Matrices:
+    count, size = math.prod(pivots.shape[:-1]), pivots.shape[-1]
+    order, each = np.tile(np.arange(size, dtype=np.int64), (count, 1)), np.arange(count)
+    for row, other in enumerate(pivots.reshape(count, size).T):
+        order[each, row], order[each, other] = order[each, other], order[each, row]
+    return order.reshape(pivots.shape)
+
+
+def _lu(a: Matrices) -> tuple[Matrices, ...]:
     import scipy.linalg
 
     count, size = math.prod(a.shape[:-2]), a.shape[-1]
     factors = np.array(a, order="C").reshape(count, size, size)
-    pivots = np.empty((count, size), np.int64)
+    pivots = np.empty((count, size), np.int32)
     getrf = scipy.linalg.get_lapack_funcs("getrf", dtype=a.dtype)
     for at in range(count if size else 0):
         factors[at], pivots[at], _ = getrf(factors[at])
-    order, each = np.tile(np.arange(size, dtype=np.int64), (count, 1)), np.arange(count)
-    for row, other in enumerate(pivots.T):
-        order[each, row], order[each, other] = order[each, other], order[each, row]
     signs = np.where(pivots == np.arange(size), 1, -1).prod(axis=1).astype(a.dtype)
-    return factors.reshape(a.shape), order.reshape(a.shape[:-1]), signs.reshape(a.shape[:-2])
+    swaps = pivots.reshape(a.shape[:-1])
+    return factors.reshape(a.shape), _row_order(swaps), signs.reshape(a.shape[:-2]), swaps

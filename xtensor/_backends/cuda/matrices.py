@@ -14,7 +14,7 @@ import numpy as np
 
 from xtensor._backends.cuda.runtime import address
 from xtensor._backends.kernels import blocks
-from xtensor._backends.kernels.factorizations import LU
+from xtensor._backends.kernels.factorizations import LU, row_order
 from xtensor._backends.kernels.matrices import KernelMatrices, unstack
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from xtensor._backends.cuda.backend import CudaBackend
 
 _LETTERS = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
-_UPPER = 1  # CUBLAS_FILL_MODE_UPPER
+_LOWER = 0  # CUBLAS_FILL_MODE_LOWER
 # cuSOLVER factorizes matrices beyond this size, if there are at most so many.
 _SMALL, _FEW = 128, 4
 # The largest sizes for cuSOLVER's batched Jacobi methods.
@@ -79,18 +79,18 @@ class CudaMatrices(KernelMatrices):
     def _cholesky(self, a: Array) -> Array:
         if not _suits_library(a):
             return super()._cholesky(a)
-        # To cuSOLVER, which is column-major, this is the upper triangle of the conjugate.
-        work, (count, size, _) = blocks.triangle(self.backend, a, lower=True), a._shape
+        # cuSOLVER is column-major. Its upper triangle would save the transposes, but is slower.
+        work, (count, size, _) = self.backend.copy(a.mT), a._shape
         failures = self.backend.zeros((count,), dtypes.int32)
         with self.backend.with_cupy():
             potrf, measure, handle = _cusolver("potrf", a)
-            length = measure(handle, _UPPER, size, address(work), size)
+            length = measure(handle, _LOWER, size, address(work), size)
             scratch = self.backend.empty(shape=(length,), dtype=a._dtype)
             for matrix, failure in zip(work, failures[:, None], strict=True):
                 matrix_at, scratch_at = address(matrix), address(scratch)
-                potrf(handle, _UPPER, size, matrix_at, size, scratch_at, length, address(failure))
+                potrf(handle, _LOWER, size, matrix_at, size, scratch_at, length, address(failure))
         self._require(ops.EQUAL, failures, 0, INDEFINITE)
-        return blocks.triangle(self.backend, work, lower=True)
+        return blocks.triangle(self.backend, self.backend.copy(work.mT), lower=True)
 
     def _lu(self, a: Array) -> LU:
         if not _suits_library(a):
@@ -105,13 +105,11 @@ class CudaMatrices(KernelMatrices):
             for matrix, swaps in zip(work, pivots, strict=True):
                 outputs = map(address, (scratch, swaps, status))
                 getrf(handle, size, size, address(matrix), size, *outputs)
-        order = self.backend.empty(shape=(count, size), dtype=dtypes.int64)
-        signs = self.backend.empty(shape=(count,), dtype=a._dtype)
-        arrays = {"signs": signs, "pivots": pivots, "order": order}
-        numbers = {"count": count, "size": size}
-        blocks.run(self.backend, "matrix_order.c", count * size, arrays, numbers)
+        # cuSOLVER counts from 1, and NaN can leave any pivot.
+        for op, operand in ((ops.SUBTRACT, 1), (ops.MAXIMUM, 0), (ops.MINIMUM, size - 1)):
+            self.backend.map(op, (pivots, operand), pivots._shape, dtypes.int32, pivots)
         self._keep_nan(a, work)
-        return LU(work.mT, order, signs)
+        return LU(work.mT, *row_order(self.backend, pivots, a._dtype), pivots)
 
     def _keep_nan(self, a: Array, factors: Array) -> None:
         """Make the factors NaN for each matrix that has one; cuSOLVER's pivoting can drop it."""

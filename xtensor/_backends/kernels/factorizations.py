@@ -12,6 +12,7 @@ from xtensor._backends.kernels.blocks import cut, diagonal, panels, strides
 from xtensor._backends.kernels.schedule import ceil_div
 from xtensor._core import dtypes, views
 from xtensor._core.array import Array
+from xtensor._core.dtypes import DType
 from xtensor._core.errors import LinAlgError, fault_code
 from xtensor._core.matrix_primitives import INDEFINITE
 
@@ -24,6 +25,7 @@ class LU(NamedTuple):
     factors: Array
     order: Array
     signs: Array
+    pivots: Array
 
 
 def solve_triangular(
@@ -74,7 +76,17 @@ def lu(backend: KernelBackend, a: Array) -> LU:
             beside = cut(work, panel, rest)
             blocks.substitute(backend, cut(work, panel, panel), None, beside, lower=True)
             blocks.subtract_product(backend, cut(work, rest, rest), cut(work, rest, panel), beside)
-    return LU(work, order, signs)
+    return LU(work, order, signs, pivots)
+
+
+def row_order(backend: KernelBackend, pivots: Array, dtype: DType) -> tuple[Array, Array]:
+    """The order of rows that contiguous `pivots` lead to, and its sign in `dtype`."""
+    order = backend.empty(shape=pivots._shape, dtype=dtypes.int64)
+    signs = backend.empty(shape=pivots._shape[:-1], dtype=dtype)
+    arrays = {"signs": signs, "pivots": pivots, "order": order}
+    numbers = {"count": signs.size, "size": pivots._shape[-1]}
+    blocks.run(backend, "matrix_order.c", order.size, arrays, numbers)
+    return order, signs
 
 
 def reorder(backend: KernelBackend, b: Array, order: Array) -> Array:

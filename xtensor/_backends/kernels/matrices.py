@@ -48,7 +48,7 @@ class KernelMatrices(MatrixBackend):
         factorizations.solve_triangular(self.backend, a, b, lower=lower, is_unit=is_unit, code=code)
 
     def _solve(self, name: str, a: Array, b: Array) -> Array:
-        factors, order, _ = self._lu(a)
+        factors, order, *_ = self._lu(a)
         x = factorizations.reorder(self.backend, b, order)
         self._substitute(factors, x, lower=True, is_unit=True, name=name)
         self._substitute(factors, x, lower=False, is_unit=False, name=name)
@@ -85,9 +85,18 @@ class KernelMatrices(MatrixBackend):
     def lu(self, a: Array) -> list[Array]:
         if not a.size:
             order = self.backend.zeros(a._shape[:-1], dtypes.int64)
-            return [self.backend.copy(a), order, self.det(a)]
-        factors, order, signs = self._lu(self._stack(a))
-        return unstack([self.backend.copy(factors), order, signs], a)
+            return [
+                self.backend.copy(a),
+                order,
+                self.det(a),
+                self.backend.copy(order, dtypes.int32),
+            ]
+        factors, *rest = self._lu(self._stack(a))
+        return unstack([self.backend.copy(factors), *rest], a)
+
+    def row_order(self, pivots: Array) -> Array:
+        pivots = self.backend.contiguous(pivots)
+        return factorizations.row_order(self.backend, pivots, dtypes.float32)[0]
 
     def det(self, a: Array) -> Array:
         if not a.size:

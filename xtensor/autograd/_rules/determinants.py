@@ -12,7 +12,7 @@ from xtensor._namespace import creation, elementwise as functions, statistics
 from xtensor._namespace.indexing import take_along_axis
 from xtensor._namespace.manipulation import concat
 from xtensor._namespace.sorting import argsort
-from xtensor.autograd._rules.define import chain, conj, derivative, no_derivative
+from xtensor.autograd._rules.define import chain, conj, derivative
 from xtensor.autograd._rules.matrices import on_diagonal, rounding
 from xtensor.linalg import inv, solve_triangular
 from xtensor.linalg._common import decompose
@@ -62,7 +62,7 @@ def _scaled(x: Array, exponents: Array) -> Array:
 def _cofactor_values(x: Array) -> Array:
     """The cofactors from LU. Powers of two are taken out of rows and columns, and put back last."""
     of_rows = functions.round(_exponents(statistics.max(abs(x), axis=-1, keepdims=True)))
-    factors, order, sign = decompose(LU, _scaled(x, -of_rows))
+    factors, order, sign, _ = decompose(LU, _scaled(x, -of_rows))
     upper = creation.triu(factors)
     pivots, largest = abs(diagonal_view("det", upper)), statistics.max(abs(upper), axis=-2)
     # Rounding the running sum keeps every product of neighbouring pivots near 1.
@@ -107,4 +107,3 @@ def _slogdet(g: tuple[Array | None, ...], x: Array, out: tuple[Array, ...]) -> A
 derivative(DET, lambda g, x: chain(g[..., None, None], _cofactors(x)))
 derivative(COFACTORS, None, _cofactors_by_matrix)
 derivative(SLOGDET, _slogdet)
-no_derivative(LU)  # it only ever sees constants

@@ -6,9 +6,11 @@ from xtensor._core.elementwise import constant, where
 from xtensor._namespace import statistics, utility
 from xtensor._namespace.creation import tril, triu, zeros_like
 from xtensor._namespace.elementwise import sign
+from xtensor._namespace.indexing import take_along_axis
 from xtensor._namespace.manipulation import concat
+from xtensor._namespace.sorting import argsort
 from xtensor.autograd._rules import determinants, spectra
-from xtensor.autograd._rules.define import chain, conj, derivative, joint_derivative
+from xtensor.autograd._rules.define import chain, conj, derivative, joint_derivative, no_derivative
 from xtensor.autograd._rules.matrices import (
     Use,
     arbitrary,
@@ -44,6 +46,16 @@ def _cholesky(g: Array, out: Array) -> Array:
     inner = tril(upper @ g)
     inner = solve_triangular(upper, where(on_diagonal(inner), inner / 2, inner))
     return from_lower(solve_triangular(upper, adjoint(inner)))
+
+
+def _lu(g: tuple[Array | None, ...], out: tuple[Array, ...]) -> Array | None:
+    if (of_factors := g[0]) is None:
+        return None
+    flipped, below = adjoint(out[0]), tril(of_factors, k=-1)
+    inner = tril(below + triu(flipped, k=1) @ below, k=-1) + triu(triu(of_factors) @ tril(flipped))
+    inner = solve_triangular(flipped, inner, unit_diagonal=True)
+    shuffled = adjoint(solve_triangular(out[0], adjoint(inner)))
+    return take_along_axis(shuffled, argsort(out[1])[..., None], axis=-2)
 
 
 def _is_deficient(r: Array) -> Array:
@@ -104,5 +116,7 @@ joint_derivative(primitives.SOLVE, _solve)
 joint_derivative(primitives.SOLVE_TRIANGULAR, _solve_triangular)
 derivative(primitives.INV, lambda g, out: -(adjoint(out) @ g @ adjoint(out)))
 derivative(primitives.CHOLESKY, _cholesky)
+derivative(primitives.LU, _lu)
+no_derivative(primitives.ROW_ORDER)
 decomposition(primitives.QR, _qr, watched=(0, 1))
 derivative(primitives.P_NORM, None, _p_norm)

@@ -1,4 +1,4 @@
-// The order of rows that LAPACK's swaps, which count from 1, lead to, and its sign. Each thread
+// The order of rows that LAPACK's swaps, counted from 0, lead to, and its sign. Each thread
 // follows one row backwards through all the swaps.
 $ARITHMETIC
 $BEGIN
@@ -6,8 +6,8 @@ $BEGIN
     if (matrix >= count) return;
     int row = THREAD_ID % size, is_odd = 0;
     for (int j = size - 1; j >= 0; j--) {
-        const int named = pivots[matrix * size + j] - 1;
-        const int other = named > j && named < size ? named : j;  // NaN can leave any pivot
+        const int named = pivots[matrix * size + j];
+        const int other = named >= 0 && named < size ? named : j;
         is_odd ^= other != j;
         row = row == j ? other : row == other ? j : row;
     }
