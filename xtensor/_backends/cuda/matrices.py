@@ -3,7 +3,6 @@
 Their factorizations take one matrix a call, so stacks of many keep to our own kernels.
 """
 
-import contextlib
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -13,9 +12,9 @@ import cupyx
 import numpy as np
 
 from xtensor._backends.cuda.runtime import address
-from xtensor._backends.kernels import blocks
+from xtensor._backends.kernels import blocks, spectra
 from xtensor._backends.kernels.factorizations import LU, row_order
-from xtensor._backends.kernels.matrices import KernelMatrices, unstack
+from xtensor._backends.kernels.matrices import KernelMatrices
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.errors import LinAlgError, fault_code
@@ -30,8 +29,6 @@ _LETTERS = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dty
 _LOWER = 0  # CUBLAS_FILL_MODE_LOWER
 # cuSOLVER factorizes matrices beyond this size, if there are at most so many.
 _SMALL, _FEW = 128, 4
-# The largest sizes for cuSOLVER's batched Jacobi methods.
-_JACOBI_EIGH, _JACOBI_SVD = 128, 32
 _LAPACK_ITERATES = 25  # up to this size NumPy's SVD runs the same iteration as cuSOLVER's
 _FFT_LIMIT = 1 << 30  # CuPy's plans count elements in 32 bits
 # CuPy's `norm` that leaves a forward and an inverse transform unscaled.
@@ -40,6 +37,11 @@ _UNSCALED = {False: "backward", True: "forward"}
 
 def _suits_library(a: Array) -> bool:
     return a._shape[0] <= _FEW and min(a._shape[1:]) > _SMALL and a.size < 2**31
+
+
+def _suits_kernels(a: Array) -> bool:
+    """Whether our own `eigh` and `svd`, which take a whole stack at once, are the ones to use."""
+    return a._shape[0] > (1 if max(a._shape[1:]) <= _SMALL else _FEW)
 
 
 def _suits_cufft(x: Array, sizes: list[int]) -> bool:
@@ -131,67 +133,40 @@ class CudaMatrices(KernelMatrices):
                 solution = solve_triangular(*operands, lower=lower, unit_diagonal=is_unit)
                 self.backend.write(sides, self.backend.adopt(solution))
 
-    def _normalized(self, a: Array) -> tuple[Array, Array]:
-        """A contiguous stack whose largest elements are near 1, and the unit of each matrix.
-
-        cuSOLVER squares elements as they are, and may not return from ones that aren't finite.
-        """
-        a, real = self.backend.contiguous(a), dtypes.real_of(a._dtype)
-        parts = views.reinterpret(views.reshape(a, (a._shape[0], a[0].size)), real)
-        sizes = self.backend.map(ops.ABS, (parts,), parts._shape, real)
-        largest = self.backend.reduce(MAX, sizes, axes=(1,), keepdims=False)
-        out = self.backend.empty(shape=a._shape, dtype=a._dtype)
-        units = self.backend.empty(shape=largest._shape, dtype=real)
-        arrays = {"x": a, "largest": largest, "out": out, "units": units}
-        numbers = {"count": a._shape[0], "cells": a[0].size}
-        blocks.run(self.backend, "matrix_normalize.c", a.size, arrays, numbers)
-        return out, units
-
     def _decompose(
-        self,
-        function: Callable[..., Any],
-        a: Array,
-        scaled: int,
-        *,
-        is_batched: bool = False,
-        **options: Any,
+        self, function: Callable[..., Any], a: Array, scaled: int, **options: Any
     ) -> list[Array]:
         """The results of a CuPy function on a stack; result number `scaled` grows with `a`."""
-        a, units = self._normalized(a)
+        # cuSOLVER squares elements as they are, and may not return from ones that aren't finite.
+        a, units = spectra.normalized(self.backend, a)
         with self.backend.with_cupy(), cupyx.errstate(linalg="raise"):
-            stack, natives = self.backend.to_native(a), []
-            if is_batched and a._shape[0] > 1:
-                # Where Jacobi's method gives up, the slower one for single matrices gets its turn.
-                with contextlib.suppress(np.linalg.LinAlgError):
-                    natives = _as_list(function(stack, **options))
             try:
-                natives = natives or _each(function, stack, **options)
+                natives = _each(function, self.backend.to_native(a), **options)
             except np.linalg.LinAlgError:
                 raise LinAlgError(NOT_CONVERGED.format(name=function.__name__)) from None
             results = [self.backend.adopt(native) for native in natives]
-        ones = self.backend.map(ops.DIVIDE, (units, units), units._shape, units._dtype)  # or NaN
-        for position, x in enumerate(results):
-            factors = self.backend.copy(units if position == scaled else ones, x._dtype)
-            factors = views.reshape(factors, units._shape + (1,) * (x.ndim - 1))
-            self.backend.map(ops.MULTIPLY, (x, factors), x._shape, x._dtype, x)
-        return results
+        return spectra.restored(self.backend, results, scaled, units)
 
     def _qr(self, a: Array, *, complete: bool) -> list[Array]:
         if not _suits_library(a):
             return super()._qr(a, complete=complete)
         return self._decompose(cupy.linalg.qr, a, 1, mode="complete" if complete else "reduced")
 
-    def _hermitian(self, function: Callable[..., Any], a: Array) -> list[Array]:
-        lower = blocks.triangle(self.backend, self._stack(a), lower=True)
+    def _eigh(self, a: Array, *, with_vectors: bool) -> list[Array]:
+        if _suits_kernels(a):
+            return super()._eigh(a, with_vectors=with_vectors)
+        lower = blocks.triangle(self.backend, a, lower=True)
         if a._dtype.kind == "c":
             self.backend.write(blocks.diagonal(lower).imag, 0.0)
-        is_batched = a._shape[-1] <= _JACOBI_EIGH
-        return unstack(self._decompose(function, lower, 0, is_batched=is_batched, UPLO="L"), a)
+        function = cupy.linalg.eigh if with_vectors else cupy.linalg.eigvalsh
+        return self._decompose(function, lower, 0, UPLO="L")
 
-    def _singular(self, a: Array, scaled: int, **options: Any) -> list[Array]:
-        stack, is_batched = self._stack(a), max(a._shape[-2:]) <= _JACOBI_SVD
-        results = self._decompose(cupy.linalg.svd, stack, scaled, is_batched=is_batched, **options)
-        return unstack(results, a)
+    def _svd(self, a: Array, full: bool | None) -> list[Array]:
+        if _suits_kernels(a):
+            return super()._svd(a, full)
+        if full is None:
+            return self._decompose(cupy.linalg.svd, a, 0, compute_uv=False)
+        return self._decompose(cupy.linalg.svd, a, 1, full_matrices=full)
 
     def _orient_like_lapack(self, a: Array, u: Array, vh: Array) -> None:
         """Flip pairs of singular vectors of a matrix that isn't tall, to NumPy's usual signs.
@@ -208,36 +183,19 @@ class CudaMatrices(KernelMatrices):
         else:  # with a row, as a first column of zeros makes cuSOLVER do
             guide = self.backend.zeros((columns + 1, columns + 1), a._dtype)
             self.backend.write(guide[:rows, 1:], a)
-        wanted = self._singular(guide.mT, 1, full_matrices=False)[2].mT[:rows, :rows]
+        wanted = super().svd(guide.mT, full=False)[2].mT[:rows, :rows]
         products = self.backend.map(ops.MULTIPLY, (u, wanted), u._shape, u._dtype)
         overlaps = self.backend.reduce(SUM, products, axes=(0,), keepdims=True)
         signs = self.backend.map(ops.COPYSIGN, (1.0, overlaps), overlaps._shape, u._dtype)
         for vectors in (u, vh.mT):
             self.backend.map(ops.MULTIPLY, (vectors, signs), vectors._shape, u._dtype, vectors)
 
-    def eigh(self, a: Array) -> list[Array]:
-        if a.size:
-            return self._hermitian(cupy.linalg.eigh, a)
-        return [self.eigvalsh(a), self.backend.copy(a)]
-
-    def eigvalsh(self, a: Array) -> Array:
-        return self._hermitian(cupy.linalg.eigvalsh, a)[0] if a.size else self.svdvals(a)
-
     def svd(self, a: Array, *, full: bool) -> list[Array]:
-        if a.size:
-            u, s, vh = self._singular(a, 1, full_matrices=full)
-            is_small_and_wide = a.ndim == 2 and 1 < len(a) <= min(a._shape[1], _LAPACK_ITERATES)
-            if is_small_and_wide and a._dtype.kind == "f":
-                self._orient_like_lapack(a, u, vh[: len(a)])
-            return [u, s, vh]
-        u, v = (self.qr(x, complete=full)[0] for x in (a, a.mT))
-        return [u, self.svdvals(a), self.backend.copy(v.mT)]
-
-    def svdvals(self, a: Array) -> Array:
-        if a.size:
-            return self._singular(a, 0, compute_uv=False)[0]
-        shape = (*a._shape[:-2], min(a._shape[-2:]))
-        return self.backend.empty(shape=shape, dtype=dtypes.real_of(a._dtype))
+        u, s, vh = super().svd(a, full=full)
+        is_small_and_wide = a.ndim == 2 and 1 < len(a) <= min(a._shape[1], _LAPACK_ITERATES)
+        if is_small_and_wide and a._dtype.kind == "f":
+            self._orient_like_lapack(a, u, vh[: len(a)])
+        return [u, s, vh]
 
     def _cufft(
         self, function: Callable[..., Any], x: Array, divisor: float, **options: Any

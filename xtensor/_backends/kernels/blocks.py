@@ -16,8 +16,8 @@ from xtensor._core.layout import Shape
 from xtensor._core.primitives import SUM
 
 BLOCK = 32  # the columns of a panel
-_WARP = 32
-_LEAST_DEPTH = 64  # of a part of a product
+WARP = 32
+_LEAST_DEPTH = 16  # of a part of a product; along it the rounding of equal terms adds up
 
 
 def strides(**arrays: Array) -> dict[str, int]:
@@ -68,7 +68,7 @@ def triangle(backend: KernelBackend, x: Array, *, lower: bool) -> Array:
 
 def run(
     backend: KernelBackend,
-    name: str,
+    name: str | tuple[str, ...],
     threads: int,
     arrays: dict[str, Array],
     numbers: dict[str, int],
@@ -89,14 +89,15 @@ def run(
 
 def run_teams(
     backend: KernelBackend,
-    name: str,
-    x: Array,
+    name: str | tuple[str, ...],
+    count: int,
+    rows: int,
     arrays: dict[str, Array],
     numbers: dict[str, int],
     **settings: Any,
 ) -> None:
-    """Launch a template with a team for each matrix of `x`: a thread to a row, if a group can."""
-    limits, (count, rows, _) = backend.runtime.limits, x._shape
+    """Launch a template with `count` teams: a thread to each of the `rows`, if a group can."""
+    limits = backend.runtime.limits
     while True:
         size = limits.group_size if limits.is_gpu else 1
         lanes = min(power_of_two(rows), size)
@@ -114,7 +115,7 @@ def _multiply(
     (count, rows, depth), columns = a._shape, b._shape[2]
     if limits.is_gpu:
         own_m, own_n = (8 if itemsize <= 8 else 4), 4
-        lanes = min(power_of_two(ceil_div(columns, own_n)), _WARP)
+        lanes = min(power_of_two(ceil_div(columns, own_n)), WARP)
     else:
         own_m, own_n, lanes = 4, 64 // itemsize, 1
     threads_m, threads_n = ceil_div(rows, own_m), ceil_div(columns, own_n * lanes) * lanes
@@ -147,14 +148,14 @@ def subtract_product(
         _multiply(backend, c, a, b, conjugate_a=conjugate_a, upper_only=upper_only)
 
 
-def conjugate_product(backend: KernelBackend, a: Array, b: Array) -> Array:
-    """`conj(a) @ b`, summed in parts if it is deep: to fill the device, and for accuracy."""
+def product(backend: KernelBackend, a: Array, b: Array, *, conjugate_a: bool = False) -> Array:
+    """`a @ b`, summed in parts if it is deep: to fill the device, and for accuracy."""
     (count, rows, depth), columns = a._shape, b._shape[2]
     to_fill = 32 * backend.runtime.limits.threads // (count * rows * columns)
     parts = max(min(to_fill, depth // _LEAST_DEPTH), ceil_div(depth, SERIAL_TERMS))
     parts = ceil_div(depth, ceil_div(depth, parts))
     out = backend.empty(shape=(parts * count, rows, columns), dtype=a._dtype)
-    _multiply(backend, out, a, b, parts, conjugate_a=True, is_product=True)
+    _multiply(backend, out, a, b, parts, conjugate_a=conjugate_a, is_product=True)
     if parts == 1:
         return out
     pieces = views.reshape(out, (parts, count, rows, columns))

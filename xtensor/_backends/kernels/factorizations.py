@@ -48,7 +48,9 @@ def cholesky(backend: KernelBackend, a: Array) -> Array:
     for panel in panels(size):
         block = cut(work, panel, panel)
         numbers = {"size": len(panel), "code": code, **strides(a=block)}
-        blocks.run_teams(backend, "matrix_cholesky.c", block, {"a": block}, numbers)
+        blocks.run_teams(
+            backend, "matrix_cholesky.c", len(block), len(panel), {"a": block}, numbers
+        )
         if rest := range(panel.stop, size):
             below, corner = cut(work, rest, panel), cut(work, rest, rest)
             blocks.substitute(backend, block, diagonal(block), below.mT, lower=True, conjugate=True)
@@ -67,9 +69,8 @@ def lu(backend: KernelBackend, a: Array) -> LU:
     for panel in panels(size):
         arrays = {"a": work, "pivots": pivots}
         numbers = {"size": size, "first": panel.start, "width": len(panel), "count": count}
-        remaining = cut(work, range(panel.start, size))
         outputs = arrays | {"order": order, "signs": signs}
-        blocks.run_teams(backend, "matrix_lu_panel.c", remaining, outputs, numbers)
+        blocks.run_teams(backend, "matrix_lu_panel.c", count, size - panel.start, outputs, numbers)
         if len(panel) < size:
             backend.launcher.run_template("matrix_lu_swap.c", count * size, arrays, numbers)
         if rest := range(panel.stop, size):
@@ -108,7 +109,7 @@ def determinant(backend: KernelBackend, of: LU, *, as_logarithm: bool) -> list[A
     return [out, logarithms] if as_logarithm else [out]
 
 
-class _Reflectors(NamedTuple):
+class Reflectors(NamedTuple):
     """The product of a panel's reflectors: I - V T⁻¹ Vᴴ.
 
     T is the upper triangle of `overlaps`, which is Vᴴ V, with `divisors` on its diagonal.
@@ -118,15 +119,21 @@ class _Reflectors(NamedTuple):
     overlaps: Array
     divisors: Array
 
+    @classmethod
+    def of(cls, backend: KernelBackend, transposed: Array, divisors: Array) -> "Reflectors":
+        """Those that are the rows of `transposed`."""
+        overlaps = blocks.product(backend, transposed, transposed.mT, conjugate_a=True)
+        return cls(transposed, overlaps, divisors)
+
     def apply(self, backend: KernelBackend, c: Array, *, adjoint: bool) -> None:
         """Multiply `c` from the left, in place."""
-        weights = blocks.conjugate_product(backend, self.transposed, c)
+        weights = blocks.product(backend, self.transposed, c, conjugate_a=True)
         t = self.overlaps.mT if adjoint else self.overlaps
         blocks.substitute(backend, t, self.divisors, weights, lower=adjoint, conjugate=adjoint)
         blocks.subtract_product(backend, c, self.transposed.mT, weights)
 
 
-def _reflect_panel(backend: KernelBackend, panel: Array) -> _Reflectors:
+def _reflect_panel(backend: KernelBackend, panel: Array) -> Reflectors:
     """Leave R at the top of `panel`, and give the reflectors that made it."""
     (count, rows, width), dtype, limits = panel._shape, panel._dtype, backend.runtime.limits
     vectors = backend.empty(shape=(count, width, rows), dtype=dtype)
@@ -134,37 +141,61 @@ def _reflect_panel(backend: KernelBackend, panel: Array) -> _Reflectors:
     arrays = {"a": panel, "vectors": vectors, "divisors": divisors}
     numbers = {"rows": rows, "width": width, **strides(a=panel)}
     chunk = max(min(limits.local_bytes // (2 * limits.group_size * dtype.itemsize), 8), 1)
-    blocks.run_teams(backend, "matrix_qr_panel.c", panel, arrays, numbers, CHUNK=chunk)
-    return _Reflectors(vectors, blocks.conjugate_product(backend, vectors, vectors.mT), divisors)
+    blocks.run_teams(backend, "matrix_qr_panel.c", count, rows, arrays, numbers, CHUNK=chunk)
+    return Reflectors.of(backend, vectors, divisors)
 
 
-def qr(backend: KernelBackend, a: Array, *, complete: bool) -> list[Array]:
-    """Q and R."""
-    count, rows, columns = a._shape
-    if not complete and rows > 4 * (height := max(_PIECE_ROWS, 8 * columns)):
-        return _tall_qr(backend, a, height)
-    work, steps = backend.copy(a), []
+def _triangularize(
+    backend: KernelBackend, a: Array
+) -> tuple[Array, list[tuple[range, Reflectors]]]:
+    """A copy with R in its upper triangle, and the reflectors of each panel with their rows."""
+    (_, rows, columns), work, steps = a._shape, backend.copy(a), []
     for panel in panels(min(rows, columns)):
         down = range(panel.start, rows)
         reflectors = _reflect_panel(backend, cut(work, down, panel))
         if rest := range(panel.stop, columns):
             reflectors.apply(backend, cut(work, down, rest), adjoint=True)
         steps.append((down, reflectors))
+    return work, steps
+
+
+def _pieces(backend: KernelBackend, a: Array) -> Array | None:
+    """The rows of very tall matrices, with some zeros, as a longer stack of lower ones."""
+    count, rows, columns = a._shape
+    if rows <= 4 * (height := max(_PIECE_ROWS, 8 * columns)):
+        return None
+    pieces = ceil_div(rows, height)
+    height = ceil_div(rows, pieces)
+    padded = backend.zeros((count, pieces * height, columns), a._dtype)
+    backend.write(cut(padded, range(rows)), a)
+    return views.reshape(padded, (count * pieces, height, columns))
+
+
+def _on_top(triangles: Array, count: int) -> Array:
+    pieces, columns, _ = triangles._shape
+    return views.reshape(triangles, (count, pieces // count * columns, columns))
+
+
+def r_factor(backend: KernelBackend, a: Array) -> Array:
+    """The R of the reduced `qr`, at half the cost."""
+    if (pieces := _pieces(backend, a)) is not None:
+        return r_factor(backend, _on_top(r_factor(backend, pieces), a._shape[0]))
+    work = _triangularize(backend, a)[0]
+    return blocks.triangle(backend, cut(work, range(min(a._shape[1:]))), lower=False)
+
+
+def qr(backend: KernelBackend, a: Array, *, complete: bool) -> list[Array]:
+    """Q and R."""
+    count, rows, columns = a._shape
+    if not complete and (pieces := _pieces(backend, a)) is not None:
+        q, triangles = qr(backend, pieces, complete=False)
+        mix, r = qr(backend, _on_top(triangles, count), complete=False)
+        q = backend.matmul(q, views.reshape(mix, triangles._shape))
+        q = views.reshape(q, (count, q.size // (count * columns), columns))
+        return [backend.copy(cut(q, range(rows))), r]
+    work, steps = _triangularize(backend, a)
     inner = rows if complete else min(rows, columns)
     q = blocks.identity(backend, (count, rows, inner), a._dtype)
     for down, reflectors in reversed(steps):
         reflectors.apply(backend, cut(q, down, range(down.start, inner)), adjoint=False)
     return [q, blocks.triangle(backend, cut(work, range(inner)), lower=False)]
-
-
-def _tall_qr(backend: KernelBackend, a: Array, height: int) -> list[Array]:
-    """QR of pieces of about `height` rows, and then of their R's on top of one another."""
-    count, rows, columns = a._shape
-    pieces = ceil_div(rows, height)
-    height = ceil_div(rows, pieces)
-    padded = backend.zeros((count, pieces * height, columns), a._dtype)
-    backend.write(cut(padded, range(rows)), a)
-    q, r = qr(backend, views.reshape(padded, (count * pieces, height, columns)), complete=False)
-    mix, r = qr(backend, views.reshape(r, (count, pieces * columns, columns)), complete=False)
-    q = backend.matmul(q, views.reshape(mix, (count * pieces, columns, columns)))
-    return [backend.copy(cut(views.reshape(q, padded._shape), range(rows))), r]

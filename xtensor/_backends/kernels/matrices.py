@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xtensor._backends import lapack
-from xtensor._backends.kernels import blocks, factorizations, fourier
+from xtensor._backends.kernels import blocks, factorizations, fourier, spectra
 from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.factorizations import LU
 from xtensor._backends.kernels.products import as_stack
@@ -119,20 +119,43 @@ class KernelMatrices(MatrixBackend):
         return [q, self.backend.empty(shape=(*batch, inner, columns), dtype=a._dtype)]
 
     def _on_host(self, function: Callable[..., Any], a: Array, **options: Any) -> list[Array]:
-        """What has no kernels goes to LAPACK. The docs list each such function."""
+        """LAPACK's results: for `eig`, which has no kernels, or if the device is the host's CPU."""
         return [self.backend.upload(data=x) for x in function(self.backend.download(a), **options)]
 
-    def eigh(self, a: Array) -> list[Array]:
-        return self._on_host(lapack.eigh, a)
+    def _eigh(self, a: Array, *, with_vectors: bool) -> list[Array]:
+        if self.backend.runtime.limits.is_gpu:
+            return spectra.eigh(self.backend, a, with_vectors=with_vectors)
+        return self._on_host(lapack.eigh if with_vectors else lapack.eigvalsh, a)
 
-    def eigvalsh(self, a: Array) -> Array:
-        return self._on_host(lapack.eigvalsh, a)[0]
-
-    def svd(self, a: Array, *, full: bool) -> list[Array]:
+    def _svd(self, a: Array, full: bool | None) -> list[Array]:
+        """The values alone if `full` is None."""
+        if self.backend.runtime.limits.is_gpu:
+            return spectra.svd(self.backend, a, full)
+        if full is None:
+            return self._on_host(lapack.svdvals, a)
         return self._on_host(lapack.svd, a, full=full)
 
+    def eigh(self, a: Array) -> list[Array]:
+        if a.size:
+            return unstack(self._eigh(self._stack(a), with_vectors=True), a)
+        return [self.svdvals(a), self.backend.copy(a)]
+
+    def eigvalsh(self, a: Array) -> Array:
+        if a.size:
+            return unstack(self._eigh(self._stack(a), with_vectors=False), a)[0]
+        return self.svdvals(a)
+
+    def svd(self, a: Array, *, full: bool) -> list[Array]:
+        if a.size:
+            return unstack(self._svd(self._stack(a), full), a)
+        u, v = (self.qr(x, complete=full)[0] for x in (a, a.mT))
+        return [u, self.svdvals(a), self.backend.copy(v.mT)]
+
     def svdvals(self, a: Array) -> Array:
-        return self._on_host(lapack.svdvals, a)[0]
+        if a.size:
+            return unstack(self._svd(self._stack(a), None), a)[0]
+        shape = (*a._shape[:-2], min(a._shape[-2:]))
+        return self.backend.empty(shape=shape, dtype=dtypes.real_of(a._dtype))
 
     def eig(self, a: Array) -> list[Array]:
         return self._on_host(lapack.eig, a)

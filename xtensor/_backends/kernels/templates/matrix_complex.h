@@ -4,6 +4,8 @@
 #define IM(a) (a).im
 #define CONJUGATE_IF(condition, a) MAKE(RE(a), (condition) ? -IM(a) : IM(a))
 #define PLUS(a, b) cadd_$T(a, b)
+#define MINUS(a, b) csub_$T(a, b)
+#define SQUARED(a) (RE(a) * RE(a) + IM(a) * IM(a))
 #define TIMES(a, b) cmul_$T(a, b)
 // Rounding must not keep a number over itself from being 1: equal rows then cancel exactly.
 #define OVER(a, b) \

@@ -1,7 +1,6 @@
 // The sign times the product of the diagonal, a matrix to a thread: that number, or its sign and
 // logarithm. The exponent is kept apart, so that no partial product overflows.
 $ARITHMETIC
-#define SHIFTED(a, by) MAKE(ldexp(RE(a), by), ldexp(IM(a), by))
 #define EXPONENT_OF(a) (IS_ZERO(a) || !IS_FINITE(LARGER_PART(a)) ? 0 : ilogb(LARGER_PART(a)))
 $BEGIN
     if (THREAD_ID >= count) return;

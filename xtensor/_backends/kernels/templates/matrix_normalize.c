@@ -7,6 +7,6 @@ $BEGIN
     const $R size = largest[matrix];
     const int exponent = size > 0 && IS_FINITE(size) ? ilogb(size) : 0;
     const $T value = x[THREAD_ID];
-    out[THREAD_ID] = IS_FINITE(size) ? MAKE(ldexp(RE(value), -exponent), ldexp(IM(value), -exponent)) : MAKE(0, 0);
+    out[THREAD_ID] = IS_FINITE(size) ? SHIFTED(value, -exponent) : MAKE(0, 0);
     if (THREAD_ID % cells == 0) units[matrix] = IS_FINITE(size) ? ldexp(1.0$F, exponent) : ($R)NAN;
 $END

@@ -4,6 +4,8 @@
 #define IM(a) (($T)0)
 #define CONJUGATE_IF(condition, a) (a)
 #define PLUS(a, b) ((a) + (b))
+#define MINUS(a, b) ((a) - (b))
+#define SQUARED(a) ((a) * (a))
 #define TIMES(a, b) ((a) * (b))
 #define OVER(a, b) ((a) / (b))
 #define MINUS_PRODUCT(c, a, b) fma(-(a), b, c)

@@ -1,5 +1,12 @@
 #define IS_ZERO(a) (RE(a) == 0 && IM(a) == 0)
 #define OVER_REAL(a, r) MAKE(RE(a) / (r), IM(a) / (r))
+#define TIMES_REAL(a, r) MAKE(RE(a) * (r), IM(a) * (r))
+#define SHIFTED(a, by) MAKE(ldexp(RE(a), by), ldexp(IM(a), by))
+// Element (i, j) of u w^H + w u^H, which rounds as element (j, i) does.
+#define RANK_TWO(u_i, w_i, u_j, w_j) PLUS(TIMES(u_i, CONJUGATE_IF(1, w_j)), TIMES(w_i, CONJUGATE_IF(1, u_j)))
+#define EPSILON (sizeof($R) == 4 ? 1.1920928955078125e-7$F : 2.220446049250313e-16$F)
+// A square that counts for nothing beside 1, but is far from underflow.
+#define NEGLIGIBLE (EPSILON * EPSILON * EPSILON * EPSILON)
 #define LARGER_PART(a) (fabs(IM(a)) > fabs(RE(a)) || IM(a) != IM(a) ? fabs(IM(a)) : fabs(RE(a)))
 
 // A team of `lanes` neighbouring threads, a power of two, works on each of `count` matrices.
@@ -17,3 +24,10 @@
         if (lane < gap) { STEP } \
         LOCAL_BARRIER; \
     }
+
+// Replaces a real variable by its sum over the team, through the local array `sums`.
+#define TEAM_SUM(variable) \
+    sums[me] = variable; \
+    TEAM_REDUCE(sums[me] += sums[other];) \
+    variable = sums[leader]; \
+    LOCAL_BARRIER;
