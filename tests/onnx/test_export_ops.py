@@ -108,6 +108,7 @@ def test_reductions_and_sorting(dtype, tmp_path):
             for each, descending in itertools.product((xt.sort, xt.argsort), (False, True)):
                 results.append(each(x, axis=axis, descending=descending))
         edges = xt.sort(x[0].reshape(-1))
+        results.append(xt.top_k(x, 2).indices)
         return results, xt.argmax(x), [xt.searchsorted(edges, x, side=s) for s in ("left", "right")]
 
     check_fixed(f, tmp_path / "f.onnx", x, tolerance=1e-6)

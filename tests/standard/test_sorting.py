@@ -39,6 +39,32 @@ def test_sort_sizes(shape):
     check_sorts(*both(sample(shape, "float32")))
 
 
+def with_ties(shape, dtype):
+    rng = np.random.default_rng(0)
+    a = rng.integers(0, 256, (*shape, np.dtype(dtype).itemsize), np.uint8).view(dtype)[..., 0]
+    return np.where(rng.random(shape) < 0.3, rng.choice(edge_values(dtype), shape), a)
+
+
+@pytest.mark.devices("cuda", "opencl")
+@pytest.mark.parametrize("dtype", ["float32", "int8", "float64"])
+def test_tiles_and_radix_sort(gpu_shapes, dtype, monkeypatch):
+    monkeypatch.setattr("xtensor._backends.kernels.sorting._FEW_ELEMENTS", 0)
+    shapes = [(150, 65), (3, 2048), (2, 4352), (2, 4353)]
+    for shape in shapes + [(2, 20_001)] * (dtype != "float64"):
+        a = with_ties(shape, dtype)
+        check_sorts(arr(a), a)
+
+
+@pytest.mark.parametrize("mode", ["largest", "smallest"])
+def test_top_k_is_the_start_of_a_sort(gpu_shapes, mode):
+    plain = sample((3, 9000), "float32")
+    plain[1, ::1000], plain[2, 7:9] = np.nan, [np.inf, -np.inf]
+    for a in (plain, plain[:, :100], np.round(20 * plain), with_ties((2, 9000), "float32")):
+        order = stable_order(a, descending=mode == "largest")
+        for k in (0, 1, 20, a.shape[1] // 5, a.shape[1]):
+            same(xt.top_k(arr(a), k, mode=mode).indices, order[:, :k])
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts(layout):
     x, a = both(sample((40, 3, 7), high=3), layout)

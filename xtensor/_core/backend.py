@@ -147,6 +147,10 @@ class Backend(abc.ABC):
         """The positions that `sort` takes its values from."""
 
     @abc.abstractmethod
+    def argselect(self, x: Array, *, descending: bool, count: int) -> Array:
+        """The first `count` positions of `argsort`."""
+
+    @abc.abstractmethod
     def searchsorted(self, x: Array, values: Array, *, right: bool) -> Array:
         """Where `values` belong in the sorted 1-D array `x`."""
 

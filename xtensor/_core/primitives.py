@@ -138,6 +138,9 @@ INDEX_ADD = Primitive(
 NONZERO = Primitive("nonzero", None)
 SORT = Primitive("sort", like_operand)
 ARGSORT = Primitive("argsort", lambda x, *, descending: (x._shape, dtypes.int64))
+ARGSELECT = Primitive(
+    "argselect", lambda x, *, descending, count: ((*x._shape[:-1], count), dtypes.int64)
+)
 SEARCHSORTED = Primitive("searchsorted", lambda x, values, *, right: (values._shape, dtypes.int64))
 
 FEW_ROWS = 4  # up to so many, a product is better done as sums than by tiles or a library

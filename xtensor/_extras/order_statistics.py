@@ -18,7 +18,7 @@ from xtensor._namespace.checks import Axes
 from xtensor._namespace.conversion import asarray
 from xtensor._namespace.elementwise import ceil, floor, isfinite, isnan, round as round_to_even
 from xtensor._namespace.indexing import take_along_axis
-from xtensor._namespace.sorting import argsort, sort
+from xtensor._namespace.sorting import sort
 
 Position = Callable[[Any, Array], Array]
 Probabilities = Array | float | Sequence[float]
@@ -196,8 +196,9 @@ def top_k(
         raise ValueError(
             f"top_k: k must be from 0 to the size of axis {axis} of {x.shape}, not {k}"
         )
-    order = argsort(x, axis=axis, descending=mode == "largest")
-    indices = elementwise.copy(views.narrow(order, axis, 0, operator.index(k)))
+    options = {"descending": mode == "largest", "count": operator.index(k)}
+    order = dispatch.apply(primitives.ARGSELECT, views.move_axis(x, axis, -1), **options)
+    indices = views.contiguous(views.move_axis(order, -1, axis))
     return TopKResult(take_along_axis(x, indices, axis=axis), indices)
 
 

@@ -191,7 +191,7 @@ def write_rows(node: Node, target: Array, sources: list[Any], mapped: Flags) -> 
 
 _ALONG_AXES = (
     *(primitives.TRANSFER, primitives.CONCAT, primitives.SORT, primitives.ARGSORT),
-    *(primitives.CUMULATIVE_SUM, primitives.CUMULATIVE_PROD),
+    *(primitives.CUMULATIVE_SUM, primitives.CUMULATIVE_PROD, primitives.ARGSELECT),
     *(matrices.FFT, matrices.RFFT, matrices.IRFFT, matrices.P_NORM),
 )
 _OF_MATRICES = (

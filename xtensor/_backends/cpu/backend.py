@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._backends.cpu import convolution, parallel, products
+from xtensor._backends.cpu import convolution, parallel, products, sorting
 from xtensor._backends.cpu.matrices import CpuMatrices
 from xtensor._core import elementwise_ops as ops, host
 from xtensor._core.array import Array
@@ -188,11 +188,11 @@ class CpuBackend(Backend):
 
     @widening
     def argsort(self, x: Array, *, descending: bool) -> Array:
-        data = host.view(x)
-        if not descending:
-            return host.adopt(np.argsort(data, stable=True), self.device)
-        backwards = np.argsort(data[..., ::-1], stable=True)
-        return host.adopt(data.shape[-1] - 1 - backwards[..., ::-1], self.device)
+        return host.adopt(sorting.order(host.view(x), descending), self.device)
+
+    @widening
+    def argselect(self, x: Array, *, descending: bool, count: int) -> Array:
+        return host.adopt(sorting.select(host.view(x), descending, count), self.device)
 
     @widening
     def searchsorted(self, x: Array, values: Array, *, right: bool) -> Array:

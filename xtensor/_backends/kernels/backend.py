@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xtensor._backends.commands import CommandList
-from xtensor._backends.kernels import plans, source
+from xtensor._backends.kernels import plans, sorting, source
 from xtensor._backends.kernels.launcher import Launcher, eager_specializer
 from xtensor._backends.kernels.products import Products
 from xtensor._backends.kernels.render_gpu import Plan
@@ -38,8 +38,6 @@ from xtensor._core.storage import Storage
 R = TypeVar("R")
 _SHORTCUTS = 2048
 _SCAN_CHUNK = 32
-_SORT_RUN = 32
-_MERGE_PART = 8
 _PUT_CHUNK = 1 << 31  # picks are numbered in 32 bits, the widest atomics that OpenCL 1.2 has
 _MANY_CELLS = 1 << 24
 
@@ -306,7 +304,7 @@ class KernelBackend(Backend):
     def index_add(self, x: Array, index: Array, *, axis: int, size: int) -> Array:
         out = self.zeros(with_size(x._shape, axis, size), x._dtype)
         outer, picks, inner = _around(x._shape, axis)
-        bins, order = self._merge_sort(index, descending=False, with_order=True)
+        bins, order = self._sort(index, descending=False, with_order=True)
         pieces = self.empty(shape=x._shape, dtype=x._dtype)
         numbers = {"outer": outer, "picks": picks, "inner": inner, "size": size}
         numbers["chunk_size"] = max(math.isqrt(picks), 16)  # bounds both passes' serial work
@@ -333,31 +331,24 @@ class KernelBackend(Backend):
 
     @widening
     def sort(self, x: Array, *, descending: bool) -> Array:
-        return self._merge_sort(x, descending=descending, with_order=False)[0]
+        return self._sort(x, descending=descending, with_order=False)[0]
 
     @widening
     def argsort(self, x: Array, *, descending: bool) -> Array:
-        return self._merge_sort(x, descending=descending, with_order=True)[1]
+        return self._sort(x, descending=descending, with_order=True)[1]
 
-    def _merge_sort(self, x: Array, *, descending: bool, with_order: bool) -> tuple[Array, Array]:
-        def buffers() -> tuple[Array, Array]:
-            order = self.empty(shape=x._shape if with_order else (), dtype=dtypes.int64)
-            return self.empty(shape=x._shape, dtype=x._dtype), order
+    @widening
+    def argselect(self, x: Array, *, descending: bool, count: int) -> Array:
+        return self._sort(x, descending=descending, with_order=True, count=count)[1]
 
-        size, rows = x._shape[-1], math.prod(x._shape[:-1])
-        numbers = {"size": size, "rows": rows, "descending": descending, "with_order": with_order}
-        keys, order = buffers()
-        arrays = {"x": self.contiguous(x), "keys": keys, "order": order}
-        self.launcher.run_template("sort_runs.c", x.size, arrays, numbers, RUN=_SORT_RUN)
-        width, threads = _SORT_RUN, rows * ceil_div(size, _MERGE_PART)
-        while width < size:
-            arrays = {"keys": keys, "order": order}
-            keys, order = arrays["merged_keys"], arrays["merged_order"] = buffers()
-            self.launcher.run_template(
-                "sort_merge.c", threads, arrays, numbers | {"width": width}, PART=_MERGE_PART
-            )
-            width *= 2
-        return keys, order
+    def _sort(
+        self, x: Array, *, descending: bool, with_order: bool, count: int | None = None
+    ) -> tuple[Array, Array]:
+        if not x.size or count == 0:
+            shape = x._shape if count is None else (*x._shape[:-1], count)
+            return self.zeros(shape, x._dtype), self.zeros(shape, dtypes.int64)
+        options = descending, with_order, count
+        return self._cached(("sort", options), lambda on, x: sorting.sort(on, x, *options), x)
 
     @widening
     def searchsorted(self, x: Array, values: Array, *, right: bool) -> Array:

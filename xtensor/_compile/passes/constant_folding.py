@@ -16,7 +16,7 @@ _LARGEST = 1 << 12
 _FOLDED = {
     *(IOTA, UPLOAD, primitives.WRITE, primitives.PUT, primitives.CONCAT, primitives.TAKE),
     *(primitives.CUMULATIVE_SUM, primitives.CUMULATIVE_PROD, primitives.SORT, primitives.ARGSORT),
-    *(primitives.MATMUL, primitives.INDEX_ADD, primitives.SEARCHSORTED),
+    *(primitives.MATMUL, primitives.INDEX_ADD, primitives.SEARCHSORTED, primitives.ARGSELECT),
 }
 
 

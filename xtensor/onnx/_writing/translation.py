@@ -275,6 +275,12 @@ def _argsort(graph: Translation, x: View, *, descending: bool) -> Tensor:
     return _picked(order, ranking(_picked(isnan(values).cast(dtypes.float32), order)))
 
 
+def _argselect(graph: Translation, x: View, *, descending: bool, count: int) -> Tensor:
+    bounds = (integers((n,)) for n in (0, count, -1))
+    order = _argsort(graph, x, descending=descending)
+    return Tensor("Slice", (order, *bounds), int64, (*x.shape[:-1], count))
+
+
 def _sort(graph: Translation, x: View, *, descending: bool) -> Tensor:
     return _picked(graph.read(x), _argsort(graph, x, descending=descending))
 
@@ -353,6 +359,7 @@ _RULES: dict[str, Callable[..., Tensor | Held]] = {
     "index_add": _index_add,
     "sort": _sort,
     "argsort": _argsort,
+    "argselect": _argselect,
     "searchsorted": _searchsorted,
     "matmul": _matmul,
     "p_norm": lambda graph, norm, x, **_: graph.read(norm),  # only labels it, for its derivative

@@ -1,0 +1,21 @@
+// A group has a tile: `together` whole rows, or one of the `pieces` of a longer row.
+#define OWN $OWN  // odd, so that the threads' stretches of a tile start in different banks
+#define TILE (OWN * GROUP_SIZE)
+#define DIGITS $DIGITS
+#define EACH_OWN UNROLL for (int k = 0; k < OWN; k++)
+#define FIND_TILE \
+    const int me = LOCAL_ID, span = LESSER(size, TILE); \
+    const i64 piece = GROUP_ID % (u32)pieces, row = GROUP_ID / (u32)pieces * together; \
+    const i64 first = row * size + piece * TILE; \
+    const int filled = LESSER(LESSER(rows - row, together) * size - piece * TILE, TILE); \
+    const $U flip = descending ? ~($U)0 : 0; \
+    GLOBAL const $BITS *given = (GLOBAL const $BITS *)x + first;
+
+// An element's bits as an unsigned number in the order of sorting. Zeros are equal, as NaNs are.
+#define SIGN (($U)1 << (8 * sizeof($BITS) - 1))
+#define INFINITE (sizeof($BITS) == 4 ? ($U)0x7f800000u : ($U)0x7ff0000000000000UL)
+#if $IS_FLOAT
+#define KEY(bits) ((((bits) & ~SIGN) > INFINITE ? ~($U)0 : (bits) & SIGN ? ($U)0 - (bits) : (bits) | SIGN) ^ flip)
+#else
+#define KEY(bits) (($U)(bits) ^ ($IS_SIGNED ? SIGN : 0) ^ flip)
+#endif
