@@ -1,56 +1,190 @@
-"""Times of the factorizations and transforms in float32, each at sizes that show its growth."""
+"""Milliseconds for factorizations, sorts and transforms beside PyTorch, each with its error.
+
+Each contender has a process. They build their kernels side by side, and are timed one at a time.
+"""
 
 import argparse
-import functools
+import concurrent.futures
+import importlib
+import math
+import multiprocessing
 import time
 
 import numpy as np
 
-import xtensor as xt
 
-FACTORIZATIONS = {
-    "cholesky": xt.linalg.cholesky,
-    "solve": lambda a: xt.linalg.solve(a, a[..., :1]),
-    "inv": xt.linalg.inv,
-    "qr": xt.linalg.qr,
-    "eigh": xt.linalg.eigh,
-}
-
-
-def milliseconds(work, repeats=3):
-    """The best of a few runs, after one that builds the kernels."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        work()
-        xt.synchronize()
-        times.append(time.perf_counter() - start)
-    return 1e3 * min(times[1:])
-
-
-def report(label, functions, x):
-    times = (
-        f"{name} {milliseconds(functools.partial(f, x)):9.2f}" for name, f in functions.items()
+def normal(shape, dtype):
+    values = np.random.default_rng(0).standard_normal(
+        (2, *shape) if "complex" in dtype else shape, "f"
     )
-    print(f"{label:>16}  {'  '.join(times)}", flush=True)
+    return (values[0] + 1j * values[1] if "complex" in dtype else values).astype(dtype)
+
+
+def definite(shape, dtype):
+    a = normal(shape, dtype)
+    return ((a + a.conj().mT) / (4 * shape[-1] ** 0.5) + 2 * np.eye(shape[-1])).astype(dtype)
+
+
+def distance(got, want):
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
+def product_error(a, *factors, orthonormal=()):
+    """Of the factors' product and of the columns' angles, as a random vector sees them."""
+    got = probe = normal((a.shape[-1], 1), "float64")
+    for factor in reversed(factors):
+        got = factor[..., None] * got if factor.ndim < a.ndim else factor @ got
+    errors = [distance(got, a @ probe)]
+    errors += [distance(q.conj().mT @ (q @ probe), probe + 0 * q[..., :1, :1]) for q in orthonormal]
+    return max(errors)
+
+
+def sorted_values(xp, x):
+    result = xp.sort(x)
+    return getattr(result, "values", result)
+
+
+# kind: (what makes the operand, the call, its error from the operand and the results)
+KINDS = {
+    "sort": (normal, sorted_values, lambda a, y: distance(y, np.sort(a))),
+    "argsort": (
+        normal,
+        lambda xp, x: xp.argsort(x, stable=True),
+        lambda a, y: np.mean(y[-9:] != np.argsort(a[-9:], stable=True)),
+    ),
+    "top 50": (
+        normal,
+        lambda xp, x: (xp.top_k if hasattr(xp, "top_k") else xp.topk)(x, 50).values,
+        lambda a, y: distance(y, np.sort(a)[..., :-51:-1]),
+    ),
+    "rfft": (
+        normal,
+        lambda xp, x: xp.fft.rfft(x),
+        lambda a, y: distance(y[-9:], np.fft.rfft(a[-9:].astype(float))),
+    ),
+    "rfft2": (normal, lambda xp, x: xp.fft.rfft2(x), lambda a, y: distance(y, np.fft.rfft2(a))),
+    "cholesky": (
+        definite,
+        lambda xp, x: xp.linalg.cholesky(x),
+        lambda a, c: product_error(a, c, c.conj().mT),
+    ),
+    "solve": (
+        lambda shape, dtype: definite(shape, dtype) + normal(shape, dtype) / (4 * shape[-1]),
+        lambda xp, x: xp.linalg.solve(x, x.mT[..., : max(x.shape[-1] // 64, 1)]),
+        lambda a, y: distance(a @ y, a.mT[..., : y.shape[-1]]),
+    ),
+    "qr": (
+        normal,
+        lambda xp, x: xp.linalg.qr(x),
+        lambda a, q, r: product_error(a, q, r, orthonormal=[q]),
+    ),
+    "eigh": (
+        definite,
+        lambda xp, x: xp.linalg.eigh(x),
+        lambda a, w, v: product_error(a, v, w, v.conj().mT, orthonormal=[v]),
+    ),
+    "svd": (
+        normal,
+        lambda xp, x: xp.linalg.svd(x, full_matrices=False),
+        lambda a, u, s, vh: product_error(a, u, s, vh, orthonormal=[u, vh.mT]),
+    ),
+}
+FACTORIZATIONS = ("cholesky", "solve", "qr", "eigh", "svd")
+STANDARD = [
+    ("sort", (50_000_000,)),
+    ("argsort", (8192, 2048)),
+    ("top 50", (256, 50_257)),
+    ("rfft2", (4096, 4096)),
+    ("rfft", (32_768, 1000)),
+    ("cholesky", (4096, 4096)),
+    ("solve", (4096, 4096)),
+    ("qr", (4096, 2048)),
+    ("eigh", (2048, 2048)),
+    ("svd", (100_000, 128)),
+    ("eigh", (20_000, 3, 3)),
+    ("solve", (100_000, 8, 8)),
+]
+VARIED = [
+    ("sort", (64, 500_000)),
+    ("argsort", (1, 1_000_000)),
+    ("argsort", (100_000, 100)),
+    ("rfft2", (3000, 3000)),
+    ("rfft", (8, 1 << 20)),
+    ("cholesky", (1000, 1000)),
+    ("solve", (1000, 1000)),
+    ("eigh", (1025, 1025)),
+    ("eigh", (1000, 32, 32)),
+    ("eigh", (32, 100, 100)),
+    ("svd", (1000, 1000)),
+    ("svd", (500_000, 64)),
+    ("svd", (20_000, 3, 3)),
+]
+
+
+def seconds(work, wait):
+    """For one call: the best of three batches."""
+
+    def batch(count):
+        start = time.perf_counter()
+        for _ in range(count):
+            work()
+        wait()
+        return (time.perf_counter() - start) / count
+
+    count = min(math.ceil(0.02 / batch(1)), 100)
+    return min(batch(count) for _ in range(3))
+
+
+def contend(library, device, jobs, dtype, barrier, lock):
+    """The milliseconds and the error of each job."""
+    xp, calls, errors = importlib.import_module(library), [], []
+    is_ours = library == "xtensor"
+
+    def wait():
+        return xp.synchronize(device) if is_ours else device == "cpu" or xp.cuda.synchronize()
+
+    try:
+        for kind, shape in jobs:
+            make, call, error = KINDS[kind]
+            a = make(shape, dtype)
+            x = xp.asarray(a, device=device)
+            results = call(xp, x)
+            results = results if isinstance(results, tuple) else [results]
+            results = [xp.to_numpy(y) if is_ours else y.numpy(force=True) for y in results]
+            errors.append(error(a, *results))
+            calls.append(lambda call=call, x=x: call(xp, x))
+    finally:
+        barrier.wait()
+    with lock:
+        return [(1e3 * seconds(call, wait), e) for call, e in zip(calls, errors, strict=True)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--size", type=int, default=1024, help="rows of the largest matrix")
-    options = parser.parse_args()
-    random, n = np.random.default_rng(0), options.size
-    with xt.default_device(options.device):
-        print(f"ms on {options.device}")
-        for shape in [(n // 4,) * 2, (n // 2,) * 2, (n, n), (n * n // 16, 4, 4), (n, 32, 32)]:
-            a = xt.asarray(random.standard_normal(shape, np.float32))
-            a = a @ a.mT + shape[-1] * xt.eye(shape[-1], dtype=xt.float32)
-            report("x".join(map(str, shape)), FACTORIZATIONS, a)
-        # Round lengths, then primes.
-        for length in (10**4, 10**5, 10**6, 10**7, 10_007, 100_003, 1_000_003):
-            x = xt.asarray(random.standard_normal(length, np.float32))
-            report(str(length), {"fft": xt.fft.fft, "rfft": xt.fft.rfft}, x)
+    parser.add_argument("--device", nargs="+", default=["cpu"])
+    parser.add_argument("--peer", help="PyTorch's device: cpu or cuda")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--varied", action="store_true", help="other shapes instead")
+    parser.add_argument("--only", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--shrink", type=int, default=1, help="divide the long axes by this")
+    args = parser.parse_args()
+    jobs = [
+        (kind, tuple(min(n, max(n // args.shrink, 64)) for n in shape))
+        for kind, shape in (VARIED if args.varied else STANDARD)
+        if kind in args.only and ("complex" not in args.dtype or kind in FACTORIZATIONS)
+    ]
+    contenders = [("xtensor", each) for each in args.device]
+    contenders += [("torch", args.peer)] if args.peer else []
+    context = multiprocessing.get_context("spawn")
+    pool = concurrent.futures.ProcessPoolExecutor(len(contenders), context)
+    with context.Manager() as manager, pool:
+        turns = manager.Barrier(len(contenders)), manager.Lock()
+        runs = [pool.submit(contend, *each, jobs, args.dtype, *turns) for each in contenders]
+        columns = [run.result() for run in runs]
+    print(f"{args.dtype:28}", *(f"{' '.join(each):>20}" for each in contenders))
+    for (kind, shape), *row in zip(jobs, *columns, strict=True):
+        label = f"{kind} {' x '.join(map(str, shape))}"
+        print(f"{label:28}", *(f"{ms:12.3f} ({error:.0e})" for ms, error in row))
 
 
 if __name__ == "__main__":

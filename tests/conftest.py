@@ -104,6 +104,16 @@ def gpu_shapes(device, _gpu_shapes):
     _gpu_shapes(device)
 
 
+@pytest.fixture
+def is_real_gpu(device):
+    """For wide sweeps: on an OpenCL CPU each further dtype and size costs seconds of building."""
+    if device.kind != "opencl":
+        return device.kind == "cuda"
+    import pyopencl
+
+    return bool(device._backend.runtime.queue.device.type & pyopencl.device_type.GPU)
+
+
 @pytest.fixture(params=["native", "gpu_shapes"])
 def schedules(request):
     """Run the test with the device's own schedules, and again with a GPU's."""

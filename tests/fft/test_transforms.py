@@ -123,3 +123,14 @@ def test_bad_arguments():
     ]:
         with pytest.raises(kind, match=message):
             call()
+
+
+@pytest.mark.devices("opencl")
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((9, 500), "complex64"), ((2, 1092, 3), "complex128")], ids=str
+)
+def test_passes_in_local_memory(gpu_shapes, shape, dtype, monkeypatch):
+    monkeypatch.setattr("xtensor._backends.kernels.fourier._LARGE", 0)
+    a = normal(shape, dtype)
+    close(xt.fft.fft(arr(a), axis=1), np.fft.fft(wide(a), axis=1), dtype, 8)
+    close(xt.fft.ifft(arr(a), axis=1), np.fft.ifft(wide(a), axis=1), dtype, 8)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from matrix_support import close, normal, positive_definite, wide
+from matrix_support import close, normal, positive_definite, real_dtype, wide
 from support import arr
 
 import xtensor as xt
@@ -17,6 +17,13 @@ def factorize(shape, dtype):
     close(xt.linalg.det(x), np.linalg.det(wide(a)), dtype, 200)
     close(xt.linalg.cholesky(x), np.linalg.cholesky(wide(a)), dtype)
     close(xt.linalg.qr(x[..., 1:]).R, np.linalg.qr(wide(a)[..., 1:]).R, dtype)
+
+
+def decompose(shape, dtype):
+    a = positive_definite(shape, dtype)
+    want, real = np.linalg.eigvalsh(wide(a)), real_dtype(dtype)
+    close(xt.linalg.eigh(arr(a)).eigenvalues, want, real)
+    close(xt.linalg.svd(arr(a)).S, want[..., ::-1], real)
 
 
 def transform(size):
@@ -36,6 +43,14 @@ def test_transforms(size):
     transform(size)
 
 
+@pytest.mark.devices("cuda", "opencl")
+def test_spectra(gpu_shapes, monkeypatch):
+    decompose((2, 3, 3), "float32")
+    monkeypatch.setattr("xtensor._backends.kernels.spectra._LARGEST_SIDE", 0)
+    monkeypatch.setattr("xtensor._backends.kernels.spectra._CAPPED_SIDE", 0)
+    decompose((2, 3, 3), "float32")
+
+
 @pytest.mark.devices("opencl")
 def test_the_templates_build_as_cuda(gpu_shapes, monkeypatch):
     sources, from_template = set(), source.from_template
@@ -47,5 +62,9 @@ def test_the_templates_build_as_cuda(gpu_shapes, monkeypatch):
     monkeypatch.setattr(source, "from_template", both_dialects)
     factorize((35, 35), "complex128")
     transform(17)
+    decompose((5, 5), "complex128")
+    decompose((33, 33), "complex128")
+    monkeypatch.setattr("xtensor._backends.kernels.sorting._FEW_ELEMENTS", 0)
+    xt.argsort(xt.ones(20_000, dtype=xt.float32))
     assert len(sources) > 10
     assert all(nvrtc.build(text, "90") for text in sources)

@@ -13,16 +13,6 @@ from xtensor._backends import lapack
 pytestmark = [pytest.mark.devices("cuda", "opencl"), pytest.mark.usefixtures("gpu_shapes")]
 
 
-@pytest.fixture
-def is_real_gpu(device):
-    """Elsewhere each further dtype and size costs seconds of building."""
-    if device.kind == "cuda":
-        return True
-    import pyopencl
-
-    return bool(device._backend.runtime.queue.device.type & pyopencl.device_type.GPU)
-
-
 @pytest.fixture(autouse=True)
 def _no_lapack(monkeypatch):
     monkeypatch.delattr(lapack, "_decompose")

@@ -46,13 +46,16 @@ def with_ties(shape, dtype):
 
 
 @pytest.mark.devices("cuda", "opencl")
-@pytest.mark.parametrize("dtype", ["float32", "int8", "float64"])
-def test_tiles_and_radix_sort(gpu_shapes, dtype, monkeypatch):
+def test_tiles_and_radix_sort(gpu_shapes, is_real_gpu, monkeypatch):
     monkeypatch.setattr("xtensor._backends.kernels.sorting._FEW_ELEMENTS", 0)
-    shapes = [(150, 65), (3, 2048), (2, 4352), (2, 4353)]
-    for shape in shapes + [(2, 20_001)] * (dtype != "float64"):
-        a = with_ties(shape, dtype)
-        check_sorts(arr(a), a)
+    shapes = [(150, 65), (3, 2048), (2, 4352), (2, 4353), (2, 20_001)]
+    cases = {"float32": shapes, "int64": shapes[:1]}
+    if is_real_gpu:
+        cases = {dtype: [*shapes, (1_000_003,)] for dtype in REAL}
+    for dtype, each in cases.items():
+        for shape in each:
+            a = with_ties(shape, dtype)
+            check_sorts(arr(a), a)
 
 
 @pytest.mark.parametrize("mode", ["largest", "smallest"])

@@ -40,7 +40,5 @@ def select(data: NDArray[Any], descending: bool, count: int) -> NDArray[Any]:
             ranked = ranked[np.argsort(lines[ranked], stable=True)]
             starts = np.searchsorted(lines, np.arange(len(rows)))[:, None]
             chosen: NDArray[Any] = places[ranked[starts + np.arange(count)]]
-            return chosen.reshape(
-                *data.shape[:-1], count
-            )
+            return chosen.reshape(*data.shape[:-1], count)
     return order(data, descending)[..., :count].copy()

@@ -3,6 +3,7 @@
 Sizes and strides reach the kernels as launch words, so each is built once for a dtype.
 """
 
+import functools
 from typing import Any
 
 from xtensor._backends.kernels import source
@@ -16,6 +17,7 @@ from xtensor._core.layout import Shape
 from xtensor._core.primitives import SUM
 
 BLOCK = 32  # the columns of a panel
+_SMALL_BLOCK = 8
 WARP = 32
 _LEAST_DEPTH = 16  # of a part of a product; along it the rounding of equal terms adds up
 
@@ -66,6 +68,22 @@ def triangle(backend: KernelBackend, x: Array, *, lower: bool) -> Array:
     return out
 
 
+@functools.cache
+def _arithmetic(kind: str) -> str:
+    return "".join(map(source.template, (f"matrix_{kind}.h", "matrix_teams.h")))
+
+
+def side(backend: KernelBackend, size: int) -> int:
+    """The rows of the kernel for a block of `size`. Only a GPU gains from having two."""
+    return _SMALL_BLOCK if size <= _SMALL_BLOCK and backend.runtime.limits.is_gpu else BLOCK
+
+
+def ahead(backend: KernelBackend, x: Array) -> int:
+    """How many of a panel's rows a thread loads before it uses the first."""
+    limits = backend.runtime.limits
+    return 4 if limits.is_gpu and x._shape[1] > limits.group_size and not limits.trips else 1
+
+
 def run(
     backend: KernelBackend,
     name: str | tuple[str, ...],
@@ -79,7 +97,7 @@ def run(
     If it has the number `code`, it may report that fault.
     """
     kind = "complex" if next(iter(arrays.values()))._dtype.kind == "c" else "real"
-    arithmetic = source.template(f"matrix_{kind}.h") + source.template("matrix_teams.h")
+    arithmetic = _arithmetic(kind)
     if "code" in numbers:
         arrays = arrays | {"faults": backend.faults.buffer}
     backend.launcher.run_template(name, threads, arrays, numbers, ARITHMETIC=arithmetic, **settings)
@@ -102,6 +120,8 @@ def run_teams(
         size = limits.group_size if limits.is_gpu else 1
         lanes = min(power_of_two(rows), size)
         numbers = numbers | {"count": count, "lanes": lanes}
+        if "SIDE" in settings:  # such a kernel divides its rows among the lanes as it is built
+            settings["LANES"] = lanes
         try:
             return run(backend, name, count * lanes, arrays, numbers, group_size=size, **settings)
         except GroupTooLargeError as error:
@@ -183,4 +203,12 @@ def substitute(
     numbers = {"count": count, "size": size, "columns": columns, **strides(a=a, d=d, b=b)}
     numbers |= {"is_unit": divisors is None, "conjugate": conjugate, "code": code}
     arrays = {"a": a, "d": d, "b": b}
-    run(backend, "matrix_substitute.c", count * columns, arrays, numbers, BLOCK=BLOCK)
+    settings = {"SIDE": side(backend, size), "IS_FIXED": int(backend.runtime.limits.is_gpu)}
+    run(
+        backend,
+        ("registers.h", "matrix_substitute.c"),
+        count * columns,
+        arrays,
+        numbers,
+        **settings,
+    )

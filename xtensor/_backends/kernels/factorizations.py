@@ -48,9 +48,8 @@ def cholesky(backend: KernelBackend, a: Array) -> Array:
     for panel in panels(size):
         block = cut(work, panel, panel)
         numbers = {"size": len(panel), "code": code, **strides(a=block)}
-        blocks.run_teams(
-            backend, "matrix_cholesky.c", len(block), len(panel), {"a": block}, numbers
-        )
+        name, side = ("registers.h", "matrix_cholesky.c"), blocks.side(backend, len(panel))
+        blocks.run_teams(backend, name, len(block), side, {"a": block}, numbers, SIDE=side)
         if rest := range(panel.stop, size):
             below, corner = cut(work, rest, panel), cut(work, rest, rest)
             blocks.substitute(backend, block, diagonal(block), below.mT, lower=True, conjugate=True)
@@ -66,11 +65,20 @@ def lu(backend: KernelBackend, a: Array) -> LU:
     pivots = backend.empty(shape=(count, size), dtype=dtypes.int32)
     order = backend.empty(shape=(count, size), dtype=dtypes.int64)
     signs = backend.empty(shape=(count,), dtype=a._dtype)
+    ahead = blocks.ahead(backend, a)
     for panel in panels(size):
         arrays = {"a": work, "pivots": pivots}
         numbers = {"size": size, "first": panel.start, "width": len(panel), "count": count}
         outputs = arrays | {"order": order, "signs": signs}
-        blocks.run_teams(backend, "matrix_lu_panel.c", count, size - panel.start, outputs, numbers)
+        blocks.run_teams(
+            backend,
+            ("registers.h", "matrix_lu_panel.c"),
+            count,
+            size - panel.start,
+            outputs,
+            numbers,
+            AHEAD=ahead,
+        )
         if len(panel) < size:
             backend.launcher.run_template("matrix_lu_swap.c", count * size, arrays, numbers)
         if rest := range(panel.stop, size):
@@ -141,7 +149,16 @@ def _reflect_panel(backend: KernelBackend, panel: Array) -> Reflectors:
     arrays = {"a": panel, "vectors": vectors, "divisors": divisors}
     numbers = {"rows": rows, "width": width, **strides(a=panel)}
     chunk = max(min(limits.local_bytes // (2 * limits.group_size * dtype.itemsize), 8), 1)
-    blocks.run_teams(backend, "matrix_qr_panel.c", count, rows, arrays, numbers, CHUNK=chunk)
+    blocks.run_teams(
+        backend,
+        ("registers.h", "matrix_qr_panel.c"),
+        count,
+        rows,
+        arrays,
+        numbers,
+        CHUNK=chunk,
+        AHEAD=blocks.ahead(backend, panel),
+    )
     return Reflectors.of(backend, vectors, divisors)
 
 

@@ -4,9 +4,11 @@ The private functions transform the middle axis of a contiguous (outer, size, in
 """
 
 import math
+from typing import Any
 
 from xtensor._backends.kernels import source
 from xtensor._backends.kernels.backend import KernelBackend
+from xtensor._backends.kernels.runtime import GroupTooLargeError
 from xtensor._backends.kernels.schedule import ceil_div, power_of_two
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
@@ -16,6 +18,10 @@ from xtensor._core.matrix_primitives import complex_of
 
 _ODD_RADICES = (13, 11, 7, 5, 3)
 _MOST_BITS = 4  # of a radix that is a power of two
+_LARGE = 1 << 19  # from this many elements on, a length is worth kernels of its own
+_MOST_CELLS = 4096
+_LEAST_LINES = 8  # that lie side by side, so that a group reads whole stretches of memory
+_MOST_LINES = 128
 
 
 def _radices(size: int) -> list[int] | None:
@@ -57,14 +63,65 @@ def _sizes(x: Array) -> dict[str, int]:
     return dict(zip(("outer", "size", "inner"), x._shape, strict=True))
 
 
-def _stockham(backend: KernelBackend, x: Array, roots: Array, scale: float) -> Array:
-    size, span = x._shape[1], 1
+def _large_radices(x: Array, cells: int) -> list[int]:
+    """The fewest passes for which the lines that a group takes fit `cells` of local memory."""
+    _, size, inner = x._shape
+    if inner == 1 and size <= cells:
+        return [size]
+    primes: list[int] = []
     for radix in _radices(size) or ():
+        primes += [radix] if radix % 2 else [2] * (radix.bit_length() - 1)
+    radices = [size]
+    while max(radices) > cells // _LEAST_LINES:
+        radices = [1] * (len(radices) + 1)
+        for prime in primes:
+            radices[radices.index(min(radices))] *= prime
+    return radices
+
+
+def _local_pass(
+    backend: KernelBackend,
+    arrays: dict[str, Array],
+    numbers: dict[str, int],
+    radix: int,
+    cells: int,
+) -> None:
+    x, small, limits = arrays["x"], sorted(_radices(radix) or ()), backend.runtime.limits
+    (_, size, inner), span, lines = x._shape, numbers["span"], cells // radix
+    settings: dict[str, Any] = {
+        "RADIX": radix,
+        "LINES": lines,
+        "STEPS": " ".join(f"DO({r}, {math.prod(small[n:])})" for n, r in enumerate(small)),
+        "READS_ALONG": int(size * inner == radix),
+        "WRITES_ALONG": int(span * inner == 1),
+        "HAS_SPAN": int(span > 1),
+        "INDEX": "i32" if x.size < 2**30 else "i64",
+    }
+    name, groups = ("fft_butterfly.h", "fft_local.c"), ceil_div(x.size // radix, lines)
+    while True:
+        group = settings["group_size"] = limits.group_size
+        try:
+            return backend.launcher.run_template(name, groups * group, arrays, numbers, **settings)
+        except GroupTooLargeError as error:
+            limits = error.within(limits)
+
+
+def _stockham(backend: KernelBackend, x: Array, roots: Array, scale: float) -> Array:
+    size, span, limits = x._shape[1], 1, backend.runtime.limits
+    radices = _radices(size) or []
+    # The gaps between the cells, and the places of the lines, take room too.
+    cells = min(power_of_two(limits.local_bytes // (x._dtype.itemsize + 3) + 1) // 2, _MOST_CELLS)
+    if limits.is_gpu and x.size >= _LARGE and cells >= 16 * _LEAST_LINES:
+        radices = min(radices, _large_radices(x, cells), key=len)
+    for radix in radices:
         out = backend.empty(shape=x._shape, dtype=x._dtype)
-        numbers = _sizes(x) | {"span": span, "root_step": size // (span * radix)}
-        numbers["scale"] = _word(scale if span == 1 else 1.0, x._dtype)
-        arrays = {"x": x, "roots": roots, "out": out}
-        backend.launcher.run_template("fft_pass.c", x.size // radix, arrays, numbers, RADIX=radix)
+        numbers = {"scale": _word(scale if span == 1 else 1.0, x._dtype), **_sizes(x)}
+        numbers |= {"span": span, "root_step": size // (span * radix)}
+        arrays, name = {"x": x, "roots": roots, "out": out}, ("fft_butterfly.h", "fft_pass.c")
+        if _radices(radix) == [radix]:
+            backend.launcher.run_template(name, x.size // radix, arrays, numbers, RADIX=radix)
+        else:
+            _local_pass(backend, arrays, numbers, radix, min(cells, _MOST_LINES * radix))
         x, span = out, span * radix
     return x
 
@@ -142,6 +199,9 @@ def rfft(backend: KernelBackend, x: Array, axes: Shape, power: float) -> Array:
     scale, length = points**-power, points // 2 + 1
     if points % 2:
         z = backend.copy(lines, dtype)
+    elif inner == 1 and lines._offset % 2 == 0:  # the pairs already lie like complex numbers
+        z, scale = views.reinterpret(views.reshape(lines, (outer, points)), dtype), scale / 2
+        z = views.reshape(z, (outer, points // 2, 1))
     else:
         z, scale = backend.empty(shape=(outer, points // 2, inner), dtype=dtype), scale / 2
         backend.write(_parts(z), _pairs(lines))

@@ -15,6 +15,9 @@ from xtensor._core.layout import Shape, with_size
 from xtensor._core.matrix_backend import MatrixBackend
 from xtensor._core.matrix_primitives import SINGULAR, complex_of
 
+# A replay spares the host, but holds the results of all its passes at once.
+_REPLAYED_SIZE = 1 << 24
+
 
 def unstack(results: Sequence[Array], a: Array) -> list[Array]:
     """Results with one batch axis, given the batch axes of `a`."""
@@ -34,10 +37,10 @@ class KernelMatrices(MatrixBackend):
         return as_stack(self.backend, x)
 
     def _cholesky(self, a: Array) -> Array:
-        return factorizations.cholesky(self.backend, a)
+        return self.backend._cached(("cholesky",), factorizations.cholesky, a)
 
     def _lu(self, a: Array) -> LU:
-        return factorizations.lu(self.backend, a)
+        return LU(*self.backend._cached(("lu",), factorizations.lu, a))
 
     def _qr(self, a: Array, *, complete: bool) -> list[Array]:
         return factorizations.qr(self.backend, a, complete=complete)
@@ -45,7 +48,12 @@ class KernelMatrices(MatrixBackend):
     def _substitute(self, a: Array, b: Array, *, lower: bool, is_unit: bool, name: str) -> None:
         """Overwrite the contiguous `b` with the solution; `name` goes into an error."""
         code = 0 if is_unit else fault_code(LinAlgError, SINGULAR.format(name=name))
-        factorizations.solve_triangular(self.backend, a, b, lower=lower, is_unit=is_unit, code=code)
+
+        def work(backend: KernelBackend, a: Array, b: Array) -> tuple[()]:
+            factorizations.solve_triangular(backend, a, b, lower=lower, is_unit=is_unit, code=code)
+            return ()
+
+        self.backend._cached(("substitute", lower, code), work, a, b)
 
     def _solve(self, name: str, a: Array, b: Array) -> Array:
         factors, order, *_ = self._lu(a)
@@ -163,19 +171,24 @@ class KernelMatrices(MatrixBackend):
     def eigvals(self, a: Array) -> Array:
         return self._on_host(lapack.eigvals, a)[0]
 
+    def _transform(self, function: Callable[..., Array], x: Array, *options: Any) -> Array:
+        if x.size > _REPLAYED_SIZE:
+            return function(self.backend, x, *options)
+        return self.backend._cached((function, options), lambda on, x: function(on, x, *options), x)
+
     def fft(self, x: Array, *, axes: Shape, inverse: bool, power: float) -> Array:
         if x.size:
-            return fourier.fft(self.backend, x, axes, inverse, power)
+            return self._transform(fourier.fft, x, axes, inverse, power)
         return self.backend.copy(x)
 
     def rfft(self, x: Array, *, axes: Shape, power: float) -> Array:
         if x.size:
-            return fourier.rfft(self.backend, x, axes, power)
+            return self._transform(fourier.rfft, x, axes, power)
         shape = with_size(x._shape, axes[-1], x._shape[axes[-1]] // 2 + 1)
         return self.backend.empty(shape=shape, dtype=complex_of(x._dtype))
 
     def irfft(self, x: Array, *, axes: Shape, size: int, power: float) -> Array:
         if x.size:
-            return fourier.irfft(self.backend, x, axes, size, power)
+            return self._transform(fourier.irfft, x, axes, size, power)
         shape = with_size(x._shape, axes[-1], size)
         return self.backend.empty(shape=shape, dtype=dtypes.real_of(x._dtype))

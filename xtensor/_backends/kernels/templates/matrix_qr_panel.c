@@ -3,8 +3,15 @@
 // The work is done in `vectors`, where each thread keeps to its own rows of the panel.
 $ARITHMETIC
 #define CHUNK $CHUNK
+#define AHEAD $AHEAD
 #define V(i, j) vectors[(j) * rows + (i)]
-#define OWN_ROWS(from) for (i64 i = lane < (from) ? lane + ((from) - lane + lanes - 1) / lanes * lanes : lane; i < own_rows; i += lanes)
+#define OWN_ROWS(from) for (i64 i = lane < (from) ? lane + ((from) - lane + lanes - 1) / lanes * lanes : lane; i < own_rows; i += AHEAD * lanes)
+#define ROW ROW_BELOW(own_rows)
+#define EACH_ROW EACH_AHEAD if (HAS_ROW(own_rows))
+#define LOAD(column) $T loaded[AHEAD]; EACH_AHEAD loaded[n] = V(ROW, column);
+#define LOAD_CHUNK \
+    $T values[AHEAD][CHUNK]; \
+    EACH_AHEAD UNROLL for (int k = 0; k < CHUNK; k++) values[n][k] = V(ROW, LESSER(start + k, width - 1));
 #define EACH_IN_CHUNK UNROLL for (int k = 0; k < CHUNK; k++) if (start + k < width)
 $BEGIN
     SHARED $R measures[GROUP_SIZE];
@@ -13,14 +20,21 @@ $BEGIN
     a += matrix * a_batch;
     vectors += matrix * width * rows;
     const i64 own_rows = is_active ? rows : 0;
-    OWN_ROWS(0) for (int j = 0; j < width; j++) V(i, j) = a[i * a_row + j * a_column];
+    OWN_ROWS(0) for (int start = 0; start < width; start += CHUNK) {
+        $T values[AHEAD][CHUNK];
+        EACH_AHEAD UNROLL for (int k = 0; k < CHUNK; k++) values[n][k] = a[ROW * a_row + LESSER(start + k, width - 1) * a_column];
+        EACH_ROW EACH_IN_CHUNK V(ROW, start + k) = values[n][k];
+    }
     for (int j = 0; j < width; j++) {
         BARRIER;
         const $T top = is_active ? V(j, j) : MAKE(0, 0);
         $R largest = 0;
         OWN_ROWS(j + 1) {
-            const $R measure = LARGER_PART(V(i, j));
-            if (measure > largest || measure != measure) largest = measure;
+            LOAD(j)
+            EACH_AHEAD {
+                const $R measure = LARGER_PART(loaded[n]);
+                if (measure > largest || measure != measure) largest = measure;
+            }
         }
         measures[me] = largest;
         TEAM_REDUCE(if (SORTS_BEFORE(measures[me], measures[other])) measures[me] = measures[other];)
@@ -32,8 +46,8 @@ $BEGIN
         const $R unit = is_done ? 1 : fmax(largest, LARGER_PART(top));
         $R squares = 0;
         OWN_ROWS(j) {
-            const $T value = OVER_REAL(V(i, j), unit);
-            squares += RE(value) * RE(value) + IM(value) * IM(value);
+            LOAD(j)
+            EACH_ROW squares += SQUARED(OVER_REAL(loaded[n], unit));
         }
         measures[me] = squares;
         TEAM_REDUCE(measures[me] += measures[other];)
@@ -42,30 +56,33 @@ $BEGIN
         const $T tau = is_done ? MAKE(1, 0) : OVER_REAL(head, -beta), one = MAKE(1, 0);
         const $T factor = is_done ? MAKE(0, 0) : OVER(one, head);
         OWN_ROWS(0) {
-            const $T value = V(i, j);
-            if (i < j) a[i * a_row + j * a_column] = value;
-            if (i == j) {
-                a[i * a_row + j * a_column] = is_done ? top : MAKE(beta * unit, 0);
-                divisors[matrix * width + j] = OVER(one, tau);
+            LOAD(j)
+            EACH_ROW {
+                const i64 row = ROW;
+                if (row < j) a[row * a_row + j * a_column] = loaded[n];
+                if (row == j) {
+                    a[row * a_row + j * a_column] = is_done ? top : MAKE(beta * unit, 0);
+                    divisors[matrix * width + j] = OVER(one, tau);
+                }
+                V(row, j) = row < j || is_done ? MAKE(0, 0) : row == j ? one : TIMES(OVER_REAL(loaded[n], unit), factor);
             }
-            V(i, j) = i < j || is_done ? MAKE(0, 0) : i == j ? one : TIMES(OVER_REAL(value, unit), factor);
         }
 
         for (int start = j + 1; start < width; start += CHUNK) {
             $T dots[CHUNK];
             UNROLL for (int k = 0; k < CHUNK; k++) dots[k] = MAKE(0, 0);
             OWN_ROWS(j) {
-                const $T v = CONJUGATE_IF(1, V(i, j));
-                EACH_IN_CHUNK dots[k] = MINUS_PRODUCT(dots[k], v, V(i, start + k));
+                LOAD(j)
+                LOAD_CHUNK
+                EACH_ROW EACH_IN_CHUNK dots[k] = MINUS_PRODUCT(dots[k], CONJUGATE_IF(1, loaded[n]), values[n][k]);
             }
             EACH_IN_CHUNK partial[k][me] = dots[k];
             TEAM_REDUCE(EACH_IN_CHUNK partial[k][me] = PLUS(partial[k][me], partial[k][other]);)
             EACH_IN_CHUNK dots[k] = TIMES(MAKE(-RE(tau), IM(tau)), partial[k][leader]);
             OWN_ROWS(j) {
-                const $T v = V(i, j);
-                $T values[CHUNK];  // all the loads go before the stores, so that they overlap
-                EACH_IN_CHUNK values[k] = V(i, start + k);
-                EACH_IN_CHUNK V(i, start + k) = MINUS_PRODUCT(values[k], v, dots[k]);
+                LOAD(j)
+                LOAD_CHUNK
+                EACH_ROW EACH_IN_CHUNK V(ROW, start + k) = MINUS_PRODUCT(values[n][k], loaded[n], dots[k]);
             }
             LOCAL_BARRIER;
         }

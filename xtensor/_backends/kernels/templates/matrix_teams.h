@@ -31,3 +31,9 @@
     TEAM_REDUCE(sums[me] += sums[other];) \
     variable = sums[leader]; \
     LOCAL_BARRIER;
+
+// For a thread that takes AHEAD of its rows at a time, from row i on and below `limit`. Beyond that
+// it loads row i again: loads overlap only if nothing is between them.
+#define EACH_AHEAD UNROLL for (int n = 0; n < AHEAD; n++)
+#define HAS_ROW(limit) (i + n * lanes < (limit))
+#define ROW_BELOW(limit) (HAS_ROW(limit) ? i + n * lanes : i)
