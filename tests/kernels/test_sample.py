@@ -66,7 +66,7 @@ def test_scan_and_compact():
     equal(x[x > 0], a[a > 0])
 
 
-def test_sort_and_search():
+def test_sort_and_search(schedules):
     x, a = both(sample((3, 141), "float32"))
     equal(xt.argsort(x), np.argsort(a, stable=True))
     equal(xt.sort(x, descending=True), np.sort(a)[:, ::-1])

@@ -91,7 +91,9 @@ def test_compiled_and_mapped():
         return linalg.expm(3 * a) @ solution * linalg.cond(a, 1)
 
     x = arr(well_conditioned((2, 3, 3)))
-    close(xt.vmap(f)(x), np.stack([wide(f(each)) for each in x]), "float64")
+    want = np.stack([wide(f(each)) for each in x])
+    close(xt.vmap(f)(x), want, "float64")
+    close(xt.compile(f)(x[1]), want[1], "float64")
 
 
 @pytest.mark.parametrize("name", ["fft2", "ifft2", "rfft2", "irfft2"])

@@ -58,6 +58,16 @@ def test_tiles_and_radix_sort(gpu_shapes, is_real_gpu, monkeypatch):
             check_sorts(arr(a), a)
 
 
+def test_long_rows_in_a_compiled_function(gpu_shapes, monkeypatch):
+    monkeypatch.setattr("xtensor._backends.kernels.sorting._FEW_ELEMENTS", 0)
+    f = xt.compile(xt.vmap(lambda x: (xt.argsort(x), xt.top_k(x, 3).indices)))
+    for seed in range(2):
+        a = sample((2, 20_001), "float32", seed)
+        order, best = f(arr(a))
+        same(order, stable_order(a))
+        same(best, stable_order(a, descending=True)[:, :3])
+
+
 @pytest.mark.parametrize("mode", ["largest", "smallest"])
 def test_top_k_is_the_start_of_a_sort(gpu_shapes, mode):
     plain = sample((3, 9000), "float32")

@@ -17,7 +17,6 @@ from xtensor._core.layout import Shape
 from xtensor._core.primitives import SUM
 
 BLOCK = 32  # the columns of a panel
-_SMALL_BLOCK = 8
 WARP = 32
 _LEAST_DEPTH = 16  # of a part of a product; along it the rounding of equal terms adds up
 
@@ -71,11 +70,6 @@ def triangle(backend: KernelBackend, x: Array, *, lower: bool) -> Array:
 @functools.cache
 def _arithmetic(kind: str) -> str:
     return "".join(map(source.template, (f"matrix_{kind}.h", "matrix_teams.h")))
-
-
-def side(backend: KernelBackend, size: int) -> int:
-    """The rows of the kernel for a block of `size`. Only a GPU gains from having two."""
-    return _SMALL_BLOCK if size <= _SMALL_BLOCK and backend.runtime.limits.is_gpu else BLOCK
 
 
 def ahead(backend: KernelBackend, x: Array) -> int:
@@ -203,12 +197,4 @@ def substitute(
     numbers = {"count": count, "size": size, "columns": columns, **strides(a=a, d=d, b=b)}
     numbers |= {"is_unit": divisors is None, "conjugate": conjugate, "code": code}
     arrays = {"a": a, "d": d, "b": b}
-    settings = {"SIDE": side(backend, size), "IS_FIXED": int(backend.runtime.limits.is_gpu)}
-    run(
-        backend,
-        ("registers.h", "matrix_substitute.c"),
-        count * columns,
-        arrays,
-        numbers,
-        **settings,
-    )
+    run(backend, ("registers.h", "matrix_substitute.c"), count * columns, arrays, numbers)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xtensor._backends.kernels import blocks
 from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.blocks import cut, diagonal, panels, strides
-from xtensor._backends.kernels.schedule import ceil_div
+from xtensor._backends.kernels.schedule import ceil_div, power_of_two
 from xtensor._core import dtypes, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
@@ -45,10 +45,11 @@ def cholesky(backend: KernelBackend, a: Array) -> Array:
     """The lower factor."""
     work, size = backend.copy(a.mT).mT, a._shape[1]
     code = fault_code(LinAlgError, INDEFINITE)
+    side = min(max(power_of_two(size), 8), blocks.BLOCK)
     for panel in panels(size):
         block = cut(work, panel, panel)
         numbers = {"size": len(panel), "code": code, **strides(a=block)}
-        name, side = ("registers.h", "matrix_cholesky.c"), blocks.side(backend, len(panel))
+        name = "registers.h", "matrix_cholesky.c"
         blocks.run_teams(backend, name, len(block), side, {"a": block}, numbers, SIDE=side)
         if rest := range(panel.stop, size):
             below, corner = cut(work, rest, panel), cut(work, rest, rest)

@@ -1,28 +1,36 @@
-// Solves a lower triangle of at most SIDE rows in place, a column of `b` to a thread.
+// Solves a lower triangle in place, a column of `b` to a thread, and STEP rows at a time.
 // Its diagonal comes apart from it, and a zero there is reported under `code`.
 $ARITHMETIC
-// With a fixed number of steps a GPU's loads overlap. The extra ones repeat the last row, in vain.
-#define STEPS ($IS_FIXED ? $SIDE : size)
-#define INSIDE(i) LESSER(i, last)
+// In steps of a fixed length a GPU's loads overlap. The last step repeats the last row, in vain.
+#define STEP 8
+#define EACH(i) UNROLL for (int i = 0; i < STEP; i++)
+#define ROW(i) LESSER(first + (i), last)
+#define A(i, j) CONJUGATE_IF(conjugate, a[(i) * a_row + (j) * a_column])
 $BEGIN
     const i64 column = THREAD_ID % columns, matrix = THREAD_ID / columns;
     if (matrix >= count) return;
     const int last = size - 1;
     a += matrix * a_batch;
     b += matrix * b_batch + column * b_column;
-    $T x[$SIDE];
     int has_zero = 0;
-    UNROLL for (int i = 0; i < STEPS; i++) x[i] = b[INSIDE(i) * b_row];
-    UNROLL for (int i = 0; i < STEPS; i++) {
-        $T value = x[i];
-        UNROLL for (int k = 0; k < i; k++) {
-            const $T factor = a[INSIDE(i) * a_row + INSIDE(k) * a_column];
-            value = MINUS_PRODUCT(value, CONJUGATE_IF(conjugate, factor), x[k]);
+    for (int first = 0; first <= last; first += STEP) {
+        $T x[STEP];
+        EACH(i) x[i] = b[ROW(i) * b_row];
+        for (int earlier = 0; earlier < first; earlier += STEP) EACH(k) {
+            const $T known = b[(earlier + k) * b_row];
+            EACH(i) x[i] = MINUS_PRODUCT(x[i], A(ROW(i), earlier + k), known);
         }
-        const $T divisor = CONJUGATE_IF(conjugate, d[matrix * d_batch + INSIDE(i) * d_row]);
-        has_zero |= IS_ZERO(divisor);
-        x[i] = is_unit ? value : OVER(value, divisor);
+        $T factors[STEP][STEP], divisors[STEP];  // all before the first division, which branches
+        EACH(i) {
+            divisors[i] = CONJUGATE_IF(conjugate, d[matrix * d_batch + ROW(i) * d_row]);
+            EACH(k) if (k < i) factors[i][k] = A(ROW(i), ROW(k));
+        }
+        EACH(i) {
+            EACH(k) if (k < i) x[i] = MINUS_PRODUCT(x[i], factors[i][k], x[k]);
+            if (!is_unit) x[i] = OVER(x[i], divisors[i]);
+            has_zero |= IS_ZERO(divisors[i]);
+            if (first + i <= last) b[(first + i) * b_row] = x[i];
+        }
     }
     if (has_zero && !is_unit && code && column == 0) report_i64(code, 0, 0, faults);
-    UNROLL for (int i = 0; i < STEPS; i++) if (i < size) b[i * b_row] = x[i];
 $END
