@@ -24,6 +24,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--shared-kernels", action="store_true", help="use the kernels that serve many shapes"
     )
+    parser.addoption("--all-pending", action="store_true", help="fuse eager ops of every size")
 
 
 def pytest_configure(config):
@@ -76,6 +77,8 @@ def device(request):
         counts_builds = "own_kernels" in request.fixturenames
         if request.config.getoption("--shared-kernels") and not counts_builds:
             request.getfixturevalue("shared_kernels")
+        if request.config.getoption("--all-pending"):
+            request.getfixturevalue("all_pending")
         with pytest.MonkeyPatch.context() as patch:
             if not (
                 request.param._backend.has_doubles or lesser_devices.runs_as_it_is(request.node)
@@ -122,6 +125,13 @@ def shared_kernels(own_kernels, monkeypatch):
     """Treat every shape as one that comes after many others."""
     monkeypatch.setattr("xtensor._compile.callee.EARLY_PROGRAMS", 0)
     monkeypatch.setattr("xtensor._backends.kernels.launcher.EARLY_LAYOUTS", 0)
+
+
+@pytest.fixture
+def all_pending(monkeypatch):
+    """Leave the smallest results pending too, and build each chain's kernel at its first run."""
+    monkeypatch.setattr("xtensor._core.pending.LEAST", 1)
+    monkeypatch.setattr("xtensor._backends.kernels.chains.PATIENCE", 1)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import gc
 from typing import NamedTuple
 
 from xtensor._backends.target import target_of
+from xtensor._core import pending
 from xtensor._core.device import Device, resolve
 
 
@@ -16,6 +17,7 @@ class MemoryInfo(NamedTuple):
 
 def memory_info(device: Device | str | None = None) -> MemoryInfo:
     """The state of a device's memory pool. cpu has no pool, and gives zeros."""
+    pending.compute_all(resolve(device))
     return MemoryInfo(*target_of(resolve(device)).pool_bytes())
 
 

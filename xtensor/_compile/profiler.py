@@ -12,7 +12,7 @@ from typing import Any
 from xtensor._backends.target import target_of
 from xtensor._compile.lowering import Operation
 from xtensor._compile.tasks import describe
-from xtensor._core import dispatch, trees
+from xtensor._core import dispatch, pending, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
@@ -144,5 +144,6 @@ def profile() -> Iterator[Profile]:
     or the times may include building kernels.
     """
     result = Profile()
+    pending.compute_all()  # or the first op would be charged with earlier ones
     with dispatch.intercepting(Profiler(result)):
         yield result

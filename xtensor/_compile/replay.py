@@ -118,7 +118,7 @@ class Replay:
         linked = []
         for number in self.capture.written:
             root = storages[number].owner or storages[number]
-            if root.locks or root.dependents or root.mirrors is not None:
+            if root.locks or root.dependents or root.term or root.mirrors is not None:
                 dispatch.prepare_write(self.inputs[number].over(root, starts[number]))
                 linked.append(root)
         return linked

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from xtensor._core.layout import Shape
     from xtensor._core.matrix_backend import MatrixBackend
     from xtensor._core.primitives import Convolution, Reduction
+    from xtensor._core.terms import Outline
 
 Method = TypeVar("Method", bound=Callable[..., Array])
 
@@ -52,6 +53,7 @@ class Backend(abc.ABC):
     device: Device
     name: str
     has_doubles: bool
+    joins_reductions = False  # an outline may end in one
     matrices: MatrixBackend
     target: Any  # for the compiler: a `Target` of `_backends`, which is above this layer
 
@@ -60,6 +62,16 @@ class Backend(abc.ABC):
         def __getattr__(self, name):
             """Primitives look all their methods up here."""
             return getattr(object.__getattribute__(self, "matrices"), name)
+
+    def defers(
+        self, op: Elementwise, operands: tuple[Any, ...], shape: Shape, dtype: DType
+    ) -> bool:
+        """Whether a large result may be left pending: it has the same bits in any `fused`."""
+        return False
+
+    def fused(self, outline: Outline) -> Any:
+        """`launch(arrays, scalars)` for a chain; None for the time being, or False for good."""
+        return False
 
     def attends(self, given: Operands, *, is_backward: bool) -> bool:
         """Whether its method `attention`, or else `attention_gradient`, takes these."""

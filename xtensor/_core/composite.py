@@ -11,13 +11,13 @@ from xtensor._core.backend import Backend
 from xtensor._core.dispatch import interceptor
 from xtensor._core.elementwise_ops import AFTER
 from xtensor._core.primitives import CALL, Primitive
+from xtensor._core.terms import ALIGNMENT
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Function = Callable[..., Any]
 _SETTINGS = frozenset((int, float, bool, str, tuple, type(None)))
 _HEAVY = 1 << 20  # bytes
-_ALIGNMENT = 8  # in elements: a generated kernel may load so many at once
 
 
 class Derivative(NamedTuple):
@@ -116,7 +116,7 @@ class Composite:
         key: tuple[Any, ...] = (self, repr(options)) if options else (self,)
         for x in args:
             if isinstance(x, Array) and x._storage.device is backend.device:
-                key += (x._dtype, x._shape, x._strides, x._offset % _ALIGNMENT)
+                key += (x._dtype, x._shape, x._strides, x._offset % ALIGNMENT)
             elif type(x) in _SETTINGS:
                 key += (repr(x),)  # which tells -0.0 from 0.0
             else:

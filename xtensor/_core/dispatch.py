@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from xtensor._core import pending
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
@@ -138,7 +139,9 @@ def run(
     """Compute a primitive on `device`, and record it on the tapes that follow its operands."""
     hook = interceptor.get()
     if hook is None:
-        result = primitive.execute(device._backend, operands, params)
+        if pending.is_due:
+            pending.review(operands)
+        result = primitive.start(device._backend, operands, params)
     else:
         result = hook.run(primitive, device, operands, params)
     record(primitive, operands, params, result)
@@ -230,6 +233,8 @@ def prepare_write(target: Array) -> None:
         )
     if root.dependents:
         root.detach_dependents()
+    if root.term is not None:
+        pending.release(root)
 
 
 def finish_write(storage: Storage) -> None:

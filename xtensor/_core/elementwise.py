@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._core import dispatch, dtypes, elementwise_ops as ops, host
+from xtensor._core import dispatch, dtypes, elementwise_ops as ops, host, pending
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed, resolve
 from xtensor._core.dispatch import LateFloat, interceptor, quiet, record, run
@@ -303,8 +303,9 @@ def update(op: Elementwise, target: Array, value: Any) -> None:
     operand = value if isinstance(value, Array) else _plain_scalar(value, target._dtype)
     if op is not ops.POW and operand is not None and _can_compute_in_place(op, target, operand):
         dispatch.prepare_write(target)
-        backend = target._storage.device._backend
-        backend.map(op, (target, operand), target._shape, target._dtype, target)
+        if not pending.write(op, (target, operand), target):
+            backend = target._storage.device._backend
+            backend.map(op, (target, operand), target._shape, target._dtype, target)
         dispatch.finish_write(target._storage)
     else:
         result = power(target, value) if op is ops.POW else binary(op, target, value)

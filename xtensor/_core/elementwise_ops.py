@@ -7,12 +7,13 @@ Functions whose names end in a type are in the kernel generator's templates.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from xtensor._core import dtypes, numpy_repairs
+from xtensor._core import dtypes, numpy_repairs, pending
 from xtensor._core.dtypes import DType
 from xtensor._core.primitives import Primitive
 
@@ -54,6 +55,11 @@ class Elementwise(Primitive):
 
     def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         return backend.map(self, operands, params["shape"], params["dtype"])
+
+    def start(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        if math.prod(shape := params["shape"]) < pending.LEAST:
+            return backend.map(self, operands, shape, params["dtype"])
+        return pending.start(backend, self, operands, shape, params["dtype"])
 
     def operand_dtypes(self, operands: tuple[Any, ...], result: DType) -> list[DType]:
         """The dtype of each operand, Python scalars included. The last is the one computed in."""

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._core import dispatch, dtypes
+from xtensor._core import dispatch, dtypes, pending
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
-from xtensor._core.layout import contiguous_strides, extent, repeats_elements
+from xtensor._core.layout import LARGE, contiguous_strides, extent, repeats_elements
 from xtensor._core.storage import Storage
 
 # The storage for each NumPy allocation that both libraries hold. Two imports of one allocation
@@ -77,9 +77,13 @@ def share(data: NDArray[Any]) -> Array:
         return adopt(np.array(data, dtype._numpy, order="C"), cpu)
     strides = tuple(stride // data.itemsize for stride in data.strides)
     allocation = _allocation(data)
-    storage = _shared.get(id(allocation))
+    storage, loan = _shared.get(id(allocation)), None
     if storage is None and allocation.flags.forc and allocation.dtype == data.dtype:
-        storage = Storage(allocation.ravel("K"), allocation.size, dtype, cpu)
+        memory = allocation.ravel("K")
+        if allocation.size >= LARGE and allocation.flags.owndata:
+            loan = memory.view(np.uint8)  # our further views stop at its memoryview
+            memory = np.frombuffer(loan.data, data.dtype)
+        storage = Storage(memory, allocation.size, dtype, cpu)
         _shared[id(allocation)] = storage
     distance = 0 if storage is None else _address(data) - _address(storage.buffer)
     if storage is None or distance % data.itemsize or not _covers(storage, data):
@@ -87,8 +91,11 @@ def share(data: NDArray[Any]) -> Array:
         first = data[(*(slice(-1, None) if step < 0 else slice(1) for step in strides), ...)]
         span = np.lib.stride_tricks.as_strided(first, (high - low,), (data.itemsize,))
         storage, distance = Storage(span, span.size, dtype, cpu), -low * data.itemsize
+        loan = None
     x = Array(storage, dtype, data.shape, strides, distance // data.itemsize)
-    return imported(x, None if data.flags.writeable else "a view of a read-only NumPy array")
+    imported(x, None if data.flags.writeable else "a view of a read-only NumPy array")
+    storage.loan = loan
+    return x
 
 
 def imported(x: Array, readonly: str | None = None) -> Array:
@@ -124,7 +131,8 @@ def export(x: Array) -> NDArray[Any]:
 def mark_shared(storage: Storage) -> None:
     """Note that another library may write to `storage` from now on, without telling us."""
     storage.root.detach_dependents()
-    storage.root.is_shared = True
+    pending.release(storage.root)
+    storage.root.is_shared, storage.root.loan = True, None
 
 
 def _allocation(data: NDArray[Any]) -> NDArray[Any]:

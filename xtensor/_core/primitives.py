@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xtensor._core import dtypes
+from xtensor._core import dtypes, pending
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, reduced_shape, with_size
 
@@ -43,6 +43,10 @@ class Primitive:
         """Compute the result on `backend`."""
         return getattr(backend, self.name)(*operands, **params)
 
+    def start(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        """`execute` where nobody watches, so that it may leave a result pending, or join one."""
+        return self.execute(backend, operands, params)
+
     def __repr__(self) -> str:
         return self.name
 
@@ -60,6 +64,22 @@ class Reduction(Primitive):
 
     def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         return backend.reduce(self, *operands, **params)
+
+    def start(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        if pending.waits(operands[0]):
+            return pending.reduce(backend, self, REGISTRY["cast"], *operands, **params)
+        return backend.reduce(self, *operands, **params)
+
+
+class _Write(Primitive):
+    """Writes to its first operand."""
+
+    def start(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        if self is PUT:
+            pending.release(operands[0]._storage.root)
+        elif pending.write(REGISTRY["cast"], operands[1:], operands[0]):
+            return None
+        return self.execute(backend, operands, params)
 
 
 class _Concat(Primitive):
@@ -118,8 +138,8 @@ EMPTY = Primitive("empty", lambda *, shape, dtype: (shape, dtype))
 UPLOAD = Primitive("upload", lambda *, data: (data.shape, dtypes.FROM_NUMPY[data.dtype]))
 IOTA = Primitive("iota", lambda *, size: ((size,), dtypes.int64))
 TRANSFER = Primitive("transfer", like_operand)
-WRITE = Primitive("write", None)
-PUT = Primitive("put", None)
+WRITE = _Write("write", None)
+PUT = _Write("put", None)
 CONCAT = _Concat()
 # Many ops as one step, for recorders and graphs. `autograd/_rules/calls.py` has its parameters.
 CALL = Primitive("call", None, register=False)

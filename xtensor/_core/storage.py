@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from xtensor._core.mirrors import Mirror
     from xtensor._core.parameter import Ties
     from xtensor._core.primitives import Primitive
+    from xtensor._core.terms import Term
 
 
 class Recorder(Protocol):
@@ -54,6 +55,8 @@ class Storage:
     region: object = None
     # Another library can write to this memory at any time.
     is_shared = False
+    # If that is only so through one NumPy array: our one view of it, whose `base` it is.
+    loan: Any = None
     # For a weight's memory, the Parameters that lie in it.
     ties: Ties | None = None
     # For a generator's counter, the lock that whoever advances it holds.
@@ -65,6 +68,8 @@ class Storage:
     # The views of this memory that are being differentiated, and so must not change.
     locks: list[Array] | None = None
     dependents: list[weakref.ref[Dependent]] | None = None
+    # Its present contents, if pending results may refer to them.
+    term: Term | None = None
     _prune_at = 64
 
     def __init__(self, buffer: Any, size: int, dtype: DType, device: Device) -> None:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._core import host, trees
+from xtensor._core import host, pending, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dispatch import (
@@ -62,9 +62,11 @@ class TracedStorage(Storage):
 
     def become(self, real: Storage) -> None:
         """Take the place of `real`, and be an ordinary storage from now on."""
+        memory = real.buffer
+        pending.release(real)
         del self.tracer, self.value
         self.__class__ = Storage  # type: ignore[assignment]
-        vars(self)["buffer"] = real.buffer
+        vars(self)["buffer"] = memory
         self.slots, real.owner = real.slots, self
         self.dependents = [*(self.dependents or ()), *(real.dependents or ())]
         real.rejoin(self)

@@ -3,6 +3,8 @@
 import functools
 import math
 import platform
+import sys
+import weakref
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 
 from xtensor._backends.cpu import convolution, parallel, products
 from xtensor._backends.cpu.matrices import CpuMatrices
-from xtensor._core import elementwise_ops as ops, host
+from xtensor._core import elementwise_ops as ops, host, pending
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend, widening
 from xtensor._core.device import Device
@@ -20,6 +22,7 @@ from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import LARGE, Shape, contiguous_strides, reduced_shape, with_size
 from xtensor._core.primitives import PROD, SUM, Convolution, Reduction
 from xtensor._core.storage import Storage
+from xtensor._core.terms import Outline
 
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _DOUBLE_OF = {
@@ -29,6 +32,7 @@ _DOUBLE_OF = {
 # The most single-precision terms that may be added one after another.
 _SERIAL_TERMS = 1024
 _SHORT_SUM = 64
+_LARGER = 4  # than on a GPU, a result has to be to wait: smaller ones stay in the cache anyway
 _BRANCH_FREE_SIZE = 4096
 _PIECE = 1 << 14  # of one long row
 
@@ -66,7 +70,23 @@ class CpuBackend(Backend):
         return host.adopt(x.device._backend.download(x), self.device)
 
     def synchronize(self) -> None:
-        """NumPy finishes each operation before it returns."""
+        pending.compute_all(self.device)
+
+    def defers(
+        self, op: Elementwise, operands: tuple[Any, ...], shape: Shape, dtype: DType
+    ) -> bool:
+        if math.prod(shape) <= _LARGER * (pending.LEAST - 1) or op is ops.POW:
+            return False
+        for x in operands:
+            if isinstance(x, Array) and x._storage.root.loan is not None:
+                _claim(x._storage.root)
+        # NumPy's powers and complex products round by how its loops happen to cut the arrays.
+        return not any(x._dtype.kind == "c" for x in operands if isinstance(x, Array))
+
+    def fused(self, outline: Outline) -> Any:
+        from xtensor._backends.cpu import chains  # small programs never need it
+
+        return chains.launch_of(outline, _apply)
 
     def map(
         self,
@@ -78,21 +98,15 @@ class CpuBackend(Backend):
     ) -> Array:
         values = [host.view(x) if isinstance(x, Array) else x for x in operands]
         run = quiet.copy().run
-        if dtype._is_half or _is_half(operands[0]) or _is_half(operands[-1]):
-            data = run(_map_halves, op, operands, values, shape, dtype)
-        elif op.is_ufunc:
+        if op.is_ufunc and not (dtype._is_half or _is_half(operands[0]) or _is_half(operands[-1])):
             if math.prod(shape) >= LARGE:
                 return self._map_in_slices(op, values, out, shape, dtype)
             if out is not None:
                 run(op.numpy, *values, out=host.view(out))
                 return out
             data = run(op.numpy, *values, order="C")
-        elif op is ops.CAST:
-            data = run(_cast, values[0], shape, dtype._numpy)
-        elif op is ops.WHERE:
-            data = run(_where, values, dtype._numpy, math.prod(shape))
         else:
-            data = run(op.numpy, *values)
+            data = run(_apply, op, operands, values, shape, dtype)
         if out is not None:
             host.view(out)[...] = data
             return out
@@ -221,8 +235,30 @@ def _long_axis(shape: Shape) -> int:
     return max(range(len(shape)), key=lambda axis: min(shape[axis], 16))
 
 
+def _claim(root: Storage) -> None:
+    """Take imported memory for our own once the program has dropped NumPy's array."""
+    loan = root.loan  # the two references are its own and the argument
+    if loan is not None and sys.getrefcount(loan.base) == 2 and not weakref.getweakrefs(loan.base):
+        root.is_shared, root.loan = False, None
+
+
 def _is_half(x: Any) -> bool:
-    return isinstance(x, Array) and x._dtype._is_half
+    return hasattr(x, "_dtype") and x._dtype._is_half
+
+
+def _apply(
+    op: Elementwise, operands: tuple[Any, ...], values: list[Any], shape: Shape, dtype: DType
+) -> NDArray[Any]:
+    """`op` of NumPy's `values`, in the dtypes of `operands`."""
+    if dtype._is_half or _is_half(operands[0]) or _is_half(operands[-1]):
+        data = _map_halves(op, operands, values, shape, dtype)
+    elif op is ops.CAST:
+        data = _cast(values[0], shape, dtype._numpy)
+    elif op is ops.WHERE:
+        data = _where(values, dtype._numpy, math.prod(shape))
+    else:
+        data = op.numpy(*values)
+    return np.asarray(data, dtype._numpy, order="C")
 
 
 def _map_halves(

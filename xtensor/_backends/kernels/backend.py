@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from xtensor._backends.commands import CommandList
 from xtensor._backends.kernels import plans, source
+from xtensor._backends.kernels.chains import Fused
 from xtensor._backends.kernels.launcher import Launcher, eager_specializer
 from xtensor._backends.kernels.products import Products
 from xtensor._backends.kernels.render_gpu import Plan
 from xtensor._backends.kernels.schedule import ALIGNMENT, ceil_div
 from xtensor._backends.kernels.shortcuts import Shortcut, stand_in
 from xtensor._backends.kernels.tuning import best_way
-from xtensor._core import dtypes, elementwise_ops as ops, views
+from xtensor._core import dtypes, elementwise_ops as ops, pending, views
 from xtensor._core.array import Array
 from xtensor._core.attention import Form, Operands, Outcome
 from xtensor._core.backend import Backend, widening
@@ -34,6 +35,7 @@ from xtensor._core.primitives import (
     Reduction,
 )
 from xtensor._core.storage import Storage
+from xtensor._core.terms import Outline
 
 R = TypeVar("R")
 _SHORTCUTS = 2048
@@ -55,6 +57,8 @@ def _combine(op: Elementwise, x: Array) -> str:
 
 class KernelBackend(Backend):
     """A device's package adds the parts `matrices` and `target`, and exchange with its library."""
+
+    joins_reductions = True
 
     def __init__(self, launcher: Launcher, products: Products) -> None:
         self.launcher, self.products = launcher, products
@@ -130,6 +134,7 @@ class KernelBackend(Backend):
 
     def synchronize(self) -> None:
         self.runtime.refuse_if_forked()
+        pending.compute_all(self.device)
         self.runtime.finish()
         self.faults.check()
 
@@ -199,6 +204,22 @@ class KernelBackend(Backend):
             launch = functools.partial(runtime.launch, program, only.groups, threads)
             self.remember(key, (launch, only.words, scalars[::-1], out.size, out._strides))
         return out
+
+    def defers(
+        self, op: Elementwise, operands: tuple[Any, ...], shape: Shape, dtype: DType
+    ) -> bool:
+        # A CPU's driver has vector forms of its functions, with other last bits.
+        is_steady = self.runtime.limits.is_gpu or not op.costly
+        fits = math.prod(shape) * dtype.itemsize <= self.runtime.capacity
+        is_usable = not self.runtime.was_forked and (
+            self.has_doubles or dtype not in dtypes.SINGLE_OF
+        )
+        return is_steady and fits and is_usable
+
+    def fused(self, outline: Outline) -> Any:
+        if (known := self.shortcuts.get(outline)) is None:
+            self.remember(outline, known := Fused(self.launcher, outline))
+        return known.if_ready()
 
     def write(self, target: Array, source: Any) -> None:
         self.map(ops.CAST, (source,), target._shape, target._dtype, target)

@@ -114,11 +114,15 @@ class Kernel(NamedTuple):
         ]
         return memory[sizes.index(max(sizes))].strides
 
-    def simplified(self) -> "Kernel":
+    def in_memory_order(self) -> Shape:
+        """The reduced axes, from the one with the longest steps on."""
+        main = self.main_strides()
+        return tuple(sorted(self.reduced, key=lambda axis: -abs(main[axis])))
+
+    def simplified(self, *, keeps_order: bool = False) -> "Kernel":
         """As few axes as possible: the kept ones first, then the reduced ones in memory order."""
-        main, old = self.main_strides(), [access.strides for access in self.accesses()]
-        groups = []
-        for axes in (self.kept, sorted(self.reduced, key=lambda axis: -abs(main[axis]))):
+        old, groups = [access.strides for access in self.accesses()], []
+        for axes in (self.kept, self.reduced if keeps_order else self.in_memory_order()):
             sizes = tuple(self.shape[axis] for axis in axes)
             groups.append(collapse(sizes, [tuple(each[axis] for axis in axes) for each in old]))
         (kept, outer), (reduced, inner) = groups

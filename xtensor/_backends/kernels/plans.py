@@ -8,14 +8,9 @@ from xtensor._backends.kernels.render_gpu import Plan
 from xtensor._backends.kernels.schedule import Limits, is_aligned
 from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.array import Array
+from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
-from xtensor._core.layout import (
-    Shape,
-    broadcast_strides,
-    contiguous_strides,
-    reduced_shape,
-    with_size,
-)
+from xtensor._core.layout import Shape, broadcast_strides, contiguous_strides, reduced_shape
 from xtensor._core.primitives import SUM, Reduction
 
 
@@ -50,20 +45,40 @@ def elementwise(op: Elementwise, out: Array, operands: tuple[Any, ...], limits: 
     return _plan(out._shape, (), steps, out._strides, arrays, limits, words)
 
 
+def add_reduction(steps: list[Step], op: Reduction, term: int, marks: Shape) -> int:
+    """Add the steps that reduce step `term`, and give the last. `marks` count along their axis."""
+    dtype, first = steps[term].dtype, len(steps)
+    if op.gives_position:
+        steps.append(Step("position", dtypes.int64, access=Access(0, marks)))
+        steps.append(Step("reduce", dtype, op, (term, first)))
+        steps.append(Step("winner", dtypes.int64, args=(first + 1,)))
+    else:
+        steps.append(Step("reduce", dtype, op, (term,)))
+    return len(steps) - 1
+
+
+def kept_strides(shape: Shape, axes: Shape) -> Shape:
+    """Those of a reduction's result, over its operand's shape."""
+    kept = contiguous_strides(reduced_shape(shape, axes, True))
+    return tuple(0 if axis in axes else step for axis, step in enumerate(kept))
+
+
+def reducing(
+    op: Reduction, result: DType, dtype: DType, shape: Shape, strides: Shape, axes: Shape
+) -> Kernel:
+    """It takes the contiguous result, and an operand with this layout."""
+    steps = [Step("load", dtype, access=Access(1, strides))]
+    last = add_reduction(steps, op, 0, tuple(int(axis in axes) for axis in range(len(shape))))
+    if steps[last].dtype is not result:
+        steps.append(Step("compute", result, ops.CAST, (last,)))
+    store = Store(len(steps) - 1, Access(0, kept_strides(shape, axes)))
+    return Kernel(shape, axes, tuple(steps), (store,), (result, dtype))
+
+
 def reduction(op: Reduction, out: Array, x: Array, axes: Shape, limits: Limits) -> Plan:
     """It takes the contiguous `out`, and `x`."""
-    steps = [Step("load", x._dtype, access=Access(1, x._strides))]
-    if op.gives_position:
-        along = Access(0, with_size((0,) * x.ndim, axes[0], 1))
-        steps.append(Step("position", dtypes.int64, access=along))
-        steps += [Step("reduce", x._dtype, op, (0, 1)), Step("winner", dtypes.int64, args=(2,))]
-    else:
-        steps.append(Step("reduce", x._dtype, op, (0,)))
-        if out._dtype is not x._dtype:
-            steps.append(Step("compute", out._dtype, ops.CAST, (1,)))
-    kept = contiguous_strides(reduced_shape(x._shape, axes, True))
-    strides = tuple(0 if axis in axes else step for axis, step in enumerate(kept))
-    return _plan(x._shape, axes, steps, strides, [out, x], limits)
+    kernel = reducing(op, out._dtype, x._dtype, x._shape, x._strides, axes)
+    return render_gpu.plan(kernel, limits, aligned=is_aligned(x), exact=False, scalar_words=0)
 
 
 def summed_products(out: Array, a: Array, b: Array, limits: Limits) -> Plan:

@@ -50,18 +50,35 @@ class Plan(NamedTuple):
     again: Callable[[Limits], "Plan"]  # the same work within other limits
 
 
-def plan(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool, scalar_words: int) -> Plan:
+class OrderError(Exception):
+    """A kernel cannot follow the schedule of another."""
+
+
+def plan(
+    kernel: Kernel,
+    limits: Limits,
+    *,
+    aligned: bool,
+    exact: bool,
+    scalar_words: int,
+    like: Schedule | None = None,
+) -> Plan:
     """Generate a kernel.
 
     If `exact`, it is laid out for these very sizes and strides, and no two of its pointers may
-    reach the same memory.
+    reach the same memory. With `like`, it reduces in the order of that schedule.
     """
     again = functools.partial(plan, kernel, aligned=aligned, exact=exact, scalar_words=scalar_words)
     passes: list[Pass] = []
     scratch: list[tuple[int, DType]] = []
     while True:
-        kernel = in_patches(halves.widened(kernel).simplified())
-        schedule = choose(kernel, limits, aligned=aligned, exact=exact)
+        kernel = in_patches(halves.widened(kernel).simplified(keeps_order=like is not None))
+        schedule = (
+            _following(kernel, like)
+            if like
+            else choose(kernel, limits, aligned=aligned, exact=exact)
+        )
+        like = None
         if schedule.parts == 1:
             passes.append(_pass([_GpuRenderer(kernel, schedule, limits, exact, scalar_words)]))
             return Plan(tuple(passes), tuple(scratch), limits, functools.cache(again))
@@ -69,6 +86,15 @@ def plan(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool, scalar_w
         partial, kernel = kernel.split(schedule.parts)
         scratch += [(schedule.parts * kernel.rows, dtype) for dtype in kernel.pointers[known:]]
         passes.append(_pass([_GpuRenderer(partial, schedule, limits, exact, scalar_words)]))
+
+
+def _following(kernel: Kernel, like: Schedule) -> Schedule:
+    if like.along_rows:  # then a vector is several rows, and no matter to their sums
+        width = math.gcd(like.width, kernel.shape[kernel.kept[-1]])
+        like = like._replace(width=width if width >= VECTOR else 1)
+    elif kernel.shape[-1] % like.width:
+        raise OrderError
+    return like._replace(is_given=True)
 
 
 def plan_together(kernels: list[Kernel], aligned: list[bool], limits: Limits) -> Plan:
@@ -386,7 +412,7 @@ class _GpuRenderer(Renderer):
         # only the rounding error of that. Costly steps would lose their vectors by it on a CPU.
         longest = max(_STRETCH, _HELD_VALUES * self.limits.is_gpu)
         is_long = self.turns > longest * self.schedule.parts
-        is_long &= not any(map(self.is_costly, self.column_steps(roots)))
+        is_long &= self.schedule.is_given or not any(map(self.is_costly, self.column_steps(roots)))
         sums = [n for n in numbers if is_long and steps[n].op is SUM and steps[n].dtype.kind == "f"]
         self.emit(*(f"{steps[n].dtype._code} aside{n}[{self.width}] = {{0}};" for n in sums))
         self._open_loop(roots, in_stretches=bool(sums))

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from xtensor._backends.kernels.ir import Access, Kernel
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
+from xtensor._core.terms import ALIGNMENT as ALIGNMENT
 
 VECTOR = 4
-ALIGNMENT = 8  # the longest vector, which is of elements of two bytes
 # No thread adds more terms than this in a row, which keeps float32 sums accurate.
 SERIAL_TERMS = 1024
 # Below this size an eager kernel takes the most general form, since building is the main cost.
@@ -53,6 +53,7 @@ class Schedule(NamedTuple):
     lanes: int
     parts: int  # stretches of the columns that go to different groups
     is_general: bool  # the source is to serve other strides too
+    is_given: bool = False  # it is another kernel's, whose sums these have to match bit for bit
 
 
 def ceil_div(a: int, b: int) -> int:

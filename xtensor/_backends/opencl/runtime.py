@@ -182,18 +182,18 @@ class OpenCLRuntime(Runtime):
         return type(a.buffer) is type(b.buffer) and bool(a.buffer == b.buffer)
 
     def write(self, target: Array, data: NDArray[np.generic]) -> None:
-        offset = target._offset * target._dtype.itemsize
+        buffer, offset = target._storage.buffer, target._offset * target._dtype.itemsize
         try:
             with self._turn:
-                cl.enqueue_copy(self.queue, target._storage.buffer, data, dst_offset=offset)
+                cl.enqueue_copy(self.queue, buffer, data, dst_offset=offset)
         except cl.Error as error:
             raise self.failure("take data from the host", error) from None
 
     def read(self, source: Array, data: NDArray[np.generic]) -> None:
-        offset = source._offset * source._dtype.itemsize
+        buffer, offset = source._storage.buffer, source._offset * source._dtype.itemsize
         try:
             with self._turn:
-                read_bytes(self.queue, source._storage.buffer, offset, data)
+                read_bytes(self.queue, buffer, offset, data)
         except cl.Error as error:
             raise self.failure("give its results", error) from None
 

@@ -5,9 +5,9 @@ An optimizer's update of many small arrays is the usual case.
 
 from collections.abc import Mapping
 
+from xtensor._backends.kernels.boxes import Walk, are_disjoint
 from xtensor._backends.kernels.ir import Access
 from xtensor._backends.kernels.schedule import Limits
-from xtensor._compile.boxes import Walk, are_disjoint
 from xtensor._compile.tasks import MAX_STEPS, Task
 from xtensor._core.device import Device
 from xtensor._core.primitives import EMPTY, UPLOAD

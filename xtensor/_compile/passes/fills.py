@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from xtensor._compile.boxes import Walk, are_disjoint
+from xtensor._backends.kernels.boxes import Walk, are_disjoint
 from xtensor._compile.tasks import HEAVY
 from xtensor._core.elementwise_ops import CAST, Elementwise
 from xtensor._core.layout import overlaps_itself

@@ -9,9 +9,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
+from xtensor._backends.kernels.boxes import Walk, compose, refined
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._backends.target import target_of
-from xtensor._compile.boxes import Walk, compose, refined
 from xtensor._compile.tasks import HEAVY, MAX_POINTERS, MAX_STEPS, Steps, Task
 from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.device import Device

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 
 from xtensor._backends.kernels import render_cpu
+from xtensor._backends.kernels.boxes import common_refinement, refined
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._backends.kernels.schedule import Limits, is_worth_one_kernel
-from xtensor._compile.boxes import common_refinement, refined
 from xtensor._compile.passes.inlining import has_two_forms
 from xtensor._compile.passes.tabulation import tabulate_constants
 from xtensor._compile.passes.unrolling import unroll

@@ -1,7 +1,7 @@
 """Decides which values share memory: a write goes in place if nothing needs the old contents."""
 
+from xtensor._backends.kernels.boxes import Walk, are_disjoint
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
-from xtensor._compile.boxes import Walk, are_disjoint
 from xtensor._compile.tasks import HEAVY, Task
 from xtensor._core.device import Device
 from xtensor._core.origin import Origin

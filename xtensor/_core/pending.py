@@ -1,0 +1,300 @@
+"""Large elementwise results wait until something needs them, and are then computed together.
+
+Reading a storage's `buffer` computes it. A storage that is about to change calls `release`.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import weakref
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from xtensor._core.array import Array
+from xtensor._core.layout import Shape, contiguous_strides, is_contiguous, reduced_shape
+from xtensor._core.locks import new_lock
+from xtensor._core.storage import Storage
+from xtensor._core.terms import ALIGNMENT, Chain, Term, anew, compute_alone
+
+if TYPE_CHECKING:
+    from xtensor._core.backend import Backend
+    from xtensor._core.device import Device
+    from xtensor._core.dtypes import DType
+
+
+def _least() -> int:
+    text = os.environ.get("XTENSOR_FUSE_FROM") or str(1 << 18)
+    if not text.isdecimal():
+        raise ValueError(f"XTENSOR_FUSE_FROM must be a number of elements, not {text!r}")
+    return max(int(text), 1)
+
+
+LEAST = _least()  # elements
+_MOST_TERMS = 64  # in one formula
+_MOST_WAITING = 64
+_GRACE = 3  # an operand may keep so many times its size alive, as the op may be the end of it
+_lock = new_lock()
+_waiting: dict[int, Term] = {}  # by serial, the formulas that the program holds, oldest first
+is_due = False  # for a `review`, since memory has been dropped
+
+
+class Pending(Storage):
+    """Memory that does not exist yet. It turns into a plain Storage."""
+
+    def __init__(self, size: int, dtype: DType, device: Device) -> None:
+        self.size, self.dtype, self.device = size, dtype, device
+
+    @property
+    def buffer(self) -> Any:
+        if self.owner is not None:
+            return self.owner.buffer
+        with _lock:
+            if self.term is not None and self.term.formula:
+                _compute([self.term])
+        return vars(self)["buffer"]
+
+
+def _dropped(holder: Any) -> None:
+    global is_due
+    _waiting.pop(holder.key, None)
+    is_due = bool(_waiting)
+
+
+def _attach(root: Storage, term: Term) -> None:
+    old, term.holder = root.term, weakref.KeyedRef(root, _dropped, term.serial)
+    if term.formula:
+        _waiting[term.serial] = term
+    root.term = term
+    if old is not None:
+        old.holder = None
+        _waiting.pop(old.serial, None)
+
+
+def _settle(term: Term) -> None:
+    """Hand a term's memory over to its storage."""
+    root = term.holder and term.holder()
+    if root is not None:
+        vars(root)["buffer"] = term.buffer
+        root.__class__ = Storage
+    term.forget_formula()
+    _waiting.pop(term.serial, None)
+
+
+def _is_plain(operands: tuple[Any, ...]) -> bool:
+    """Whether we hear of each write: a compiled program's own memory changes without a word."""
+    for x in operands:
+        if isinstance(x, Array) and type(x._storage.owner or x._storage) not in (Storage, Pending):
+            return False
+    return True
+
+
+def _is_exposed(operands: tuple[Any, ...]) -> bool:
+    return any(x._storage.root.is_shared for x in operands if isinstance(x, Array))
+
+
+def waits(x: Any) -> bool:
+    """Whether it is an array that has yet to be computed."""
+    return isinstance(x, Array) and type(x._storage.owner or x._storage) is Pending
+
+
+def _term(op: Any, operands: tuple[Any, ...], shape: Shape, dtype: DType, device: Device) -> Term:
+    """A new formula. The operands that it had better read from memory are computed first."""
+    size, edges, waiting = math.prod(shape), [], []
+    for x in operands:
+        if isinstance(x, Array):
+            root = x._storage.owner or x._storage
+            if (term := root.term) is None:
+                term = Term(root.size, root.dtype, device, None)
+                term.buffer = root.buffer
+                _attach(root, term)
+            elif term.formula and _is_worth_storing(term, x, size):
+                _compute([term])
+            elif term.formula:
+                waiting.append(term)
+            x = Array(term, x._dtype, x._shape, x._strides, x._offset)
+        edges.append(x)
+    if waiting and len(waiting[0].members.union(*[t.members for t in waiting])) >= _MOST_TERMS:
+        _compute(waiting)
+    return Term(size, dtype, device, (op, shape, tuple(edges)))
+
+
+def _is_worth_storing(term: Term, x: Array, size: int) -> bool:
+    """Whether an op with `size` results would make too much work of its view `x` of `term`."""
+    if x._dtype is not term.dtype:
+        return True
+    if size == x.size == term.size and is_contiguous(x._shape, x._strides):
+        return False
+    term.viewed += size
+    if term.is_costly and term.device.kind == "cpu":
+        return True  # the last bit of NumPy's functions may depend on the strides
+    return term.viewed > term.size and (term.is_costly or len(term.members) > 2)
+
+
+def start(
+    backend: Backend, op: Any, operands: tuple[Any, ...], shape: Shape, dtype: DType
+) -> Array:
+    """`backend.map` for a large result, which may be left pending."""
+    if op.raises or not (_is_plain(operands) and backend.defers(op, operands, shape, dtype)):
+        return backend.map(op, operands, shape, dtype)
+    with _lock:
+        term = _term(op, operands, shape, dtype, backend.device)
+        root = Pending(term.size, dtype, backend.device)
+        _attach(root, term)
+        if _is_exposed(operands):
+            _compute([term])
+        elif len(_waiting) > _MOST_WAITING:
+            _compute([*_waiting.values()][:1])
+    return Array(root, dtype, shape, contiguous_strides(shape))
+
+
+def write(op: Any, operands: tuple[Any, ...], target: Array) -> bool:
+    """`target[...] = op(*operands)`, if there is something pending to join it with."""
+    if not _waiting:
+        return False
+    root, shape, dtype = target._storage.root, target._shape, target._dtype
+    release(root)
+    if not (any(map(waits, (target, *operands))) and target.size):
+        return False
+    backend = root.device._backend
+    if not (_is_plain((target, *operands)) and backend.defers(op, operands, shape, dtype)):
+        return False
+    with _lock:
+        is_whole = (
+            target.size == root.size
+            and not root.is_shared
+            and is_contiguous(shape, target._strides)
+        )
+        if waits(target) and (not is_whole or dtype is not root.dtype or _is_exposed(operands)):
+            _compute([root.term])  # type: ignore[list-item]
+        term = _term(op, operands, shape, dtype, root.device)
+        if waits(target):
+            _attach(root, term)
+            return True
+        rest = target._offset % ALIGNMENT
+        out = Array(target._storage, dtype, (), (), target._offset - rest)
+        if not _finish(term, ("write", target._strides, rest), out):
+            backend.map(op, anew(term.formula[2]), shape, dtype, target)  # type: ignore[index]
+    return True
+
+
+def reduce(backend: Backend, op: Any, copy: Any, x: Array, axes: Shape, keepdims: bool) -> Array:
+    """`backend.reduce`, in one kernel with what is pending of `x`. `copy` is the op that casts."""
+    if not (x.size and backend.joins_reductions):
+        return backend.reduce(op, x, axes=axes, keepdims=keepdims)
+    with _lock:
+        term = _term(copy, (x,), x._shape, x._dtype, x.device)
+        shape, dtype = (
+            reduced_shape(x._shape, axes, keepdims),
+            op.infer(x, axes=axes, keepdims=0)[1],
+        )
+        out = backend.empty(shape=shape, dtype=dtype)
+        if _finish(term, ("reduce", op, axes), out):
+            return out
+        del out
+        return backend.reduce(op, *anew(term.formula[2]), axes=axes, keepdims=keepdims)  # type: ignore[index]
+
+
+def _chain(roots: list[Term], *, stores_roots: bool) -> Chain:
+    while (chain := Chain(roots, stores_roots=stores_roots)).apart:
+        _compute(chain.apart)
+    return chain
+
+
+def _finish(last: Term, end: tuple[Any, ...], out: Array) -> bool:
+    """Run a chain whose last link goes to `out`; or else only give that link's sources memory."""
+    chain = _chain([last], stores_roots=False)
+    launch = len(chain.terms) > 1 and last.device._backend.fused(chain.outline(end))
+    if launch:
+        chain.run_fused(launch, out)
+    elif launch is None:
+        chain.run_in_turn([*last.sources])
+    else:
+        _compute(last.sources)
+        return False
+    _account(chain)
+    return bool(launch)
+
+
+def _compute(terms: Iterable[Term]) -> None:
+    """Store these. Those of one shape that have a part in common share a kernel."""
+    left = sorted(set(terms), key=lambda term: term.serial)
+    while left := [term for term in left if term.formula]:
+        roots = [left.pop()]
+        members, shape = roots[0].members, roots[0].formula[1]  # type: ignore[index]
+        for term in reversed(left):
+            is_kin = term.formula and term.formula[1] == shape and members & term.members
+            if is_kin and len(members | term.members) <= _MOST_TERMS:
+                roots.append(term)
+                members |= term.members
+        if len(roots) == 1 and not any(each.formula for each in roots[0].sources):
+            if roots[0].buffer is None:
+                compute_alone(roots[0])
+            _settle(roots[0])
+            continue
+        chain = _chain(roots, stores_roots=True)
+        launch = roots[0].device._backend.fused(chain.outline(None))
+        if launch and any(term.buffer is None for term in chain.stored):
+            chain.run_fused(launch)
+        else:
+            chain.run_in_turn([])
+        _account(chain)
+
+
+def _account(chain: Chain) -> None:
+    for term in chain.terms:
+        term.uses += 1
+    for term in chain.stored:
+        _settle(term)
+
+
+def compute_all(device: Device | None = None) -> None:
+    """Leave nothing pending on `device`, or on any."""
+    if _waiting:
+        with _lock:
+            _compute([term for term in [*_waiting.values()] if device in (None, term.device)])
+
+
+def release(root: Storage) -> None:
+    """Let no formula depend on the contents of `root`, which are about to change."""
+    if root.term is None:
+        return
+    with _lock:
+        if (term := root.term) is None:
+            return
+        if term.formula is None:
+            _compute([each for each in [*_waiting.values()] if term.serial in each.members])
+            term.holder = root.term = None
+        elif term.readers:  # they keep the formula, and the storage gets a copy of it
+            twin = Term(term.size, term.dtype, term.device, term.formula)
+            twin.buffer, term.buffer = term.buffer, None
+            _attach(root, twin)
+
+
+def review(operands: tuple[Any, ...]) -> None:
+    """Compute the results that keep more memory alive than they would take, before another op."""
+    global is_due
+    with _lock:
+        is_due = False
+        ghosts = {term: term.ghosts() for term in [*_waiting.values()]}
+        promised = {term: term.nbytes * (term.buffer is None) for term in ghosts}
+        if sum([each.nbytes for each in set().union(*ghosts.values())]) <= sum(promised.values()):
+            return
+        used, due = [x._storage.root.term for x in operands if isinstance(x, Array)], []
+        for term, kept in ghosts.items():
+            excess = sum([each.nbytes for each in kept]) - promised[term]
+            if excess > (_GRACE - 1) * promised[term] * (term in used):
+                due.append(term)
+            elif excess > 0:
+                is_due = True
+        _compute(due)
+
+
+def _forget_the_gpus() -> None:
+    """A forked child can't use them."""
+    for term in [*_waiting.values()]:
+        if term.device.kind != "cpu":
+            _waiting.pop(term.serial, None)
+
+
+os.register_at_fork(after_in_child=_forget_the_gpus)
