@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def _least() -> int:
-    text = os.environ.get("XTENSOR_FUSE_FROM") or str(1 << 18)
+    text = os.environ.get("XTENSOR_FUSE_FROM") or str(1 << 20)
     if not text.isdecimal():
         raise ValueError(f"XTENSOR_FUSE_FROM must be a number of elements, not {text!r}")
     return max(int(text), 1)
@@ -36,6 +36,7 @@ _MOST_WAITING = 64
 _GRACE = 3  # an operand may keep so many times its size alive, as the op may be the end of it
 _lock = new_lock()
 _waiting: dict[int, Term] = {}  # by serial, the formulas that the program holds, oldest first
+_ghosts: dict[int, weakref.ref[Term]] = {}  # memory that the program has dropped, but they may read
 is_due = False  # for a `review`, since memory has been dropped
 
 
@@ -50,19 +51,30 @@ class Pending(Storage):
         if self.owner is not None:
             return self.owner.buffer
         with _lock:
-            if self.term is not None and self.term.formula:
+            if self.term is not None and not _computes_alone(self.term):
                 _compute([self.term])
         return vars(self)["buffer"]
 
 
+class _Holder(weakref.ref[Storage]):
+    __slots__ = ("term",)
+    term: weakref.ref[Term]
+
+
 def _dropped(holder: Any) -> None:
     global is_due
-    _waiting.pop(holder.key, None)
-    is_due = bool(_waiting)
+    if (term := holder.term()) is not None:
+        _waiting.pop(term.serial, None)
+        if term.readers and term.buffer is not None and _waiting:
+            _ghosts[term.serial] = holder.term
+    if _ghosts:
+        is_due = True
 
 
 def _attach(root: Storage, term: Term) -> None:
-    old, term.holder = root.term, weakref.KeyedRef(root, _dropped, term.serial)
+    old = root.term
+    term.holder = holder = _Holder(root, _dropped)
+    holder.term = weakref.ref(term)
     if term.formula:
         _waiting[term.serial] = term
     root.term = term
@@ -81,16 +93,20 @@ def _settle(term: Term) -> None:
     _waiting.pop(term.serial, None)
 
 
-def _is_plain(operands: tuple[Any, ...]) -> bool:
-    """Whether we hear of each write: a compiled program's own memory changes without a word."""
+def _are_private(operands: tuple[Any, ...]) -> bool | None:
+    """Whether no other library can reach them; None for a compiled program's own memory.
+
+    That changes without a word, and is never part of a formula.
+    """
+    answer = True
     for x in operands:
-        if isinstance(x, Array) and type(x._storage.owner or x._storage) not in (Storage, Pending):
-            return False
-    return True
-
-
-def _is_exposed(operands: tuple[Any, ...]) -> bool:
-    return any(x._storage.root.is_shared for x in operands if isinstance(x, Array))
+        if isinstance(x, Array):
+            root = x._storage.owner or x._storage
+            if type(root) is not Storage and type(root) is not Pending:
+                return None
+            if root.is_shared:
+                answer = False
+    return answer
 
 
 def waits(x: Any) -> bool:
@@ -100,23 +116,30 @@ def waits(x: Any) -> bool:
 
 def _term(op: Any, operands: tuple[Any, ...], shape: Shape, dtype: DType, device: Device) -> Term:
     """A new formula. The operands that it had better read from memory are computed first."""
-    size, edges, waiting = math.prod(shape), [], []
+    size, edges, sources = math.prod(shape), [], []
     for x in operands:
         if isinstance(x, Array):
             root = x._storage.owner or x._storage
             if (term := root.term) is None:
-                term = Term(root.size, root.dtype, device, None)
+                term = Term(root.size, root.dtype, device)
                 term.buffer = root.buffer
                 _attach(root, term)
-            elif term.formula and _is_worth_storing(term, x, size):
-                _compute([term])
             elif term.formula:
-                waiting.append(term)
+                formula = term.formula
+                is_as_made = x._shape == shape == formula[1] and x._dtype is term.dtype
+                if not (
+                    is_as_made and x._strides == contiguous_strides(shape)
+                ) and _is_worth_storing(term, x, size):
+                    _compute([term])
+            sources.append(term)
             x = Array(term, x._dtype, x._shape, x._strides, x._offset)
         edges.append(x)
-    if waiting and len(waiting[0].members.union(*[t.members for t in waiting])) >= _MOST_TERMS:
-        _compute(waiting)
-    return Term(size, dtype, device, (op, shape, tuple(edges)))
+    term = Term(size, dtype, device)
+    term.set_formula((op, shape, tuple(edges)), sources)
+    if len(term.members) > _MOST_TERMS:
+        _compute(sources)
+        term.count_members()
+    return term
 
 
 def _is_worth_storing(term: Term, x: Array, size: int) -> bool:
@@ -135,13 +158,14 @@ def start(
     backend: Backend, op: Any, operands: tuple[Any, ...], shape: Shape, dtype: DType
 ) -> Array:
     """`backend.map` for a large result, which may be left pending."""
-    if op.raises or not (_is_plain(operands) and backend.defers(op, operands, shape, dtype)):
+    is_fit = not op.raises and backend.defers(op, operands, shape, dtype)
+    if not is_fit or (are_private := _are_private(operands)) is None:
         return backend.map(op, operands, shape, dtype)
     with _lock:
         term = _term(op, operands, shape, dtype, backend.device)
         root = Pending(term.size, dtype, backend.device)
         _attach(root, term)
-        if _is_exposed(operands):
+        if not are_private:
             _compute([term])
         elif len(_waiting) > _MOST_WAITING:
             _compute([*_waiting.values()][:1])
@@ -157,7 +181,8 @@ def write(op: Any, operands: tuple[Any, ...], target: Array) -> bool:
     if not (any(map(waits, (target, *operands))) and target.size):
         return False
     backend = root.device._backend
-    if not (_is_plain((target, *operands)) and backend.defers(op, operands, shape, dtype)):
+    is_fit = backend.defers(op, operands, shape, dtype)
+    if not is_fit or (are_private := _are_private((target, *operands))) is None:
         return False
     with _lock:
         is_whole = (
@@ -165,7 +190,7 @@ def write(op: Any, operands: tuple[Any, ...], target: Array) -> bool:
             and not root.is_shared
             and is_contiguous(shape, target._strides)
         )
-        if waits(target) and (not is_whole or dtype is not root.dtype or _is_exposed(operands)):
+        if waits(target) and not (is_whole and dtype is root.dtype and are_private):
             _compute([root.term])  # type: ignore[list-item]
         term = _term(op, operands, shape, dtype, root.device)
         if waits(target):
@@ -226,11 +251,8 @@ def _compute(terms: Iterable[Term]) -> None:
             is_kin = term.formula and term.formula[1] == shape and members & term.members
             if is_kin and len(members | term.members) <= _MOST_TERMS:
                 roots.append(term)
-                members |= term.members
-        if len(roots) == 1 and not any(each.formula for each in roots[0].sources):
-            if roots[0].buffer is None:
-                compute_alone(roots[0])
-            _settle(roots[0])
+                members = members | term.members
+        if len(roots) == 1 and _computes_alone(roots[0]):
             continue
         chain = _chain(roots, stores_roots=True)
         launch = roots[0].device._backend.fused(chain.outline(None))
@@ -239,6 +261,17 @@ def _compute(terms: Iterable[Term]) -> None:
         else:
             chain.run_in_turn([])
         _account(chain)
+
+
+def _computes_alone(term: Term) -> bool:
+    """Store a term if it is a single op, which needs no chain."""
+    for source in term.sources:
+        if source.formula:
+            return False
+    if term.buffer is None:
+        compute_alone(term)
+    _settle(term)
+    return True
 
 
 def _account(chain: Chain) -> None:
@@ -266,7 +299,8 @@ def release(root: Storage) -> None:
             _compute([each for each in [*_waiting.values()] if term.serial in each.members])
             term.holder = root.term = None
         elif term.readers:  # they keep the formula, and the storage gets a copy of it
-            twin = Term(term.size, term.dtype, term.device, term.formula)
+            twin = Term(term.size, term.dtype, term.device)
+            twin.set_formula(term.formula, term.sources)
             twin.buffer, term.buffer = term.buffer, None
             _attach(root, twin)
 
@@ -276,14 +310,21 @@ def review(operands: tuple[Any, ...]) -> None:
     global is_due
     with _lock:
         is_due = False
-        ghosts = {term: term.ghosts() for term in [*_waiting.values()]}
-        promised = {term: term.nbytes * (term.buffer is None) for term in ghosts}
-        if sum([each.nbytes for each in set().union(*ghosts.values())]) <= sum(promised.values()):
+        dropped = 0
+        for serial, reference in [*_ghosts.items()]:
+            if (ghost := reference()) is None or ghost.buffer is None:
+                del _ghosts[serial]
+            else:
+                dropped += ghost.nbytes
+        if not dropped:
+            return
+        promised = {term: term.nbytes * (term.buffer is None) for term in [*_waiting.values()]}
+        if dropped <= sum(promised.values()):
             return
         used, due = [x._storage.root.term for x in operands if isinstance(x, Array)], []
-        for term, kept in ghosts.items():
-            excess = sum([each.nbytes for each in kept]) - promised[term]
-            if excess > (_GRACE - 1) * promised[term] * (term in used):
+        for term, own in promised.items():
+            excess = sum([each.nbytes for each in term.ghosts()]) - own
+            if excess > (_GRACE - 1) * own * (term in used):
                 due.append(term)
             elif excess > 0:
                 is_due = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xtensor._core.array import Array
@@ -26,26 +26,30 @@ Formula = tuple[Any, Shape, tuple[Any, ...]]
 class Term(Storage):
     """The contents of a storage at one time: memory that will not change, a formula, or both."""
 
-    buffer: Any = None
-    formula: Formula | None = None
-    holder: weakref.ref[Storage] | None = None  # the storage whose contents these are
-    sources: tuple[Term, ...] = ()
-    is_costly = False  # some op on the way to it is
-    readers = 0  # how often it has become an operand
-    viewed = 0  # the elements that have been asked of it through views
-    uses = 0  # how often it has been computed without being stored
-
-    def __init__(self, size: int, dtype: DType, device: Device, formula: Formula | None) -> None:
+    def __init__(self, size: int, dtype: DType, device: Device) -> None:
         self.size, self.dtype, self.device = size, dtype, device
-        self.serial = next(_serials)
-        self.members = frozenset((self.serial,))  # numbers, which keep no memory alive
-        if formula:
-            self.formula, self.is_costly = formula, formula[0].costly
-            self.sources = tuple([x._storage for x in formula[2] if type(x) is Array])  # type: ignore[misc]
-            for source in self.sources:
-                source.readers += 1
-                self.members |= source.members
-                self.is_costly |= source.is_costly
+        self.buffer: Any = None
+        self.formula: Formula | None = None
+        self.sources: Sequence[Term] = ()
+        self.holder: weakref.ref[Storage] | None = None  # the storage whose contents these are
+        self.serial = serial = next(_serials)
+        self.members = {serial}  # it and all under it, as numbers, which keep no memory alive
+        self.is_costly = False  # the op of one of those is
+        self.readers = 0  # how often it has become an operand
+        self.viewed = 0  # the elements that have been asked of it through views
+        self.uses = 0  # how often it has been computed without being stored
+
+    def set_formula(self, formula: Formula, sources: Sequence[Term]) -> None:
+        """`sources` are the storages of its operands."""
+        self.formula, self.sources, self.is_costly = formula, sources, formula[0].costly
+        for source in sources:
+            source.readers += 1
+            self.members |= source.members
+            self.is_costly |= source.is_costly
+
+    def count_members(self) -> None:
+        """Leave out those under the sources that have been stored since."""
+        self.members = {self.serial}.union(*[source.members for source in self.sources])
 
     @property
     def nbytes(self) -> int:
@@ -60,7 +64,7 @@ class Term(Storage):
     def forget_formula(self) -> None:
         """From now on it is only its memory."""
         self.formula, self.sources, self.is_costly = None, (), False
-        self.members = frozenset((self.serial,))
+        self.members = {self.serial}
 
     def ghosts(self) -> set[Term]:
         """The memory under it that the program has dropped."""

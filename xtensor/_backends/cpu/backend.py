@@ -32,7 +32,6 @@ _DOUBLE_OF = {
 # The most single-precision terms that may be added one after another.
 _SERIAL_TERMS = 1024
 _SHORT_SUM = 64
-_LARGER = 4  # than on a GPU, a result has to be to wait: smaller ones stay in the cache anyway
 _BRANCH_FREE_SIZE = 4096
 _PIECE = 1 << 14  # of one long row
 
@@ -75,7 +74,7 @@ class CpuBackend(Backend):
     def defers(
         self, op: Elementwise, operands: tuple[Any, ...], shape: Shape, dtype: DType
     ) -> bool:
-        if math.prod(shape) <= _LARGER * (pending.LEAST - 1) or op is ops.POW:
+        if op is ops.POW:
             return False
         for x in operands:
             if isinstance(x, Array) and x._storage.root.loan is not None:
