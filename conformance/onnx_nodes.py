@@ -2,7 +2,8 @@
 
 A case is right if shapes, dtypes and values agree at the case's own tolerance, and refused if an
 error says what is not supported. Any other error is a crash. A case is disputed if xtensor misses
-its expected values, but ONNX's own evaluator or ONNX Runtime gives xtensor's.
+its expected values, but ONNX's own evaluator or ONNX Runtime gives xtensor's. Of one that
+draws random numbers, only shapes and dtypes can be compared, so it does not count as right.
 """
 
 import argparse
@@ -23,8 +24,9 @@ import xtensor as xt
 import xtensor.onnx
 from xtensor._core.dtypes import kind_of
 
-_VERDICTS = ("right", "refused", "disputed", "crashed", "wrong")
+_VERDICTS = ("right", "refused", "disputed", "random", "crashed", "wrong")
 _REFUSAL = "not supported|only .* supported|no double precision"
+_DRAWS = re.compile("Random|Bernoulli|Multinomial")
 _LEAST_RTOL = {"bfloat16": 2**-6}  # as in onnx.backend.test.runner: 1e-3 is less than one step
 
 
@@ -45,12 +47,20 @@ def _with_softmax_rounded_once(model):
     return ReferenceEvaluator(model, new_ops=[Softmax])
 
 
+class _InDoubles(ReferenceEvaluator):
+    def run(self, names, inputs):
+        wide = {k: x.astype(np.float64) if x.dtype.kind == "f" else x for k, x in inputs.items()}
+        return [y.astype(np.float32) for y in super().run(names, wide)]
+
+
 # The cases that may be disputed, each with the program that has to bear xtensor out.
 _WITNESSES = {
     # The case's graph is a formula that rounds to 0, and its values are the exact operator's.
     "logsoftmax_small_log_probability.*expanded": ReferenceEvaluator,
     # The values come from a Softmax that rounds each of its steps to float16.
     "attention_4d_causal_fp16_expanded": _with_softmax_rounded_once,
+    # The values have float32's rounding errors, above the tolerance, where the transform is 0.
+    "dft_inverse": _InDoubles,
     # The values divide by cells that lie beyond the padding.
     "averagepool_3d_dilations.*count_include_pad_is_1_ceil_mode_is_True": _runtime,
 }
@@ -94,6 +104,10 @@ def judge(case, path: Path, device: xt.Device) -> tuple[str, str]:
             with xt.default_device(device):
                 got = model(*map(xt.asarray, inputs.values()))
             results = list(map(xt.to_numpy, got if isinstance(got, tuple) else [got]))
+            if any(_DRAWS.match(node.op_type) for node in case.model.graph.node):
+                blank = ([np.zeros_like(_plain(y)) for y in each] for each in (results, expected))
+                text = _difference(*blank, case)
+                return "wrong" if text else "random", text
             if text := _difference(results, expected, case):
                 return "disputed" if _is_disputed(case, inputs, results) else "wrong", text
     except Exception as error:
@@ -125,7 +139,8 @@ def main(argv: list[str]) -> int:
             verdict, text = judge(case, Path(folder, "model.onnx"), device)
             counts[verdict] += 1
             if verdict == "refused":
-                missing.update({line.split("=")[0] for line in text.split("\n  ")[1:] or [text]})
+                lines = text.split("\n  ")[1:] or [text]
+                missing.update({re.split("=|, at ", line)[0] for line in lines})
             elif verdict != "right":
                 print(verdict, case.name, text, flush=True)
     if missing:

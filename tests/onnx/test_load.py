@@ -253,20 +253,20 @@ def test_negative_pads_cut(before, after, want, tmp_path):
 def test_everything_unsupported_is_listed(tmp_path):
     nodes = [
         helper.make_node("Det", ["x"], ["a"]),
-        helper.make_node("Magic", ["a"], ["b"], domain="vendor"),
+        helper.make_node("Magic", ["a"], ["b"], "trick", domain="vendor"),
         helper.make_node("Relu", ["b"], ["c"], slope=2),
-        helper.make_node("Resize", ["c", "", "b"], ["d"], antialias=1),
+        helper.make_node("Resize", ["c", "", "b"], ["d"], mode="area"),
         helper.make_node("MaxPool", ["d"], ["e", "y"], kernel_shape=[2]),
     ]
     with pytest.raises(ValueError, match=r"odd\.onnx uses") as caught:
         load(saved(tmp_path / "odd.onnx", nodes, element=TensorProto.FLOAT8E5M2))
     assert str(caught.value).split("\n  ")[1:] == [
-        "Det",
-        "vendor.Magic",
-        "Relu with slope=2",
-        "Resize with antialias=1",
-        "MaxPool with 2 outputs",
-        "tensors of float8e5m2",
+        "Det, at node 'a'",
+        "vendor.Magic, at node 'trick'",
+        "Relu with slope=2, at node 'c'",
+        "Resize with mode='area', at node 'd'",
+        "MaxPool with 2 outputs, at node 'e'",
+        "tensors of float8e5m2, at 'x' and 1 more",
     ]
 
 
@@ -307,6 +307,45 @@ def test_external_data_stays_in_the_folder(tmp_path):
         load(pointing("gone.bin"))
     with pytest.raises(ValueError, match="too short"):
         load(pointing("w.bin", 8))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, xt.compile])
+@pytest.mark.parametrize("op", ["Gather", "GatherElements", "GatherND"])
+def test_a_bad_index_names_its_node(op, transform, tmp_path):
+    table = onnx.numpy_helper.from_array(np.int64([[1, 2], [3, 4]]), "table")
+    nodes = [
+        helper.make_node(op, ["table", "x"], ["a"], "lookup"),
+        helper.make_node("Neg", ["a"], ["y"]),
+    ]
+    f = transform(load(saved(tmp_path / "f.onnx", nodes, [table], element=TensorProto.INT64)))
+    assert f(xt.asarray([[-1, -1]])).min() == -4
+    with pytest.raises(IndexError, match=f"^{op} node 'lookup': index 7 is out of bounds"):
+        f(xt.asarray([[0, 7]])).tolist()
+
+
+@on_cpu
+def test_other_errors_name_their_node(tmp_path):
+    def model(*nodes, **options):
+        return load(saved(tmp_path / "f.onnx", nodes, **options))
+
+    def branch(op):
+        result = helper.make_tensor_value_info("z", TensorProto.FLOAT, None)
+        return helper.make_graph([helper.make_node(op, ["x", "x"], ["z"])], op, [], [result])
+
+    x = xt.asarray(normal(3, 2))
+    with pytest.raises(xt.TraceError, match=r"^NonZero node 'y': a shape depends"):
+        xt.compile(model(helper.make_node("NonZero", ["x"], ["y"])))(x)
+    with pytest.raises(ZeroDivisionError, match=r"^SpaceToDepth node 'y'"):
+        node = helper.make_node("SpaceToDepth", ["x"], ["y"], blocksize=0)
+        model(node, shape=(1, 1, 3, 2))(x[None, None])
+    sides = {"then_branch": branch("MatMul"), "else_branch": branch("Add")}
+    with pytest.raises(ValueError, match=r"^If node 'y'"):
+        model(helper.make_node("If", ["x"], ["y"], **sides))(x)
+    yes = onnx.numpy_helper.from_array(np.array(True), "yes")
+    with pytest.raises(ValueError, match=r"^MatMul node 'z'"):
+        model(helper.make_node("If", ["yes"], ["y"], **sides), initializers=[yes])(x)
+    with pytest.raises(ValueError, match=r"f\.onnx.*Transpose node 'y'"):
+        model(helper.make_node("Transpose", ["yes"], ["y"], perm=[1, 0]), initializers=[yes])
 
 
 def test_arguments_are_checked(tmp_path):

@@ -12,10 +12,12 @@ from xtensor._core.elementwise import cast, where
 from xtensor._core.precision import rounded_once, widened
 from xtensor._extras import einsum
 from xtensor._namespace import elementwise as xe, manipulation, searching, sorting, statistics
+from xtensor._namespace.creation import positions
 from xtensor._namespace.data_types import iinfo
 from xtensor._namespace.indexing import take_along_axis
 from xtensor.onnx._reading import integers
 from xtensor.onnx._reading.operators import ELEMENT_TYPES, operator
+from xtensor.onnx._reading.values import single
 
 _SAME_NAME = (
     "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Floor Greater IsNaN Less Log "
@@ -143,6 +145,18 @@ def _swish(x: Array, /, *, alpha: float = 1.0) -> Array:
     return x * nn.sigmoid(x * alpha)
 
 
+@operator("SwiGLU")
+@rounded_once
+def _swish_gated(gate: Array, x: Array, /, *, alpha: float = 1.0) -> Array:
+    return _swish(gate, alpha=alpha) * x
+
+
+@operator("GeGLU", approximate=("none", "tanh"))
+@rounded_once
+def _gelu_gated(gate: Array, x: Array, /, *, approximate: str = "none") -> Array:
+    return nn.gelu(gate, approximate=approximate) * x
+
+
 @operator("HardSigmoid")
 @rounded_once
 def _hard_sigmoid(x: Array, /, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
@@ -163,6 +177,11 @@ def _softmax(function: Any, x: Array, /, *, opset: int, axis: int | None = None)
     return result
 
 
+def _hardmax(x: Array, axis: int = -1) -> Array:
+    return cast(positions(x, axis % x.ndim) == x.argmax(axis, keepdims=True), x.dtype)
+
+
+operator("Hardmax")(functools.partial(_softmax, _hardmax))
 operator("Softmax")(functools.partial(_softmax, nn.softmax))
 operator("LogSoftmax")(functools.partial(_softmax, nn.log_softmax))
 
@@ -241,7 +260,7 @@ operator("ArgMin")(functools.partial(_position, searching.argmin))
 def _running(
     function: Any, x: Array, axis: Any, /, *, exclusive: int = 0, reverse: int = 0
 ) -> Array:
-    axis = (axis[0] if isinstance(axis, list) else axis) % x.ndim
+    axis = single(axis) % x.ndim
     source = manipulation.flip(x, axis=axis) if reverse else x
     totals: Array = function(source, axis=axis, dtype=x.dtype, include_initial=bool(exclusive))
     totals = totals[(slice(None),) * axis + (slice(x.shape[axis]),)]
@@ -257,9 +276,8 @@ def _top_k(
     x: Array, /, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Array, Array]:
     """Without `sorted` any order will do, and so the sorted one."""
-    count = k[0] if isinstance(k, list) else k
     order = sorting.argsort(x, axis=axis, descending=bool(largest))
-    chosen = order[(slice(None),) * (axis % x.ndim) + (slice(count),)]
+    chosen = order[(slice(None),) * (axis % x.ndim) + (slice(single(k)),)]
     return take_along_axis(x, chosen, axis=axis), chosen
 
 

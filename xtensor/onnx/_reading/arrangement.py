@@ -10,13 +10,14 @@ from xtensor._core.device import Device
 from xtensor._core.dispatch import apply
 from xtensor._core.elementwise import cast, copy, fill, where
 from xtensor._core.indexing import checked_index
-from xtensor._core.layout import as_axis, broadcast_shapes
+from xtensor._core.layout import Shape, as_axis, broadcast_shapes
 from xtensor._core.primitives import INDEX_ADD
 from xtensor._extras import pad
 from xtensor._namespace import creation, manipulation, searching, sorting
 from xtensor._namespace.conversion import asarray
 from xtensor._namespace.indexing import take, take_along_axis
 from xtensor.onnx._reading.operators import ELEMENT_TYPES, operator
+from xtensor.onnx._reading.values import in_range, single
 
 _REDUCTIONS = ("none", "add", "max", "min")
 
@@ -162,7 +163,7 @@ def _split_to_sequence(
 
 @operator("SequenceAt", 1)
 def _sequence_at(sequence: list[Array], position: Any, /) -> Array:
-    return sequence[int(_listed(position)[0])]
+    return sequence[int(single(position))]
 
 
 @operator("Pad", 1, 3, mode=("constant", "reflect", "edge", "wrap"))
@@ -187,7 +188,7 @@ def _pad(
 
 @operator("Trilu", 1)
 def _trilu(x: Array, k: Any = None, /, *, upper: int = 1) -> Array:
-    return (creation.triu if upper else creation.tril)(x, k=_listed(k or 0)[0])
+    return (creation.triu if upper else creation.tril)(x, k=single(k or 0))
 
 
 @operator("DepthToSpace", mode=("DCR", "CRD"))
@@ -200,17 +201,18 @@ def _depth_to_space(x: Array, /, *, blocksize: int, mode: str = "DCR") -> Array:
     return blocks.reshape((batch, depth, height * side, width * side))
 
 
-@operator("SpaceToDepth")
-def _space_to_depth(x: Array, /, *, blocksize: int) -> Array:
+@operator("SpaceToDepth", mode=("DCR", "CRD"))
+def _space_to_depth(x: Array, /, *, blocksize: int, mode: str = "DCR") -> Array:
     (batch, channels, height, width), side = x.shape, blocksize
     blocks = x.reshape((batch, channels, height // side, side, width // side, side))
     shape = (batch, channels * side**2, height // side, width // side)
-    return views.permute(blocks, (0, 3, 5, 1, 2, 4)).reshape(shape)
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return views.permute(blocks, order).reshape(shape)
 
 
 @operator("Gather")
-def _gather(x: Array, indices: Array, /, *, axis: int = 0) -> Array:
-    return take(x, indices, axis=axis)
+def _gather(x: Array, indices: Array, /, *, label: str, axis: int = 0) -> Array:
+    return take(x, in_range(indices, x.shape[axis], label), axis=axis)
 
 
 def _facing(x: Array, indices: Array, axis: int) -> tuple[slice, ...]:
@@ -219,13 +221,20 @@ def _facing(x: Array, indices: Array, axis: int) -> tuple[slice, ...]:
 
 
 @operator("GatherElements")
-def _gather_elements(x: Array, indices: Array, /, *, axis: int = 0) -> Array:
+def _gather_elements(x: Array, indices: Array, /, *, label: str, axis: int = 0) -> Array:
+    indices = in_range(indices, x.shape[axis], label)
     return take_along_axis(x[_facing(x, indices, axis)], indices, axis=axis)
 
 
+def _picks(indices: Array, sizes: Shape, label: str) -> list[Array]:
+    """The checked index for each axis, from rows of coordinates."""
+    columns = manipulation.unstack(indices, axis=-1)
+    return [in_range(index, sizes[axis], label) for axis, index in enumerate(columns)]
+
+
 @operator("GatherND")
-def _gather_nd(x: Array, indices: Array, /, *, batch_dims: int = 0) -> Array:
-    picks = manipulation.unstack(indices, axis=-1)
+def _gather_nd(x: Array, indices: Array, /, *, label: str, batch_dims: int = 0) -> Array:
+    picks = _picks(indices, x.shape[batch_dims:], label)
     return x[(*(creation.positions(picks[0], axis) for axis in range(batch_dims)), *picks)]
 
 
@@ -250,8 +259,16 @@ def _scattered(rows: Array, places: Array, updates: Array, reduction: str) -> Ar
 @operator("Scatter")
 @operator("ScatterElements", reduction=_REDUCTIONS)
 def _scatter_elements(
-    x: Array, indices: Array, updates: Array, /, *, axis: int = 0, reduction: str = "none"
+    x: Array,
+    indices: Array,
+    updates: Array,
+    /,
+    *,
+    label: str,
+    axis: int = 0,
+    reduction: str = "none",
 ) -> Array:
+    indices = in_range(indices, x.shape[axis], label)
     flat: Any = 0
     for each, size in enumerate(x.shape):
         index = indices if each == axis % x.ndim else creation.positions(indices, each)
@@ -261,9 +278,11 @@ def _scatter_elements(
 
 
 @operator("ScatterND", reduction=_REDUCTIONS)
-def _scatter_nd(x: Array, indices: Array, updates: Array, /, *, reduction: str = "none") -> Array:
+def _scatter_nd(
+    x: Array, indices: Array, updates: Array, /, *, label: str, reduction: str = "none"
+) -> Array:
     flat: Any = 0
-    for index, size in zip(manipulation.unstack(indices, axis=-1), x.shape, strict=False):
+    for index, size in zip(_picks(indices, x.shape, label), x.shape, strict=False):
         flat = checked_index(index, size, flat)
     picked, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
     rows, values = x.reshape((math.prod(picked), *rest)), updates.reshape((flat.size, *rest))
@@ -272,7 +291,7 @@ def _scatter_nd(x: Array, indices: Array, updates: Array, /, *, reduction: str =
 
 @operator("OneHot", 1)
 def _one_hot(indices: Array, depth: Any, values: Array, /, *, axis: int = -1) -> Array:
-    count, labels = int(_listed(depth)[0]), cast(indices, dtypes.int64)
+    count, labels = int(single(depth)), cast(indices, dtypes.int64)
     is_hot = where(labels < 0, labels + count, labels)[..., None] == creation.iota(
         count, labels.device
     )
@@ -282,3 +301,19 @@ def _one_hot(indices: Array, depth: Any, values: Array, /, *, axis: int = -1) ->
 @operator("NonZero")
 def _non_zero(x: Array, /) -> Array:
     return manipulation.stack(searching.nonzero(x))
+
+
+@operator("Compress")
+def _compress(x: Array, condition: Array, /, *, label: str, axis: int | None = None) -> Array:
+    source = views.flatten(x) if axis is None else x
+    return _gather(source, searching.nonzero(condition)[0], label=label, axis=axis or 0)
+
+
+@operator("ReverseSequence", batch_axis=(0, 1), time_axis=(0, 1))
+def _reverse_sequence(
+    x: Array, lengths: Array, /, *, label: str, batch_axis: int = 1, time_axis: int = 0
+) -> Array:
+    times, rows = creation.iota(x.shape[time_axis], x.device), views.move_axis(x, batch_axis, 0)
+    ends = in_range(lengths, len(times) + 1, label, wraps=False)[:, None]
+    sources = where(times < ends, ends - 1 - times, times)
+    return views.move_axis(rows[creation.positions(sources, 0), sources], 0, batch_axis)

@@ -1,4 +1,4 @@
-"""ONNX's convolutions, pooling, norms, attention and losses. Channels come second."""
+"""ONNX's convolutions, pooling, norms and losses. Channels come second."""
 
 import functools
 import math
@@ -15,14 +15,12 @@ from xtensor._namespace import manipulation
 from xtensor._namespace.elementwise import sqrt
 from xtensor._namespace.indexing import take_along_axis
 from xtensor.onnx._reading.operators import operator
+from xtensor.onnx._reading.values import in_range
 
 Pairs = list[tuple[int, int]]
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+CONVOLUTION: dict[str, Any] = {"auto_pad": _AUTO_PADS, "kernel_shape": lambda taps: len(taps) <= 2}
 _STASH_TYPES = (1, 11)  # the least precision to compute in: float32 or float64
-
-
-def _is_flat(kernel_shape: list[int]) -> bool:
-    return len(kernel_shape) <= 2
 
 
 def _split_padding(total: int, auto_pad: str) -> tuple[int, int]:
@@ -44,7 +42,8 @@ def _borders(sizes: Shape, spans: list[int], strides: list[int], pads: Any, auto
     return list(zip(pads[: len(sizes)], pads[len(sizes) :], strict=True))
 
 
-def _per_channel(values: Array, x: Array) -> Array:
+def per_channel(values: Array, x: Array) -> Array:
+    """A value for each channel, shaped to broadcast to `x`."""
     return values.reshape((-1,) + (1,) * (x.ndim - 2))
 
 
@@ -62,8 +61,8 @@ def _convolved(function: Any, x: Array, w: Array, bias: Array | None, **options:
     return views.move_axis(y if bias is None else y + bias, -1, 1)
 
 
-@operator("Conv", auto_pad=_AUTO_PADS, kernel_shape=_is_flat)
-def _conv(
+@operator("Conv", **CONVOLUTION)
+def conv(
     x: Array,
     w: Array,
     bias: Array | None = None,
@@ -76,6 +75,7 @@ def _conv(
     pads: Any = None,
     strides: Any = None,
 ) -> Array:
+    """The convolution of (batch, channels, ...) with (filters, channels of a group, ...)."""
     ones = [1] * (x.ndim - 2)
     strides, dilations = strides or ones, dilations or ones
     padding = _borders(x.shape[2:], _spans(w.shape[2:], dilations), strides, pads, auto_pad)
@@ -84,7 +84,7 @@ def _conv(
     return _convolved(nn.conv2d, x, filters, bias, **options)
 
 
-@operator("ConvTranspose", auto_pad=_AUTO_PADS, kernel_shape=_is_flat)
+@operator("ConvTranspose", **CONVOLUTION)
 def _conv_transpose(
     x: Array,
     w: Array,
@@ -117,7 +117,7 @@ def _conv_transpose(
     y = _padded(y, missing, 0)[
         (..., *(slice(before, end) for (before, _), end in zip(crops, ends, strict=True)))
     ]
-    return y if bias is None else y + _per_channel(bias, y)
+    return y if bias is None else y + per_channel(bias, y)
 
 
 def _padded(x: Array, borders: Pairs, value: float) -> Array:
@@ -128,7 +128,7 @@ def _padded(x: Array, borders: Pairs, value: float) -> Array:
 
 @rounded_once
 def _pool(
-    is_max: bool,
+    kind: str,
     x: Array,
     /,
     *,
@@ -137,6 +137,7 @@ def _pool(
     ceil_mode: int = 0,
     count_include_pad: int = 0,
     dilations: Any = None,
+    p: int = 2,
     pads: Any = None,
     storage_order: int = 0,
     strides: Any = None,
@@ -164,19 +165,26 @@ def _pool(
         ]
         return y._view((*y.shape[:2], *counts, *kernel_shape), (*y._strides[:2], *steps))
 
-    if is_max:
+    if kind == "Max":
         lowest = -math.inf if x.dtype.kind == "f" else dtypes.INTEGER_RANGE[x.dtype][0]
         return windows(_padded(x, whole, lowest)).max(taps)
+    if kind == "Lp":
+        return windows(_padded(abs(x) ** p, whole, 0)).sum(taps) ** (1 / p)
     if not any(map(any, whole)):
         return windows(x).mean(taps)
     inside = _padded(fill((1, 1, *sizes), 1.0, x.dtype, x.device), borders, count_include_pad)
     return windows(_padded(x, whole, 0)).sum(taps) / windows(_padded(inside, overhang, 0)).sum(taps)
 
 
-operator("MaxPool", auto_pad=_AUTO_PADS)(functools.partial(_pool, True))
-operator("AveragePool", auto_pad=_AUTO_PADS)(functools.partial(_pool, False))
+for _kind in ("Max", "Average", "Lp"):
+    operator(f"{_kind}Pool", auto_pad=_AUTO_PADS)(functools.partial(_pool, _kind))
 operator("GlobalMaxPool")(lambda x, /: x.max(tuple(range(2, x.ndim)), keepdims=True))
 operator("GlobalAveragePool")(lambda x, /: x.mean(tuple(range(2, x.ndim)), keepdims=True))
+
+
+@operator("GlobalLpPool")
+def _global_lp_pool(x: Array, /, *, p: int = 2) -> Array:
+    return _pool("Lp", x, kernel_shape=list(x.shape[2:]), p=p)
 
 
 @operator("BatchNormalization", training_mode=(0,), spatial=(1,))
@@ -249,7 +257,7 @@ def _group_norm(
     y = cast(nn.layer_norm(groups, eps=epsilon), x.dtype).reshape(x.shape)
     if len(scale) != x.shape[1]:
         scale, bias = (manipulation.repeat(v, x.shape[1] // num_groups) for v in (scale, bias))
-    return y * _per_channel(scale, x) + _per_channel(bias, x)
+    return y * per_channel(scale, x) + per_channel(bias, x)
 
 
 @operator("InstanceNormalization")
@@ -263,6 +271,13 @@ def _instance_norm(x: Array, scale: Array, bias: Array, /, *, epsilon: float = 1
 def _lp_norm(x: Array, /, *, axis: int = -1, p: int = 2) -> Array:
     norm = abs(x).sum(axis, keepdims=True) if p == 1 else sqrt((x * x).sum(axis, keepdims=True))
     return x / where(norm == 0, 1, norm)
+
+
+@operator("MeanVarianceNormalization")
+@rounded_once
+def _standardized(x: Array, /, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Array:
+    axes = tuple(axes) or None
+    return (x - x.mean(axes, keepdims=True)) / (x.std(axes, keepdims=True) + epsilon)
 
 
 @operator("LRN")
@@ -286,43 +301,6 @@ def _dropout(
     return (x,) if outputs == 1 else (x, fill(x.shape, True, dtypes.bool, x.device))
 
 
-@operator("Attention", softcap=(0,), qk_matmul_output_mode=(0,), softmax_precision=(1,))
-def _attention(
-    query: Array,
-    key: Array,
-    value: Array,
-    mask: Array | None = None,
-    /,
-    *,
-    opset: int,
-    is_causal: int = 0,
-    q_num_heads: int = 0,
-    kv_num_heads: int = 0,
-    scale: float | None = None,
-    softcap: float = 0.0,
-    qk_matmul_output_mode: int = 0,
-    softmax_precision: int = 1,
-) -> Array:
-    is_joined = query.ndim == 3
-    if is_joined:
-        query, key, value = (
-            views.move_axis(x.reshape((*x.shape[:2], heads, x.shape[2] // heads)), 2, 1)
-            for x, heads in ((query, q_num_heads), (key, kv_num_heads), (value, kv_num_heads))
-        )
-    if (sharing := query.shape[1] // key.shape[1]) > 1:
-        key, value = (manipulation.repeat(x, sharing, axis=1) for x in (key, value))
-    if mask is not None:
-        mask = mask if mask.dtype.kind == "b" else cast(mask, query.dtype)
-        missing = key.shape[2] - mask.shape[-1] if mask.ndim else 0
-        if missing > 0 and opset >= 24:  # hides the other keys, also where it could broadcast
-            hidden = False if mask.dtype.kind == "b" else -math.inf
-            mask = pad(mask, [(0, 0)] * (mask.ndim - 1) + [(0, missing)], constant_values=hidden)
-    y = nn.scaled_dot_product_attention(
-        query, key, value, mask=mask, is_causal=bool(is_causal), scale=scale
-    )
-    return nn.flatten(views.move_axis(y, 1, 2), start_axis=2) if is_joined else y
-
-
 _LOSS_REDUCTIONS = ("none", "sum", "mean")
 
 
@@ -334,14 +312,14 @@ def _negative_log_likelihood(
     weights: Array | None = None,
     /,
     *,
+    label: str,
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> Array:
     """The mean divides by the total weight of the labels that are not ignored."""
     counts = fill(labels.shape, True, dtypes.bool, x.device)
     counts = counts if ignore_index is None else labels != ignore_index
-    # A negative label is out of range, and must not count from the end.
-    classes = where(counts, where(labels < 0, x.shape[1], labels), 0)
+    classes = in_range(where(counts, labels, 0), x.shape[1], label, wraps=False)
     shares = where(counts, 1.0 if weights is None else weights[classes], 0.0)
     shares = cast(shares, x.dtype)
     losses = where(counts, -take_along_axis(x, classes[:, None], axis=1)[:, 0], 0) * shares
@@ -358,11 +336,12 @@ def _softmax_cross_entropy(
     weights: Array | None = None,
     /,
     *,
+    label: str,
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> tuple[Array, Array]:
     logs = nn.log_softmax(logits, axis=1)
     loss = _negative_log_likelihood(
-        logs, labels, weights, ignore_index=ignore_index, reduction=reduction
+        logs, labels, weights, label=label, ignore_index=ignore_index, reduction=reduction
     )
     return loss, logs

@@ -15,7 +15,7 @@ from xtensor.io._lookalikes import lookalike, stand_in
 from xtensor.onnx import _checksum
 from xtensor.onnx._library import onnx_library
 from xtensor.onnx._reading.operators import ELEMENT_TYPES
-from xtensor.onnx._reading.program import STANDARD_DOMAINS, Program, type_name
+from xtensor.onnx._reading.program import STANDARD_DOMAINS, Problems, Program, type_name
 from xtensor.onnx._reading.values import placed
 
 _OLDEST_OPSET = 7
@@ -34,22 +34,22 @@ class LoadedModel:
         opset = max(
             (x.version for x in model.opset_import if x.domain in STANDARD_DOMAINS), default=0
         )
-        problems: dict[str, None] = {}
+        problems: Problems = {}
         if 0 < opset < _OLDEST_OPSET:
-            problems[f"opset {opset}: the oldest that can be read is {_OLDEST_OPSET}"] = None
+            problems[f"opset {opset}: the oldest that can be read is {_OLDEST_OPSET}"] = []
         if opset > _NEWEST_OPSET:
-            problems[f"opset {opset}: the newest that can be read is {_NEWEST_OPSET}"] = None
+            problems[f"opset {opset}: the newest that can be read is {_NEWEST_OPSET}"] = []
         self._program = Program(graph, opset, problems)
         weights = {x.name for x in graph.initializer}
         self._inputs = {x.name: x.type.tensor_type for x in graph.input if x.name not in weights}
         for each in (*graph.input, *graph.output):
             kind = each.type.WhichOneof("value")
             if kind != "tensor_type":
-                problems[f"an input or output of {kind}"] = None
+                problems.setdefault(f"an input or output of {kind}", []).append(repr(each.name))
             elif (number := each.type.tensor_type.elem_type) not in ELEMENT_TYPES:
-                problems[f"tensors of {type_name(number)}"] = None
+                problems.setdefault(f"tensors of {type_name(number)}", []).append(repr(each.name))
         if problems:
-            lines = "".join(f"\n  {problem}" for problem in problems)
+            lines = "".join(f"\n  {problem}{_at(places)}" for problem, places in problems.items())
             raise _Unsupported(f"onnx.load: {name} uses what is not supported:{lines}")
         without_autocast(self._program.fold)()
         self.input_names, self.output_names = tuple(self._inputs), tuple(self._program.outputs)
@@ -102,6 +102,11 @@ class LoadedModel:
 
     def __repr__(self) -> str:
         return f"<{self._name}: {', '.join(self.input_names)} -> {', '.join(self.output_names)}>"
+
+
+def _at(places: list[str]) -> str:
+    others = f" and {len(places) - 1} more" if len(places) > 1 else ""
+    return f", at {places[0]}{others}" if places else ""
 
 
 def load(path: PathLike, /) -> LoadedModel:

@@ -31,6 +31,7 @@ class Operator(NamedTuple):
     accepted: dict[str, Collection[Any] | Callable[[Any], bool]]
     since: int
     most_outputs: int | None
+    is_random: bool  # then it runs anew in every call, and on the device
 
     def accepts(self, attribute: str, value: Any) -> bool:
         """Whether the function does what this attribute asks for."""
@@ -40,20 +41,26 @@ class Operator(NamedTuple):
         return test is None or (test(value) if callable(test) else value in test)
 
 
-# Parameters that the loader fills in: the file's opset, the node's number of outputs, the device.
-CONTEXT = ("opset", "outputs", "device")
+# Parameters that the loader fills in: the file's opset, the node's number of outputs and the words
+# that name it, the device.
+CONTEXT = ("opset", "outputs", "label", "device")
 OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    name: str, *on_host: int, since: int = 1, most_outputs: int | None = 1, **accepted: Any
+    name: str,
+    *on_host: int,
+    since: int = 1,
+    most_outputs: int | None = 1,
+    is_random: bool = False,
+    **accepted: Any,
 ) -> Callable[[Function], Function]:
     """Enter a function as the operator `name`. Keywords limit the values of attributes."""
 
     def enter(function: Function) -> Function:
         signature = inspect.signature(function)
         OPERATORS[name] = Operator(
-            function, signature, frozenset(on_host), accepted, since, most_outputs
+            function, signature, frozenset(on_host), accepted, since, most_outputs, is_random
         )
         return function
 

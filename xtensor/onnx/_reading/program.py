@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xtensor._core import dispatch, host
 from xtensor._core.device import Device
-from xtensor._core.errors import GradientError, TraceError
 from xtensor.onnx._library import onnx_library
-from xtensor.onnx._reading import arithmetic, arrangement, layers, recurrent, resizing  # noqa: F401
+from xtensor.onnx._reading import (  # noqa: F401
+    arithmetic,
+    arrangement,
+    attention,
+    detection,
+    drawing,
+    layers,
+    quantized,
+    recurrent,
+    resizing,
+    signals,
+)
 from xtensor.onnx._reading.control import CONTROL
 from xtensor.onnx._reading.operators import ELEMENT_TYPES, OPERATORS, Operator
 from xtensor.onnx._reading.values import Known, on_host, placed
@@ -19,6 +32,8 @@ from xtensor.onnx._reading.values import Known, on_host, placed
 STANDARD_DOMAINS = ("", "ai.onnx")
 _MOST_ON_HOST = 1024  # larger arrays are data, to be computed on the device, and not shapes
 _READS_SHAPE_ONLY = ("Shape", "Size")
+_NAMES_A_NODE = re.compile(r"[\w.]+ node ['\"]")
+Problems = dict[str, list[str]]  # what cannot be run, and where it is
 
 
 class Step(NamedTuple):
@@ -35,31 +50,35 @@ class Step(NamedTuple):
 class Program:
     """A graph's constants and steps. `problems` collects what cannot be run."""
 
-    def __init__(self, graph: Any, opset: int, problems: dict[str, None]) -> None:
+    def __init__(self, graph: Any, opset: int, problems: Problems) -> None:
         self._opset, self._problems = opset, problems
         self.inputs, self.outputs = ([x.name for x in each] for each in (graph.input, graph.output))
         self.constants: dict[str, Any] = {}
         for tensor in graph.initializer:
-            if (data := self._data(tensor)) is not None:
+            if (data := self._data(tensor, f"weight {tensor.name!r}")) is not None:
                 array = host.adopt(np.array(data), Device("cpu"))
                 self.constants[tensor.name] = Known(array, is_constant=True)
         if graph.sparse_initializer:
-            problems["sparse initializers"] = None
+            self._refuse("sparse initializers", f"graph {graph.name!r}")
         self._used = _names_read(graph)
         self._steps = [self._step(node) for node in graph.node]
         self._reads = Counter(name for step in self._steps for name in step.inputs)
         self._kept = set(self.outputs).union(*map(_names_read, _subgraphs(graph)))
 
-    def _data(self, tensor: Any) -> Any:
+    def _refuse(self, problem: str, place: str) -> None:
+        self._problems.setdefault(problem, []).append(place)
+
+    def _data(self, tensor: Any, place: str) -> Any:
         if tensor.data_type in ELEMENT_TYPES:
-            return onnx_library().numpy_helper.to_array(tensor)
-        self._problems[f"tensors of {type_name(tensor.data_type)}"] = None
+            with _naming(place):
+                return onnx_library().numpy_helper.to_array(tensor)
+        self._refuse(f"tensors of {type_name(tensor.data_type)}", place)
         return None
 
-    def _attribute(self, attribute: Any) -> Any:
+    def _attribute(self, attribute: Any, place: str) -> Any:
         value = onnx_library().helper.get_attribute_value(attribute)
         if attribute.type == attribute.TENSOR:
-            return self._data(value)
+            return self._data(value, place)
         if attribute.type == attribute.GRAPH:
             return Program(value, self._opset, self._problems)
         if attribute.type == attribute.STRINGS:
@@ -68,25 +87,27 @@ class Program:
 
     def _step(self, node: Any) -> Step:
         op = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-        attributes = {each.name: self._attribute(each) for each in node.attribute}
+        place = f"node {node.name or next(filter(None, node.output), '')!r}"
+        label = f"{op} {place}"
+        attributes = {each.name: self._attribute(each, place) for each in node.attribute}
         inputs, outputs, operator = list(node.input), list(node.output), OPERATORS.get(op)
         while inputs and not inputs[-1]:
             inputs.pop()
         if operator is not None:
             # Further outputs of BatchNormalization mean training mode, even if nothing reads them.
-            while len(outputs) > (operator.most_outputs or len(outputs)) and (
-                not outputs[-1] or (op == "MaxPool" and outputs[-1] not in self._used)
+            while (
+                len(outputs) > 1
+                and operator.most_outputs
+                and (not outputs[-1] or (op == "MaxPool" and outputs[-1] not in self._used))
             ):
                 outputs.pop()
-            problems = self._check(op, operator, inputs, outputs, attributes)
-            self._problems.update(dict.fromkeys(problems))
-            context = {"opset": self._opset, "outputs": len(outputs)}
+            for problem in self._check(op, operator, inputs, outputs, attributes):
+                self._refuse(problem, place)
+            context = {"opset": self._opset, "outputs": len(outputs), "label": label}
             attributes |= {k: v for k, v in context.items() if k in operator.signature.parameters}
         elif op not in CONTROL or (op == "Scan" and self._opset < 9):
-            self._problems[op] = None
-        return Step(
-            op, f"{op} node {node.name or outputs[:1]!r}", operator, inputs, outputs, attributes
-        )
+            self._refuse(op, place)
+        return Step(op, label, operator, inputs, outputs, attributes)
 
     def _check(
         self, op: str, operator: Operator, inputs: list[str], outputs: list[str], attributes: Any
@@ -110,8 +131,10 @@ class Program:
         """Run the steps that depend on constants alone, once and for all."""
         steps, self._steps = self._steps, []
         for step in steps:
-            if step.operator and all(name in self.constants for name in step.inputs if name):
-                results = _run(step, self.constants, Device("cpu"), is_constant=True)
+            is_fixed = step.operator and not step.operator.is_random
+            if is_fixed and all(name in self.constants for name in step.inputs if name):
+                with _naming(step.label):
+                    results = _run(step, self.constants, Device("cpu"), is_constant=True)
                 self.constants.update(zip(step.outputs, results, strict=False))
             else:
                 self._steps.append(step)
@@ -122,10 +145,7 @@ class Program:
         """The outputs, from the inputs or from the values of an enclosing graph."""
         values, reads = given | self.constants, self._reads.copy()
         for step in self._steps:
-            if step.operator is None:
-                args = [values[name] if name else None for name in step.inputs]
-                results = CONTROL[step.op](values, device, *args, **step.attributes)
-            else:
+            with _naming(step.label):
                 results = _run(step, values, device)
             values.update(zip(step.outputs, results, strict=False))
             for name in step.inputs:  # let go of what is no longer needed
@@ -162,30 +182,37 @@ def _wrapped(value: Any, is_constant: bool) -> Any:
     return Known(value, is_constant=is_constant)
 
 
+@contextlib.contextmanager
+def _naming(label: str) -> Iterator[None]:
+    """Put `label` into any error, which keeps its type, unless it names a node already."""
+    try:
+        yield
+    except Exception as error:
+        if not _NAMES_A_NODE.match(str(error)):
+            if error.args == (str(error),):
+                error.args = (f"{label}: {error}",)
+            else:  # it makes its message in a way of its own
+                error.add_note(f"in {label}")
+        raise
+
+
 def _run(
     step: Step, values: dict[str, Any], device: Device, *, is_constant: bool = False
 ) -> list[Any]:
-    assert step.operator is not None
-    try:
-        args = [values[name] if name else None for name in step.inputs]
-        arrays = [x for n, x in enumerate(args) if x is not None and n not in step.operator.on_host]
-        args = [
-            on_host(x) if x is not None and n in step.operator.on_host else x
-            for n, x in enumerate(args)
-        ]
-        is_small = all(isinstance(x, Known) and x.array.size <= _MOST_ON_HOST for x in arrays)
-        if is_constant or is_small or step.op in _READS_SHAPE_ONLY:
-            with dispatch.intercepting(None):
-                results = _call(step, list(map(_unwrapped, args)), Device("cpu"))
-            return [_wrapped(x, is_constant) for x in results]
-        for n, x in enumerate(args):
-            args[n] = x if n in step.operator.on_host else placed(x, device)
-        return _call(step, args, device)
-    except (GradientError, TraceError):
-        raise
-    except (IndexError, TypeError, ValueError) as error:
-        kind = next(k for k in (ValueError, IndexError, TypeError) if isinstance(error, k))
-        raise kind(f"{step.label}: {error}") from error
+    args = [values[name] if name else None for name in step.inputs]
+    if (operator := step.operator) is None:
+        return CONTROL[step.op](values, device, *args, **step.attributes)
+    arrays = [x for n, x in enumerate(args) if x is not None and n not in operator.on_host]
+    args = [
+        on_host(x) if x is not None and n in operator.on_host else x for n, x in enumerate(args)
+    ]
+    is_small = all(isinstance(x, Known) and x.array.size <= _MOST_ON_HOST for x in arrays)
+    if is_constant or (is_small and not operator.is_random) or step.op in _READS_SHAPE_ONLY:
+        with dispatch.intercepting(None):
+            results = _call(step, list(map(_unwrapped, args)), Device("cpu"))
+        return [_wrapped(x, is_constant) for x in results]
+    args = [x if n in operator.on_host else placed(x, device) for n, x in enumerate(args)]
+    return _call(step, args, device)
 
 
 def _call(step: Step, args: list[Any], device: Device) -> list[Any]:

@@ -4,10 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._core import dispatch, host, views
+from xtensor._core import dispatch, dtypes, host, views
 from xtensor._core.array import Array
 from xtensor._core.device import Device
+from xtensor._core.elementwise import cast, where
+from xtensor._core.elementwise_ops import INDEX_STEP
+from xtensor._core.errors import fault_code
 from xtensor._core.exchange import upload
+from xtensor._namespace import checks
 
 
 class Known:
@@ -39,3 +43,19 @@ def placed(value: Any, device: Device) -> Any:
     if isinstance(value, list):
         return [placed(each, device) for each in value]
     return value.on(device) if isinstance(value, Known) else value
+
+
+def single(value: Any) -> Any:
+    """The number in an input that files give as a scalar or as a vector of one."""
+    return value[0] if isinstance(value, list) else value
+
+
+def in_range(index: Array, size: int, label: str, *, wraps: bool = True) -> Array:
+    """A checked index. A GPU or compiled code reports a bad one later, so the error has `label`."""
+    index = cast(checks.integers("indexing", "indices", index), dtypes.int64)
+    index = index if wraps else where(index < 0, size, index)
+    which = "index {value} is" if wraps else "an index is negative or"
+    code = fault_code(IndexError, f"{label}: {which} out of bounds for an axis with size {{limit}}")
+    params = {"shape": index.shape, "dtype": dtypes.int64}
+    checked: Array = dispatch.run(INDEX_STEP, index.device, (0, index, size, code), params)
+    return checked
