@@ -349,3 +349,72 @@ def test_pooled_maxima_keep_nan(channels, dtype, path):
         return nn.max_pool2d(x, 2), nn.max_pool2d(x, 3, padding=1), nn.global_max_pool2d(x)
 
     round_trip(f, path, lambda n: [x], (3,), batch_axes=None)
+
+
+@on_cpu
+@pytest.mark.parametrize("dtype", [xt.float32, xt.float16])
+@pytest.mark.parametrize(
+    "turned",
+    [
+        lambda w: w.mT,
+        lambda w: w.reshape((16, 53)),
+        lambda w: xt.permute_dims(w.reshape((53, 2, 8)), (2, 1, 0)),
+    ],
+)
+def test_a_tied_weight_is_stored_once(turned, dtype, path):
+    table = xt.asarray(normal(53, 16), dtype=dtype)
+
+    def embedded(ids):
+        return xt.astype(table[ids], xt.float32)
+
+    def scored(x):
+        return xt.tensordot(x, xt.astype(turned(table), xt.float32).reshape((16, 53)), axes=1)
+
+    for f in (
+        lambda ids: scored(embedded(ids)),
+        lambda ids: embedded(scored(xt.astype(ids, xt.float32)).argmax(-1)),
+        lambda ids: xt.cond(ids.max() > 51, scored, lambda v: -scored(v), embedded(ids)),
+    ):
+        round_trip(f, path, tokens, sizes=(3, 1))
+        sizes = [np.prod(x.dims) for x in onnx.load(path).graph.initializer]
+        assert sizes.count(table.size) == 1
+
+
+@on_cpu
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_the_gradient_of_attention_at_any_batch_size(is_causal, path):
+    def attended(x):
+        heads = x[:, None]
+        y = nn.scaled_dot_product_attention(heads, heads, heads, is_causal=is_causal)
+        return xt.sin(y).sum()
+
+    round_trip(xt.grad(attended), path, lambda n: [normal(n, 5, 4)])
+
+
+def adapted():
+    layer = nn.LoRA(nn.Dense(8, 6), 2)
+    layer.b[...] = xt.asarray(normal(*layer.b.shape))
+    return layer
+
+
+@on_cpu
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    ("make", "call"),
+    [
+        (lambda: nn.RotaryEmbedding(8), lambda f, x: f(x, 3)),
+        (lambda: nn.RotaryEmbedding(4, interleaved=True), lambda f, x: f(x)),
+        (lambda: nn.TransformerEncoderLayer(8, 2, 16), lambda f, x: f(x, is_causal=True)),
+        (lambda: nn.TransformerDecoderLayer(8, 2, 16), lambda f, x: f(x, -x, is_causal=True)),
+        (adapted, lambda f, x: f(x)),
+        (lambda: nn.Int8Dense(nn.Dense(8, 12)), lambda f, x: f(x)),
+    ],
+    ids=["rotary", "interleaved", "encoder", "decoder", "lora", "int8"],
+)
+def test_transformer_layers_at_any_batch_size_or_length(make, call, axis, path):
+    layer = unsettled(make())
+
+    def arguments(n):
+        return [normal(2, n, 8) if axis else normal(n, 5, 8)]
+
+    round_trip(lambda x: call(layer, x), path, arguments, sizes=(3, 1, 40), batch_axes=axis)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from xtensor._core import dispatch, dtypes, elementwise, elementwise_ops as ops, views
@@ -200,9 +200,12 @@ def forward(form: Form, given: Operands) -> Outcome:
     return Outcome(*map(_own, (form.turned(result), peaks, logs)))
 
 
-def backward(form: Form, given: Operands, g: Array, by_mask: bool) -> list[Array]:
+def backward(
+    form: Form, given: Operands, g: Array, by_mask: bool, *, at_once: bool = False
+) -> list[Array]:
     """The gradients of the queries, keys and values as stored, and then perhaps of the mask."""
-    parts, wide = spans(form, given), given.query._dtype._wide
+    parts: Sequence[Span | None] = [None] if at_once else spans(form, given)
+    wide = given.query._dtype._wide
     if len(parts) > 1:
         given = given._replace(query=anew(given.query))
     totals = [_zeros(form, x._shape, wide, x) for x in given.arrays[:3]]

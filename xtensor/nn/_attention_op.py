@@ -151,6 +151,12 @@ class _Gradient(_Pass):
         form, by_mask = self.form, len(self.outputs) > 3
         return blocks.backward(form, form.operands(operands), form.turned(operands[-1]), by_mask)
 
+    def for_any_size(self, operands: Sequence[Array]) -> Sequence[Array]:
+        form, g = self.form, self.form.turned(operands[-1])
+        return blocks.backward(
+            form, form.operands(operands), g, len(self.outputs) > 3, at_once=True
+        )
+
     def _by_kernels(self, backend: Any, operands: Sequence[Array]) -> tuple[Array, ...]:
         given, outcome = self.form.operands(operands), Outcome(*operands[self._count : -1])
         return tuple(backend.attention_gradient(self.form, given, outcome, operands[-1]))

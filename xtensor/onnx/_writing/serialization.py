@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from xtensor._core.dtypes import DType
 from xtensor.onnx._library import onnx_library
 from xtensor.onnx._writing.batch import Dimensions
-from xtensor.onnx._writing.tensors import Tensor, in_order
+from xtensor.onnx._writing.tensors import SMALL, Tensor, in_order, reshape, transpose
+from xtensor.onnx._writing.views import inverse
 
 # A file gets the oldest opset that has its operators, so that most runtimes can read it.
 _OPSET = 18
 _LATER_OPSETS = {"Gelu": 20, "RMSNormalization": 23, "CumProd": 26}
-_SMALL = 64  # constants up to this size are shared by value, larger ones by address
 
 
 def to_model(
@@ -44,6 +44,19 @@ def to_model(
     for key, data in writer.initializers.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(data, key))
     return model
+
+
+def _falling(data: NDArray[Any]) -> list[int]:
+    """The axes in the order in which they lie in memory."""
+    return sorted(range(data.ndim), key=lambda axis: -data.strides[axis])
+
+
+def _identity(data: NDArray[Any]) -> Hashable:
+    """What two constants share if one can be made of the other, as a weight and its transpose."""
+    if data.size <= SMALL:
+        return data.dtype, data.shape, data.tobytes()
+    is_dense = data.transpose(_falling(data)).flags.c_contiguous
+    return data.dtype, data.ctypes.data, data.size if is_dense else (data.shape, data.strides)
 
 
 class _Writer:
@@ -109,15 +122,24 @@ class _Writer:
     def name(self, x: Tensor) -> str:
         if x not in self._names:
             stem, data = self._constants[x]
-            place = data.tobytes() if data.size <= _SMALL else (data.ctypes.data, data.strides)
-            key = (data.dtype, data.shape, place)
-            if key not in self._by_content:
+            if (key := _identity(data)) not in self._by_content:
                 self._by_content[key] = self.fresh(stem or "constant")
                 self.initializers[self._by_content[key]] = data
-            self._names[x] = self._by_content[key]
+            name = self._by_content[key]
+            stored = self.initializers[name]
             if data.dtype != x.dtype._numpy:
-                widening = Tensor("Cast", (), x.dtype, x.shape, to=x.dtype)
-                self._names[x] = self._operation(widening, [self._names[x]], None)
+                name = self._operation(
+                    Tensor("Cast", (), x.dtype, x.shape, to=x.dtype), [name], None
+                )
+            y = Tensor("Input", (), x.dtype, stored.shape)
+            self._names[y] = name
+            if data.size > SMALL and (data.shape, data.strides) != (stored.shape, stored.strides):
+                order = _falling(data)
+                y = reshape(transpose(y, _falling(stored)), data.transpose(order).shape)
+                y = transpose(y, inverse(order))
+                for step in in_order([y]):
+                    self.add(step, None)
+            self._names[x] = self._names[y]
         return self._names[x]
 
     def add(self, x: Tensor, wanted: str | None) -> None:

@@ -17,6 +17,7 @@ from xtensor._core.layout import Shape, broadcast_shapes, with_size
 from xtensor._core.origin import Origin
 
 SMALLEST_INT = -(2**63)
+SMALL = 64  # constants up to this size are shared by value, larger ones by address
 _WHERE_DTYPES = (dtypes.float32, dtypes.float64, dtypes.int32, int64, dtypes.uint8)
 
 
@@ -159,7 +160,9 @@ def reshape(x: Tensor, shape: Shape) -> Tensor:
     if x.shape == shape:
         return x
     if x.op == "Constant":
-        return constant(x.data.reshape(shape), x.stored, x.name)
+        data = x.data.reshape(shape)
+        if data.size <= SMALL or np.may_share_memory(data, x.data):  # a copy would lose its ties
+            return constant(data, x.stored, x.name)
     return Tensor("Reshape", (x, integers(shape)), x.dtype, shape)
 
 
