@@ -37,7 +37,11 @@ $BEGIN
         UNROLL for (int lane = 0; lane < LANES; lane++) score += products[thread * LANES + lane];
 #if $MASK_KIND
         const i64 at = row * mask_row + (first_key + thread) * mask_column;
-        score = $MASK_KIND == 2 ? score + ($T)$FROM_MASK(HEAD(mask, head)[at]) : HEAD(mask, head)[at] ? score : -INFINITY;
+#if $MASK_KIND == 2
+        score += ($T)$FROM_MASK(HEAD(mask, head)[at]);
+#else
+        score = HEAD(mask, head)[at] ? score : -INFINITY;
+#endif
 #endif
     }
     if (thread < $KEYS) powers[thread] = score;
