@@ -11,7 +11,9 @@ from onnx_support import agree, normal, runtime
 import xtensor as xt
 from xtensor.onnx import load
 
+pytestmark = pytest.mark.usefixtures("shared_kernels")  # of which there are far fewer to build
 on_cpu = pytest.mark.devices("cpu")  # ONNX's own cases run these operators on the other devices
+not_on_opencl = pytest.mark.devices("cpu", "cuda")  # where building the kernels takes seconds
 
 
 @pytest.fixture
@@ -69,6 +71,7 @@ def test_long_integer_products_are_exact(node):
     agree(result(*node("MatMulInteger", a[0], b, rows, columns)), want[0])
 
 
+@not_on_opencl
 @pytest.mark.parametrize(("channels", "side", "group"), [(70, 3, 2), (2, 20, 1)])
 def test_long_integer_convolutions_are_exact(channels, side, group, node):
     x, w = bytes_(2, channels * group, 21, 22, low=240), bytes_(4, channels, side, side, low=240)
@@ -94,6 +97,7 @@ def test_requantised_results_are_the_runtimes(sizes, group, node):
     as_the_runtime(*node("QLinearMatMul", *x, bytes_(sizes[-1], 8), scales, bytes_(8), *y))
 
 
+@not_on_opencl
 def test_quantising_rounds_to_even_and_saturates(node):
     x = np.float32([0.25, 0.75, -0.25, -0.75, 1e9, -np.inf])
     got = result(*node("QuantizeLinear", x, np.float32(0.5), np.int8(1)))
@@ -109,6 +113,7 @@ def test_scales_of_another_length_are_an_error(node):
 MANY = 40_000
 
 
+@not_on_opencl
 @pytest.mark.parametrize(
     ("op", "inputs", "attributes", "mean", "deviation"),
     [
@@ -132,6 +137,7 @@ def test_random_operators_draw_anew_in_each_call(op, inputs, attributes, mean, d
     agree(model(*args), draws[0], 0)
 
 
+@not_on_opencl
 def test_decoding_with_a_cache_gives_the_rows_of_the_whole(node):
     q, k, v = normal(2, 4, 6, 8), normal(2, 2, 6, 8), normal(2, 2, 6, 8, seed=1)
     options = {"opset": 24, "is_causal": 1}

@@ -1,31 +1,20 @@
-"""Models from the hub, as they are, against ONNX Runtime. Only CI insists on a network."""
-
-import os
+"""Models from the hub, as they are, against ONNX Runtime."""
 
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import LocalEntryNotFoundError
+from hub_support import download
 from onnx_support import agree, runtime
 
 import xtensor as xt
 from xtensor.onnx import load
 
+pytestmark = pytest.mark.usefixtures("shared_kernels")  # of which there are far fewer to build
 MINILM = "Xenova/all-MiniLM-L6-v2"
 TOKENS = np.int64(
     [[101, 2023, 2003, 2019, 2742, 6251, 1012, 102], [101, 7592, 2088, 102, 0, 0, 0, 0]]
 )
 SENTENCES = TOKENS, np.int64(TOKENS > 0), np.zeros_like(TOKENS)
-
-
-def download(repository, name):
-    try:
-        return hf_hub_download(repository, name)
-    except LocalEntryNotFoundError:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"{repository} cannot be downloaded")
 
 
 def test_minilm():
