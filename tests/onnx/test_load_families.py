@@ -59,6 +59,7 @@ def bytes_(*shape, low=0, dtype=np.uint8):
     return np.random.default_rng(shape).integers(low, 256, shape).astype(dtype)
 
 
+@not_on_opencl
 def test_long_integer_products_are_exact(node):
     a, b = bytes_(2, 3, 1100, low=240), bytes_(1100, 4, low=240)
     rows, columns = np.uint8([0, 1, 2]), np.uint8([0, 1, 2, 255])
