@@ -31,6 +31,10 @@ class Library:
     def wait(self, result):
         """Return once `result` is computed."""
 
+    def computed(self, result):
+        """`result`, with its work queued: one that is dropped must not be skipped."""
+        return result
+
     def in_order(self, x):
         """A result with its axes as the other libraries have them."""
         return x
@@ -84,6 +88,11 @@ class Xtensor(Library):
 
     def array(self, a):
         return self.xp.asarray(a, device=self.device, copy=True)
+
+    def computed(self, result):
+        for x in result if type(result) is tuple else (result,):
+            x._storage.buffer  # noqa: B018
+        return result
 
     def wait(self, result):
         self.xp.synchronize(self.device)

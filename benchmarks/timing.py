@@ -29,7 +29,7 @@ def seconds_per_call(library, call):
     def batch(count):
         start = time.perf_counter()
         for _ in range(count):
-            result = call()
+            result = library.computed(call())
         library.wait(result)
         return (time.perf_counter() - start) / count
 

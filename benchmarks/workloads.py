@@ -46,6 +46,17 @@ def gelu(on, x):
     return 0.5 * x * (1 + on.xp.tanh(0.7978845608 * (x + 0.044715 * x * x * x)))
 
 
+def option_prices(on, *noise):
+    """Black and Scholes's formula, as one would write it."""
+    xp, (price, strike, years) = on.xp, (abs(x) + 0.5 for x in noise)
+    spread = 0.3 * xp.sqrt(years)
+    d = (xp.log(price / strike) + 0.065 * years) / spread
+    normal = [
+        0.5 * (1 + xp.tanh(0.7978845608 * (z + 0.044715 * z * z * z))) for z in (d, d - spread)
+    ]
+    return price * normal[0] - strike * xp.exp(-0.02 * years) * normal[1]
+
+
 def zscore(on, x):
     deviation = x - x.mean(axis=1, keepdims=True)
     return deviation / on.xp.sqrt((deviation * deviation).mean(axis=1, keepdims=True))
@@ -159,6 +170,7 @@ def varied(is_gpu):
         "softmax_short": streaming(lambda on, x: on.softmax(x), (n * n // 100, 100), 2),
         "softmax_wide": streaming(lambda on, x: on.softmax(x), (16, n * n // 16), 2),
         "add_transposed": streaming(lambda on, x: x + x.T, (n, n), 2),
+        "option_prices": Workload(option_prices, [(n * n // 2,)] * 3, 8 * n * n),
         "gelu_float64": streaming(gelu, (n // 2, n), 2, np.float64),
         "matmul_odd": product(n // 2 - 1, n // 2 + 1, n // 2 - 3),
         "matmul_tall": product(64 * n, 64, 64),

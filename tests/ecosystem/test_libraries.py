@@ -43,8 +43,8 @@ def test_the_scipy_command(capfd):
 
 @pytest.mark.devices("cpu")
 def test_a_listed_test_is_excused_only_for_its_listed_error(device):
-    name = "scipy.ndimage.tests.test_filters::test_gaussian_filter_float16[xtensor]"
-    known = Result(name, "failed", "module 'xtensor' has no attribute 'float16'")
+    name = "scipy._lib.tests.test__util::TestContainsNaN::test_array_api_lazy[xtensor]"
+    known = Result(name, "failed", "DID NOT RAISE")
     assert scipy_tests.summarize([known, Result("scipy.fft.other", "passed")], device) == 0
     assert scipy_tests.summarize([Result(name, "failed", "Not equal to tolerance")], device) == 1
 

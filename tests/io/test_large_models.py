@@ -103,6 +103,7 @@ def test_open_arrays_outlive_their_file_being_replaced(tmp_path):
 @on_cpu
 def test_no_second_copy_of_a_model_is_made(tmp_path):
     model, path = nn.skip_init(nn.Embedding, 20_000, 1000), tmp_path / "a"
+    xt.synchronize()
     for call in [
         lambda: xt.save(path, model.state()),
         lambda: model.load_state(io.open_arrays(path)),

@@ -95,7 +95,7 @@ def test_options_tell_kernels_apart():
         check(value, np.where(X > 0, X, X * slope).sum())
         check(gradient, np.where(X > 0, 1.0, slope))
     check(nn.softmax(x=arr(X), axis=arr(0)), np.exp(X) / np.exp(X).sum(0))
-    assert composites._ALIGNMENT % VECTOR == 0  # or one kernel would serve both alignments
+    assert composites.ALIGNMENT % VECTOR == 0  # or one kernel would serve both alignments
 
 
 def test_a_layer_is_still_a_function():

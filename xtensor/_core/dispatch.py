@@ -139,7 +139,7 @@ def run(
     """Compute a primitive on `device`, and record it on the tapes that follow its operands."""
     hook = interceptor.get()
     if hook is None:
-        if pending.is_due:
+        if pending.fallen:
             pending.review(operands)
         result = primitive.start(device._backend, operands, params)
     else:

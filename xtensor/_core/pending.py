@@ -6,6 +6,7 @@ Reading a storage's `buffer` computes it. A storage that is about to change call
 from __future__ import annotations
 
 import math
+import operator
 import os
 import weakref
 from collections.abc import Iterable
@@ -35,9 +36,11 @@ _MOST_TERMS = 64  # in one formula
 _MOST_WAITING = 64
 _GRACE = 3  # an operand may keep so many times its size alive, as the op may be the end of it
 _lock = new_lock()
-_waiting: dict[int, Term] = {}  # by serial, the formulas that the program holds, oldest first
-_ghosts: dict[int, weakref.ref[Term]] = {}  # memory that the program has dropped, but they may read
-is_due = False  # for a `review`, since memory has been dropped
+# The callbacks of these weak references are all in C: one in Python could swallow a Ctrl-C.
+_waiting: dict[weakref.ref[Storage], Term] = {}  # the formulas that the program holds, oldest first
+_ghosts: dict[weakref.ref[Term], int] = {}  # the bytes that it has dropped, and they may yet read
+fallen: list[Any] = []  # the holders of terms that it has dropped since the last `review`
+_promise = operator.attrgetter("promise")
 
 
 class Pending(Storage):
@@ -61,26 +64,15 @@ class _Holder(weakref.ref[Storage]):
     term: weakref.ref[Term]
 
 
-def _dropped(holder: Any) -> None:
-    global is_due
-    if (term := holder.term()) is not None:
-        _waiting.pop(term.serial, None)
-        if term.readers and term.buffer is not None and _waiting:
-            _ghosts[term.serial] = holder.term
-    if _ghosts:
-        is_due = True
-
-
 def _attach(root: Storage, term: Term) -> None:
     old = root.term
-    term.holder = holder = _Holder(root, _dropped)
+    term.holder = holder = _Holder(root, fallen.append)
     holder.term = weakref.ref(term)
     if term.formula:
-        _waiting[term.serial] = term
+        _waiting[weakref.ref(root, _waiting.pop)] = term
     root.term = term
     if old is not None:
         old.holder = None
-        _waiting.pop(old.serial, None)
 
 
 def _settle(term: Term) -> None:
@@ -89,8 +81,8 @@ def _settle(term: Term) -> None:
     if root is not None:
         vars(root)["buffer"] = term.buffer
         root.__class__ = Storage
+        _waiting.pop(weakref.ref(root), None)
     term.forget_formula()
-    _waiting.pop(term.serial, None)
 
 
 def _are_private(operands: tuple[Any, ...]) -> bool | None:
@@ -301,41 +293,36 @@ def release(root: Storage) -> None:
         elif term.readers:  # they keep the formula, and the storage gets a copy of it
             twin = Term(term.size, term.dtype, term.device)
             twin.set_formula(term.formula, term.sources)
-            twin.buffer, term.buffer = term.buffer, None
+            twin.buffer, twin.promise, term.buffer = term.buffer, term.promise, None
             _attach(root, twin)
 
 
 def review(operands: tuple[Any, ...]) -> None:
     """Compute the results that keep more memory alive than they would take, before another op."""
-    global is_due
     with _lock:
-        is_due = False
-        dropped = 0
-        for serial, reference in [*_ghosts.items()]:
-            if (ghost := reference()) is None or ghost.buffer is None:
-                del _ghosts[serial]
-            else:
-                dropped += ghost.nbytes
-        if not dropped:
+        while fallen:
+            if (holder := fallen.pop()) and (term := holder.term()) and term.buffer is not None:
+                _ghosts[weakref.ref(term, _ghosts.pop)] = term.nbytes
+        if not _ghosts:
             return
-        promised = {term: term.nbytes * (term.buffer is None) for term in [*_waiting.values()]}
-        if dropped <= sum(promised.values()):
+        waiting = [*_waiting.values()]
+        if sum([*_ghosts.values()]) <= sum(map(_promise, waiting)):
             return
         used, due = [x._storage.root.term for x in operands if isinstance(x, Array)], []
-        for term, own in promised.items():
-            excess = sum([each.nbytes for each in term.ghosts()]) - own
-            if excess > (_GRACE - 1) * own * (term in used):
+        for term in waiting:
+            excess = sum([each.nbytes for each in term.ghosts()]) - term.promise
+            if excess > (_GRACE - 1) * term.promise * (term in used):
                 due.append(term)
             elif excess > 0:
-                is_due = True
+                fallen.append(None)  # for another look
         _compute(due)
 
 
 def _forget_the_gpus() -> None:
     """A forked child can't use them."""
-    for term in [*_waiting.values()]:
+    for holder, term in [*_waiting.items()]:
         if term.device.kind != "cpu":
-            _waiting.pop(term.serial, None)
+            _waiting.pop(holder, None)
 
 
 os.register_at_fork(after_in_child=_forget_the_gpus)

@@ -74,10 +74,12 @@ class Reduction(Primitive):
 class _Write(Primitive):
     """Writes to its first operand."""
 
+    def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        pending.release(operands[0]._storage.root)  # a copy may have been put off just now
+        return super().execute(backend, operands, params)
+
     def start(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
-        if self is PUT:
-            pending.release(operands[0]._storage.root)
-        elif pending.write(REGISTRY["cast"], operands[1:], operands[0]):
+        if self is WRITE and pending.write(REGISTRY["cast"], operands[1:], operands[0]):
             return None
         return self.execute(backend, operands, params)
 

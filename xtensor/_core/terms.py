@@ -29,6 +29,7 @@ class Term(Storage):
     def __init__(self, size: int, dtype: DType, device: Device) -> None:
         self.size, self.dtype, self.device = size, dtype, device
         self.buffer: Any = None
+        self.nbytes = self.promise = size * dtype.itemsize  # the promise: what it has yet to take
         self.formula: Formula | None = None
         self.sources: Sequence[Term] = ()
         self.holder: weakref.ref[Storage] | None = None  # the storage whose contents these are
@@ -50,11 +51,6 @@ class Term(Storage):
     def count_members(self) -> None:
         """Leave out those under the sources that have been stored since."""
         self.members = {self.serial}.union(*[source.members for source in self.sources])
-
-    @property
-    def nbytes(self) -> int:
-        """Those of its memory, once it has some."""
-        return self.size * self.dtype.itemsize
 
     @property
     def is_held(self) -> bool:
@@ -196,7 +192,7 @@ def compute_alone(term: Term) -> None:
     assert term.formula
     op, shape, operands = term.formula
     made = term.device._backend.map(op, anew(operands), shape, term.dtype)
-    term.buffer = made._storage.buffer
+    term.buffer, term.promise = made._storage.buffer, 0
 
 
 def anew(operands: tuple[Any, ...]) -> tuple[Any, ...]:

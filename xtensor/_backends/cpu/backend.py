@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import platform
 import sys
 import weakref
@@ -32,6 +33,7 @@ _DOUBLE_OF = {
 # The most single-precision terms that may be added one after another.
 _SERIAL_TERMS = 1024
 _SHORT_SUM = 64
+_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 _BRANCH_FREE_SIZE = 4096
 _PIECE = 1 << 14  # of one long row
 
@@ -74,7 +76,7 @@ class CpuBackend(Backend):
     def defers(
         self, op: Elementwise, operands: tuple[Any, ...], shape: Shape, dtype: DType
     ) -> bool:
-        if op is ops.POW:
+        if op is ops.POW or math.prod(shape) * dtype.itemsize > _MEMORY:
             return False
         for x in operands:
             if isinstance(x, Array) and x._storage.root.loan is not None:

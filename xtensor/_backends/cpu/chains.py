@@ -13,10 +13,11 @@ from xtensor._backends.cpu import parallel
 from xtensor._backends.kernels.chains import UnfitError, kernel_of
 from xtensor._backends.kernels.ir import Access, Kernel
 from xtensor._core.array import Array
+from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape
 from xtensor._core.terms import Outline
 
-_BLOCK = 1 << 16  # elements: with fewer, the threads would wait for Python
+_BLOCK = 1 << 15  # elements: with fewer, Python's share of the time would show
 
 
 @functools.lru_cache(512)
@@ -43,12 +44,28 @@ class _Blocks:
             0 if step.kind == "scalar" else types.SimpleNamespace(_dtype=step.dtype)
             for step in steps
         ]
+        # A ufunc writes to a register, whose memory stays in the cache from block to block.
         last = {arg: number for number, step in enumerate(steps) for arg in step.args}
-        kept = {store.step for store in kernel.stores}
-        self._ends = [
-            [arg for arg in {*step.args} - kept if last[arg] == n and steps[arg].kind == "compute"]
-            for n, step in enumerate(steps)
-        ]
+        last |= dict.fromkeys((store.step for store in kernel.stores), len(steps))
+        self._dtypes: list[DType] = []
+        self._registers: dict[int, int] = {}
+        free: list[int] = []
+        for number, step in enumerate(steps):
+            has_halves = any(steps[each].dtype._is_half for each in (number, *step.args))
+            if step.kind != "compute" or not step.op.is_ufunc or has_halves:
+                continue  # its operands keep their registers: it may give one of them back
+            register = next((n for n in free if self._dtypes[n] is step.dtype), len(self._dtypes))
+            free.remove(register) if register in free else self._dtypes.append(step.dtype)
+            self._registers[number] = register
+            ends = {*step.args} & self._registers.keys()
+            free += [
+                self._registers[arg] for arg in ends if last[arg] == number and self._is_own(arg)
+            ]
+
+    def _is_own(self, number: int) -> bool:
+        """Whether only ufuncs read a step, so that no other value can be in its register."""
+        readers = (n for n, step in enumerate(self._kernel.steps) if number in step.args)
+        return all(n in self._registers for n in readers)
 
     def __call__(self, arrays: list[Array], scalars: list[Any]) -> None:
         kernel, cuts = self._kernel, _cuts(self._kernel.shape)
@@ -59,26 +76,27 @@ class _Blocks:
             return np.ndarray(kernel.shape, x._dtype._numpy, x._storage.buffer, *layout)
 
         memory = {access: whole(access) for access in kernel.accesses()}
+        size = math.prod(kernel.shape)
 
         def work(part: slice) -> None:
+            registers = [np.empty(min(size, _BLOCK), dtype._numpy) for dtype in self._dtypes]
             for cut in cuts[part]:
-                self._block({access: x[cut] for access, x in memory.items()}, scalars)
+                self._block({access: x[cut] for access, x in memory.items()}, scalars, registers)
 
-        parallel.in_slices(work, len(cuts), math.prod(kernel.shape) * len(kernel.steps))
+        parallel.in_slices(work, len(cuts), size * len(kernel.steps))
 
-    def _block(self, memory: dict[Access, Any], scalars: list[Any]) -> None:
+    def _block(self, memory: dict[Access, Any], scalars: list[Any], registers: list[Any]) -> None:
         values: list[Any] = []
-        shape = memory[self._kernel.stores[0].access].shape
-        for (kind, dtype, op, args, access, value), ends in zip(
-            self._kernel.steps, self._ends, strict=True
-        ):
+        like = memory[self._kernel.stores[0].access]
+        registers = [x[: like.size].reshape(like.shape) for x in registers]
+        for number, (kind, dtype, op, args, access, value) in enumerate(self._kernel.steps):
+            given = [values[arg] for arg in args]
             if kind != "compute":
                 values.append(memory[access] if access else scalars[value])
-                continue
-            likes, given = [self._likes[arg] for arg in args], [values[arg] for arg in args]
-            values.append(self._apply(op, likes, given, shape, dtype))
-            del given
-            for arg in ends:  # the next result takes this memory, which is in the cache
-                values[arg] = None
+            elif number in self._registers:
+                values.append(op.numpy(*given, out=registers[self._registers[number]]))
+            else:
+                likes = [self._likes[arg] for arg in args]
+                values.append(self._apply(op, likes, given, like.shape, dtype))
         for number, access in self._kernel.stores:
             memory[access][...] = values[number]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import itertools
 import types
 from collections.abc import Iterator
@@ -77,7 +78,7 @@ def _names_in_our_bases(kind: type) -> frozenset[str]:
         for member in vars(base).values()
         for function in ((member.fget, member.fset) if type(member) is property else (member,))
         if isinstance(function, types.FunctionType)
-        for code in nested_codes(function.__code__)
+        for code in nested_codes(getattr(inspect.unwrap(function), "__code__", function.__code__))
         for name in _names_on_self(code)
     )
 
