@@ -66,6 +66,8 @@ def main():
         peers += ["tinygrad"] * (not args.models and any(each.kind == "opencl" for each in devices))
         peers = [name for name in peers if importlib.util.find_spec(MODULES.get(name, name))]
     ours = [f"{name} {mode}" for name in args.device for mode in reversed(args.modes)]
+    if args.models:  # each of them holds gigabytes
+        ours = [name for name in ours if name != "opencl eager" or len(ours) < 3]
     with tempfile.TemporaryDirectory() as folder:
         for name in (
             "XTENSOR_CACHE",

@@ -79,7 +79,7 @@ def decode(size, dtype, device, in_bytes=False):
     read = sum(x.nbytes for x in model.state().values())
     read -= model.embed_tokens.weight.nbytes * (model.lm_head is not None)
     block = xt.ones(1 << 28, dtype=xt.float32, device=device)
-    copying = timed(lambda: ([block.copy().size for _ in range(4)], xt.synchronize(device)), 3) / 4
+    copying = timed(lambda: ([block.copy() for _ in range(2)], xt.synchronize(device)), 5) / 2
     return (
         f"{1 / step:.1f} tokens/s, {read / step / 1e9:.0f} GB/s of a copy's "
         f"{2 * block.nbytes / copying / 1e9:.0f}; first prompt {first:.2f} s, "

@@ -118,6 +118,8 @@ def check(name, device, dtype="float64"):
             assert got.device == moved[0].device, f"{method} returned on {got.device}"
             assert got.shape == want.shape, f"{method} returned shape {got.shape}"
             got = xt.to_numpy(got)
+        if name == "LinearDiscriminantAnalysis" and method == "transform":
+            got = got * np.sign(np.sum(got * want, axis=0))  # its axes have an SVD's free signs
         error = np.max(np.abs(np.subtract(got, want, dtype=float))) / np.max(np.abs(want))
         assert error <= _TOLERANCES[dtype], f"{method} is off by {error:.1e} (relative)"
     for before, after in zip(data, moved, strict=True):

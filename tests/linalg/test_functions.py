@@ -165,6 +165,6 @@ def test_only_the_listed_functions_move_data(device, monkeypatch, dtype, shape):
         if any(array is not status for array in transfers):
             moved.add(name)
     listed = {"eig", "eigvals"}
-    if device.kind == "opencl":
+    if not device._backend.runtime.limits.is_gpu:  # LAPACK runs on the same processor
         listed |= {"eigh", "eigvalsh", "svd", "svdvals", "pinv", "lstsq", "matrix_rank"}
     assert moved == listed

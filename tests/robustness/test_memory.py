@@ -18,7 +18,9 @@ pooled = pytest.mark.devices("cuda", "opencl")
 
 
 def mebibytes(count):
-    return xt.zeros(count * MIB, dtype=xt.uint8)
+    x = xt.zeros(count * MIB, dtype=xt.uint8)
+    xt.synchronize()
+    return x
 
 
 @pytest.fixture
@@ -43,7 +45,7 @@ def test_the_error_names_size_and_device_and_work_goes_on(device, small_device):
     wanted, kept = losses(step), mebibytes(24)
     for grow in (xt.bitwise_invert, xt.compile(xt.bitwise_invert)):
         with pytest.raises(MemoryError, match=rf"{device} .* {24 * MIB:,} bytes"):
-            grow(kept)
+            int(grow(kept)[0])
     assert losses(step) == wanted
     del kept
     assert not xt.any(mebibytes(28)[-5:])

@@ -77,8 +77,7 @@ def _attach(root: Storage, term: Term) -> None:
 
 def _settle(term: Term) -> None:
     """Hand a term's memory over to its storage."""
-    root = term.holder and term.holder()
-    if root is not None:
+    if term.holder is not None and (root := term.holder()) is not None:
         vars(root)["buffer"] = term.buffer
         root.__class__ = Storage
         _waiting.pop(weakref.ref(root), None)

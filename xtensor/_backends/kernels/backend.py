@@ -208,7 +208,9 @@ class KernelBackend(Backend):
     ) -> bool:
         # A CPU's driver has vector forms of its functions, with other last bits.
         is_steady = self.runtime.limits.is_gpu or not op.costly
-        fits = math.prod(shape) * dtype.itemsize <= self.runtime.capacity
+        # Waiting costs the host microseconds, in which a larger GPU gets through a larger array.
+        size, scale = math.prod(shape), max(self.runtime.limits.compute_units // 16, 1)
+        fits = (pending.LEAST - 1) * scale < size <= self.runtime.capacity // dtype.itemsize
         is_usable = not self.runtime.was_forked and (
             self.has_doubles or dtype not in dtypes.SINGLE_OF
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xtensor._backends.kernels.ir import Access, Kernel
 from xtensor._core.array import Array
-from xtensor._core.dtypes import DType
+from xtensor._core.dtypes import DType, int8
 from xtensor._core.terms import ALIGNMENT as ALIGNMENT
 
 VECTOR = 4
@@ -120,7 +120,7 @@ def _takes_long_vectors(kernel: Kernel, axis: int, limits: Limits) -> bool:
         and kernel.shape[axis] % ALIGNMENT == 0
         and 2 * shared < limits.local_bytes
         and any(
-            access and dtype.itemsize == 2 and is_vector(access, axis, ALIGNMENT)
+            access and (dtype.itemsize == 2 or dtype is int8) and is_vector(access, axis, ALIGNMENT)
             for dtype, access in memory
         )
     )
