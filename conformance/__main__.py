@@ -1,9 +1,10 @@
-"""`python -m conformance --suite PATH`, and `... conformance scipy`, `sklearn` or `onnx`."""
+"""`python -m conformance --suite PATH`, or `scipy`, `sklearn`, `onnx`, `extra` or `xarray`."""
 
 import importlib
 import sys
 
 _COMMANDS = {"scipy": "scipy_tests", "sklearn": "sklearn_checks", "onnx": "onnx_nodes"}
+_COMMANDS |= {"extra": "extra_tests", "xarray": "xarray_operations"}
 
 
 def main(argv: list[str]) -> int:

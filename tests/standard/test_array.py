@@ -64,17 +64,14 @@ def test_numpy_operands_defer_to_ours():
     assert operator.eq(x, None) is False
 
 
-def test_other_ufuncs_give_numpys_results():
+def test_other_ufuncs_are_ours_unless_they_write_to_numpys_arrays():
     x, total = arr([1.0, -4.0]), np.ones(2)
     total += x
     np.testing.assert_array_equal(total, [2.0, -3.0])
-    assert type(np.abs(x)) is np.ndarray
+    assert type(total) is np.ndarray
+    same(np.abs(x), [1.0, 4.0])
     assert np.add.reduce(np.abs(x), where=x < 0) == 4
-    for write in (lambda: np.exp(total, out=x), lambda: np.add.at(x, [0], 1)):
-        with pytest.raises(TypeError):
-            write()
-    with pytest.raises(xt.GradientError):
-        xt.grad(np.exp)(arr(1.0))
+    assert xt.grad(np.exp)(arr(0.0)) == 1
 
 
 def test_in_place_matmul_and_narrowing():

@@ -168,7 +168,6 @@ def test_operands_on_two_devices(device):
     for call in (
         lambda: x + y,
         lambda: y[0, 0] * x,
-        lambda: x + np.ones(4),
         lambda: x @ y,
         lambda: x[j],
         lambda: assign(x, ..., y),

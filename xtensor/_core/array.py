@@ -34,6 +34,7 @@ class Array(ArrayMethods):
         "_storage",
         "_strides",
     )
+    __array_priority__ = 1.0  # above NumPy's, so that dask joins mixed chunks with our functions
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
 
     def __init__(
@@ -90,6 +91,11 @@ class Array(ArrayMethods):
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self._shape)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self._dtype.itemsize
 
     @property
     def nbytes(self) -> int:

@@ -1,6 +1,7 @@
 """The table of data types, and how they promote."""
 
 import builtins
+import operator
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,19 @@ class DType:
         """NumPy's equivalent, which `numpy.dtype(xt.float32)` looks for under this name."""
         return self._numpy
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Pass for NumPy's equivalent, without which xarray can't fill in missing values."""
+        return np.dtype if self.name in np.sctypeDict and self._numpy.kind != "V" else type(self)
+
+    def __eq__(self, other: object) -> builtins.bool:
+        """As in NumPy, a dtype equals its scalar type and its name."""
+        if isinstance(other, DType) or not isinstance(other, (np.dtype, type, str)):
+            return self is other
+        return builtins.bool(self._numpy == other)
+
+    __hash__ = object.__hash__
+
     def __repr__(self) -> str:
         return f"xtensor.{self.name}"
 
@@ -39,6 +53,14 @@ class DType:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (self.name,)
+
+
+# Whoever takes a dtype for NumPy's may ask for these. A `__getattr__` would slow every op.
+for _name in (
+    *("type", "char", "num", "str", "descr", "byteorder", "isnative", "alignment", "hasobject"),
+    *("fields", "names", "metadata", "subdtype", "base", "shape", "ndim", "newbyteorder"),
+):
+    setattr(DType, _name, property(operator.attrgetter(f"_numpy.{_name}"), doc="As in NumPy."))
 
 
 class _Half(DType):
@@ -94,8 +116,8 @@ float32 = DType("float32")
 float64 = DType("float64")
 complex64 = DType("complex64")
 complex128 = DType("complex128")
-float16 = _Half("float16", "f16", "numpy")
-bfloat16 = _Half("bfloat16", "bf16", "ml_dtypes")
+float16: DType = _Half("float16", "f16", "numpy")
+bfloat16: DType = _Half("bfloat16", "bf16", "ml_dtypes")
 
 STANDARD = (
     *(bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64),

@@ -15,7 +15,7 @@ from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.errors import fault_code
 from xtensor._core.layout import LARGE, Shape, broadcast_shapes, contiguous_strides
-from xtensor._core.primitives import WRITE
+from xtensor._core.primitives import UPLOAD, WRITE
 from xtensor._core.storage import Storage
 from xtensor._core.weak import Weak
 
@@ -151,6 +151,25 @@ def as_operand(name: str, value: Any) -> Any:
     )
 
 
+def beside(*operands: Any) -> tuple[Any, ...]:
+    """The operands, with NumPy's arrays among them on the device of the first of ours."""
+    if not any(isinstance(x, np.ndarray) for x in operands):
+        return operands
+    device = next((x._storage.device for x in operands if isinstance(x, Array)), None)
+    if device is None or device.kind == "cpu":
+        return operands
+    return tuple(
+        _uploaded(x, device) if isinstance(x, np.ndarray) and x.ndim else x for x in operands
+    )
+
+
+def _uploaded(data: Any, device: Device) -> Array:
+    dtype = narrowed(dtypes.as_dtype(data.dtype), device)
+    data = quiet.copy().run(host.converted, host.plain(data), dtype)
+    result: Array = run(UPLOAD, device, (), {"data": data})
+    return result
+
+
 def scalar_kind(value: Any) -> str:
     """The dtype kind of a Python scalar, or of what stands for one."""
     if type(value) is Weak:
@@ -160,7 +179,7 @@ def scalar_kind(value: Any) -> str:
 
 def unify(name: str, operands: tuple[Any, ...]) -> tuple[list[Any], Device, DType]:
     """The operands as arrays and scalars, their device, and the dtype they promote to."""
-    values = [as_operand(name, value) for value in operands]
+    values = [as_operand(name, value) for value in beside(*operands)]
     arrays = [value for value in values if isinstance(value, Array)]
     if not arrays:
         device = resolve(None)
@@ -266,7 +285,7 @@ def as_source(name: str, target: Array, value: Any) -> Any:
     if (scalar := _plain_scalar(value, target._dtype)) is not None:
         return scalar
     device = target._storage.device
-    value = as_operand(name, value)
+    value = as_operand(name, beside(target, value)[1])
     if not isinstance(value, Array):
         return convert(name, value, target._dtype, device)
     dispatch.common_device(name, target, value)
@@ -320,7 +339,7 @@ def write_result(name: str, target: Array, result: Array) -> None:
         )
     if not np.can_cast(result._dtype._wide._numpy, target._dtype._wide._numpy, "same_kind"):
         raise TypeError(
-            f"in-place {name}: the result is {result._dtype}, which the target's "
+            f"in-place {name}: the result is {result._dtype}, which the target's dtype "
             f"{target._dtype} cannot hold; write x = x op y, or convert with xt.astype"
         )
     write(target, result)

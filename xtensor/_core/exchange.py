@@ -66,21 +66,6 @@ def to_ndarray(x: Array, dtype: Any, copy: bool | None) -> NDArray[Any]:
     return np.asarray(host.export(x), dtype, copy=copy)
 
 
-def apply_on_host(
-    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
-) -> Any:
-    """NumPy's result of a ufunc, whose operands are converted as `np.asarray` does."""
-    targets = inputs[:1] if method == "at" else options.get("out", ())
-    if any(isinstance(target, Array) for target in targets):
-        return NotImplemented  # NumPy would write to a copy
-
-    def converted(value: Any) -> Any:
-        return to_ndarray(value, None, None) if isinstance(value, Array) else value
-
-    options = {key: converted(value) for key, value in options.items()}
-    return getattr(ufunc, method)(*map(converted, inputs), **options)
-
-
 def unpickle(data: NDArray[Any], device: str) -> Array:
     """Rebuild a pickled array. Pickles name this function, so it has to stay where it is."""
     return upload(data, Device(device))

@@ -62,6 +62,10 @@ def _bessel(order: float, x: Any) -> Any:
     return _from_scipy(f"i{order:.0f}")(x) if order < 2 else _from_scipy("iv")(order, x)
 
 
+def _bessel_j(order: float, x: Any) -> Any:
+    return _from_scipy(f"j{order:.0f}")(x) if order < 2 else _from_scipy("jv")(order, x)
+
+
 ERF = _special("erf", "erf(a)")
 ERFC = _special("erfc", "erfc(a)")
 ERFCX = _special("erfcx", "erfcx_$T(a)")
@@ -93,3 +97,7 @@ STDTRIT = Elementwise("stdtrit", _t_quantile, costly=True, f="stdtrit_$T(a, b)")
 # (order, x). The order is a Python number; those above 1 arise as derivatives.
 BESSEL_I = Elementwise("bessel_i", _bessel, costly=True, f="bessel_$T(a, b, 0)")
 BESSEL_IE = Elementwise("bessel_ie", _scaled_bessel, costly=True, f="bessel_$T(a, b, 1)")
+BESSEL_J = Elementwise("bessel_j", _bessel_j, costly=True, f="bessel_j_$T(a, b)")
+
+EXP1 = _special("exp1", "exp1_$T(a)")
+EXPI = _special("expi", "expi_$T(a)")

@@ -29,7 +29,7 @@ _SOURCES: dict[str, Callable[[Array, int], Array]] = {
 def _pairs(what: str, value: Any, ndim: int) -> Any:
     """`value` as a (before, after) pair for each axis."""
     try:
-        return np.broadcast_to(value, (ndim, 2)).tolist()
+        return np.broadcast_to(np.asarray(value), (ndim, 2)).tolist()
     except ValueError:
         raise ValueError(
             f"pad: {what} must be one number, one (before, after) pair, or {ndim} pairs, "
@@ -141,7 +141,7 @@ def put_along_axis(x: Array, indices: Array, /, values: Any, *, axis: int = -1) 
     name = "put_along_axis"
     if not isinstance(x, Array):
         raise TypeError(f"{name} writes into an xtensor array, not {type(x).__name__}")
-    indices, axis = checks.integers(name, "indices", indices), as_axis(name, axis, x.ndim)
+    indices, axis = checks.integers(name, "indices", indices, x), as_axis(name, axis, x.ndim)
     if indices.ndim != x.ndim:
         raise ValueError(f"{name}: shapes {x.shape} and {indices.shape} differ in length")
     x[tuple(indices if each == axis else positions(x, each) for each in range(x.ndim))] = values

@@ -8,12 +8,13 @@ from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise import where
 from xtensor._core.layout import Shape, as_axes, reduced_shape
-from xtensor._core.precision import rounded_once
+from xtensor._core.precision import rounded_once, widened
 from xtensor._core.primitives import Reduction
+from xtensor._extras.calculus import cumprod, cumsum
 from xtensor._extras.library import from_library
 from xtensor._namespace import checks, moments, searching, statistics, utility
 from xtensor._namespace.checks import Axes, Scalar
-from xtensor._namespace.data_types import finfo
+from xtensor._namespace.data_types import astype, finfo
 from xtensor._namespace.elementwise import isfinite, isnan, maximum, minimum
 
 
@@ -36,21 +37,56 @@ def nanprod(
     return statistics.prod(_replaced("nanprod", x, 1), axis=axis, dtype=dtype, keepdims=keepdims)
 
 
-@rounded_once
-def nanmean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+def nancumsum(x: Array, /, axis: int | None = None, dtype: DType | None = None) -> Array:
+    """`cumsum`, with NaN counted as 0."""
+    return cumsum(_replaced("nancumsum", x, 0), axis, dtype)
+
+
+def nancumprod(x: Array, /, axis: int | None = None, dtype: DType | None = None) -> Array:
+    """`cumprod`, with NaN counted as 1."""
+    return cumprod(_replaced("nancumprod", x, 1), axis, dtype)
+
+
+def _in_dtype(name: str, x: Array, dtype: DType | None) -> Array:
+    """`x` in the floating dtype that its moments are taken in."""
+    if dtype is None:
+        return checks.floating(name, x)
+    if not dtypes.is_floating(dtypes.as_dtype(dtype)):
+        raise TypeError(f"{name}: dtype must be a floating one, not {dtypes.as_dtype(dtype)}")
+    return astype(x, dtype, copy=False)
+
+
+def nanmean(
+    x: Array, /, *, axis: Axes = None, dtype: DType | None = None, keepdims: bool = False
+) -> Array:
     """The average of the elements that are not NaN; NaN if there are none."""
-    x = checks.floating("nanmean", x)
+    return _nanmean(_in_dtype("nanmean", x, dtype), axis, keepdims)
+
+
+@rounded_once
+def _nanmean(x: Array, axis: Axes, keepdims: bool) -> Array:
     axes = as_axes("nanmean", axis, x.ndim)
     mean = from_library("nanmean", x, axis=axes)
     return views.reshape(mean, reduced_shape(x.shape, axes, keepdims))
 
 
-@rounded_once
 def nanvar(
-    x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
+    x: Array,
+    /,
+    *,
+    axis: Axes = None,
+    correction: int | float = 0.0,
+    keepdims: bool = False,
+    dtype: DType | None = None,
+    ddof: float | None = None,
 ) -> Array:
     """The `var` of the elements that are not NaN; NaN unless they outnumber `correction`."""
-    x = checks.floating("nanvar", x)
+    correction = checks.correction("nanvar", correction, ddof)
+    return _nanvar(_in_dtype("nanvar", x, dtype), axis, correction, keepdims)
+
+
+@rounded_once
+def _nanvar(x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
     axes = tuple(sorted(as_axes("nanvar", axis, x.ndim)))
     if x.dtype.kind == "c":
         parts = (where(isnan(x), math.nan, part) for part in (x.real, x.imag))
@@ -87,12 +123,20 @@ def _sums(x: Array, center: Array, axes: Shape) -> tuple[Array, Array]:
     return moments.total(differences, axes), moments.total(differences**2, axes)
 
 
-@rounded_once
 def nanstd(
-    x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
+    x: Array,
+    /,
+    *,
+    axis: Axes = None,
+    correction: int | float = 0.0,
+    keepdims: bool = False,
+    dtype: DType | None = None,
+    ddof: float | None = None,
 ) -> Array:
     """The square root of `nanvar`."""
-    return statistics.root(nanvar(x, axis=axis, correction=correction, keepdims=keepdims))
+    x, correction = _in_dtype("nanstd", x, dtype), checks.correction("nanstd", correction, ddof)
+    deviation = statistics.root(_nanvar(widened(x), axis, correction, keepdims))
+    return elementwise.cast(deviation, dtypes.real_of(x.dtype))
 
 
 def _extreme(op: Reduction, x: Array, axis: Axes, keepdims: bool) -> Array:

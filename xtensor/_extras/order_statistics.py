@@ -208,7 +208,7 @@ def bincount(
 
     The number of bins depends on the largest value, unless `length` fixes it, as `compile` needs.
     """
-    x = checks.array("bincount", x)
+    x = checks.array("bincount", elementwise.beside(x, weights)[0])
     x = checks.integers(
         "bincount", "the values", cast(x, dtypes.uint8) if x.dtype.kind == "b" else x
     )

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from xtensor._core import dispatch, dtypes, elementwise, indexing
 from xtensor._core.array import Array
-from xtensor._core.device import narrowed
+from xtensor._core.conversion import asarray
+from xtensor._core.device import narrowed, resolve
 
 Scalar = bool | int | float | complex
 Axes = int | tuple[int, ...] | None
@@ -17,6 +20,28 @@ def array(name: str, x: Any) -> Array:
     (value,), _, _ = elementwise.unify(name, (x,))
     result: Array = value
     return result
+
+
+def arrays(name: str, *operands: Any) -> list[Any]:
+    """Arrays and host data, lists too, as arrays on one device. None stays None."""
+    ours = [x for x in operands if isinstance(x, Array)]
+    device = dispatch.common_device(name, *ours) if ours else resolve(None)
+
+    def placed(x: Any) -> Array:
+        is_typed = isinstance(x, (np.ndarray, np.generic))
+        dtype = narrowed(dtypes.as_dtype(x.dtype), device) if is_typed else None
+        return asarray(x, dtype=dtype, device=device)
+
+    return [x if x is None or isinstance(x, Array) else placed(x) for x in operands]
+
+
+def correction(name: str, correction: float, ddof: float | None) -> float:
+    """What a variance takes off its divisor, under the standard's name or under NumPy's."""
+    if ddof is None:
+        return correction
+    if correction:
+        raise ValueError(f"{name}: ddof is another name for correction; give one of them")
+    return ddof
 
 
 def promoted(name: str, *operands: Any) -> list[Array]:

@@ -175,7 +175,7 @@ def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Arra
     """Coordinate grids from 1-D arrays. With "xy" the first two axes are swapped, as in a plot."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}")
-    vectors = [views.flatten(checks.array("meshgrid", x)) for x in arrays]
+    vectors = [views.flatten(checks.array("meshgrid", x)) for x in elementwise.beside(*arrays)]
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]

@@ -39,6 +39,10 @@ class IntegerInfo:
     dtype: DType
 
 
+class _NoDTypeError(ValueError, TypeError):
+    """SciPy expects the one type for Python scalars alone, and xarray the other."""
+
+
 def _dtype_of(value: Any) -> DType:
     return as_dtype(value.dtype if isinstance(value, (Array, np.ndarray)) else value)
 
@@ -50,6 +54,8 @@ def astype(
 
     Floats are truncated towards zero to give integers.
     """
+    if isinstance(x, np.ndarray):  # host data, which `asarray` places
+        return conversion.asarray(x, dtype=dtype, device=device, copy=copy or None)
     return conversion.astype(checks.array("astype", x), as_dtype(dtype), device, copy=copy)
 
 
@@ -98,8 +104,9 @@ def result_type(*arrays_and_dtypes: Array | checks.Scalar | DType) -> DType:
             scalars.append(elementwise.scalar_kind(elementwise.as_operand("result_type", item)))
         else:
             given.append(_dtype_of(item))
+    given = given or [as_dtype(type(x)) for x in arrays_and_dtypes if isinstance(x, np.generic)]
     if not given:
-        raise ValueError("result_type needs at least one array or dtype")
+        raise _NoDTypeError("result_type needs at least one array or dtype")
     result = dtypes.promote_all(given)
     for kind in scalars:
         result = dtypes.promote_with_scalar(result, kind)

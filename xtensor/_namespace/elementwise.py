@@ -101,6 +101,7 @@ def clip(x: Array, /, min: Operand | None = None, max: Operand | None = None) ->
 
     The dtype stays, unless integers meet a floating bound. At a bound, the gradient goes to `x`.
     """
+    x, min, max = elementwise.beside(x, min, max)
     result = x = checks.ordered("clip", x)
     low, high = dtypes.INTEGER_RANGE.get(x._dtype, (-math.inf, math.inf))
     for limit, beyond in ((min, ops.LESS), (max, ops.GREATER)):
@@ -247,7 +248,7 @@ def logaddexp(x1: Operand, x2: Operand, /) -> Array:
 
 def logical_and(x1: Operand, x2: Operand, /) -> Array:
     """Whether both are nonzero."""
-    return binary(ops.BITWISE_AND, _truth(x1), _truth(x2))
+    return binary(ops.BITWISE_AND, *map(_truth, elementwise.beside(x1, x2)))
 
 
 def logical_not(x: Array, /) -> Array:
@@ -257,12 +258,12 @@ def logical_not(x: Array, /) -> Array:
 
 def logical_or(x1: Operand, x2: Operand, /) -> Array:
     """Whether either is nonzero."""
-    return binary(ops.BITWISE_OR, _truth(x1), _truth(x2))
+    return binary(ops.BITWISE_OR, *map(_truth, elementwise.beside(x1, x2)))
 
 
 def logical_xor(x1: Operand, x2: Operand, /) -> Array:
     """Whether exactly one is nonzero."""
-    return binary(ops.BITWISE_XOR, _truth(x1), _truth(x2))
+    return binary(ops.BITWISE_XOR, *map(_truth, elementwise.beside(x1, x2)))
 
 
 def maximum(x1: Operand, x2: Operand, /) -> Array:

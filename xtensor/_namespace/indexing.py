@@ -1,6 +1,6 @@
 """Functions that pick elements by integer arrays."""
 
-from xtensor._core import dispatch, indexing, views
+from xtensor._core import dispatch, elementwise, indexing, views
 from xtensor._core.array import Array
 from xtensor._core.layout import as_axis, broadcast_shapes, with_size
 from xtensor._core.primitives import TAKE
@@ -10,7 +10,7 @@ from xtensor._namespace.creation import positions
 
 def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     """The slices of `x` at `indices` along `axis`, which only a 1-D array may leave out."""
-    x = checks.array("take", x)
+    x = checks.array("take", elementwise.beside(x, indices)[0])
     indices = checks.integers("take", "indices", indices, x)
     if axis is None:
         if x.ndim > 1:
@@ -22,7 +22,7 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     """From each line of `x` along `axis`, the elements that the same line of `indices` names."""
     name = "take_along_axis"
-    x = checks.array(name, x)
+    x = checks.array(name, elementwise.beside(x, indices)[0])
     indices = checks.integers(name, "indices", indices, x)
     axis = as_axis(name, axis, x.ndim)
     if indices.ndim != x.ndim:

@@ -14,7 +14,7 @@ from xtensor._namespace import checks
 
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
     """The arrays in their common shape; those that had to grow are read-only views."""
-    operands = [checks.array("broadcast_arrays", x) for x in arrays]
+    operands = [checks.array("broadcast_arrays", x) for x in elementwise.beside(*arrays)]
     shape = layout.broadcast_shapes("broadcast_arrays", *(x._shape for x in operands))
     return tuple(x if x._shape == shape else broadcast_to(x, shape) for x in operands)
 
@@ -98,7 +98,7 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
 
     `repeats` is one count, or an array with a count for each slice.
     """
-    x = checks.array("repeat", x)
+    x = checks.array("repeat", elementwise.beside(x, repeats)[0])
     if axis is None:
         x, axis = views.flatten(x), 0
     axis = as_axis("repeat", axis, x.ndim)

@@ -5,6 +5,9 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
@@ -35,16 +38,7 @@ from xtensor._namespace.linear_algebra import matmul
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 Operator = Callable[[Array, Any], Array]
 _hook, _quietly, _new = dispatch.interceptor.get, dispatch.quiet.copy, object.__new__
-_only_ints = {int}.issuperset
-# The ufuncs behind operators are ours, so that `np.float64(2) * x` stays on the device.
-_OPERATORS = {
-    getattr(np, name): name
-    for name in (
-        *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "matmul"),
-        *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
-        *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
-    )
-}
+_only_ints, _are_plain = {int}.issuperset, {"keepdims", "correction"}.issuperset
 
 
 def _operator(op: Elementwise, *, reflected: bool = False) -> Operator:
@@ -108,13 +102,29 @@ def _operators(op: Elementwise) -> tuple[Operator, Operator, Operator]:
     return _operator(op), _operator(op, reflected=True), in_place
 
 
-def _method(function: Callable[..., Array]) -> Callable[..., Array]:
-    """A function of the namespace as a method, with NumPy's positional `axis`."""
+@functools.cache
+def _numpy() -> Any:
+    """The layer above that answers NumPy's calls. It loads at their first use."""
+    return importlib.import_module("xtensor._numpy.protocols")
 
-    def method(self: Array, /, axis: Any = None, **options: Any) -> Array:
-        options = {key: value for key, value in options.items() if value is not None}
-        if "ddof" in options:  # np.std(x) and np.var(x) call these methods
-            options["correction"] = options.pop("ddof")
+
+def _like_numpy(name: str) -> Callable[..., Any]:
+    """NumPy's function of that name as a method."""
+
+    def method(self: Array, /, *args: Any, **options: Any) -> Any:
+        return _numpy().call_function(getattr(np, name), self, (self, *args), options)
+
+    method.__name__, method.__doc__ = name, f"The same as `np.{name}(x, ...)`."
+    return method
+
+
+def _method(function: Callable[..., Array]) -> Callable[..., Array]:
+    """A reduction of the namespace as a method, which takes NumPy's further arguments too."""
+    general = _like_numpy(function.__name__)
+
+    def method(self: Array, /, axis: Any = None, *args: Any, **options: Any) -> Any:
+        if args or not _are_plain(options):
+            return general(self, axis, *args, **options)
         return function(self, axis=axis, **options)
 
     method.__name__ = function.__name__
@@ -298,10 +308,15 @@ class ArrayMethods:
     def __array_ufunc__(
         self: Array, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any
     ) -> Any:
-        is_ours = method == "__call__" and not options and ufunc in _OPERATORS
-        if is_ours and all(isinstance(x, elementwise.OPERAND_TYPES) for x in inputs):
-            return getattr(self.__array_namespace__(), _OPERATORS[ufunc])(*inputs)
-        return exchange.apply_on_host(ufunc, method, inputs, options)
+        return _numpy().array_ufunc(self, ufunc, method, inputs, options, sys._getframe().f_back)
+
+    def __array_function__(
+        self: Array, function: Any, types: Any, args: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        return _numpy().array_function(self, function, types, args, options, sys._getframe().f_back)
+
+    def __dask_tokenize__(self: Array) -> str:
+        return str(_numpy().dask_token())
 
     def __dlpack__(
         self: Array,
@@ -320,6 +335,10 @@ class ArrayMethods:
     @property
     def __cuda_array_interface__(self: Array) -> dict[str, Any]:
         return exchange.cuda_array_interface(self)
+
+    def to_numpy(self: Array) -> NDArray[Any]:
+        """The same as `xt.to_numpy(x)`. Matplotlib takes a matrix without it for a list of rows."""
+        return exchange.to_numpy(self)
 
     def to_pyopencl(self: Array) -> Any:
         """A PyOpenCL array over the same memory, on xtensor's queue; a copy if it is read-only.
@@ -372,6 +391,19 @@ class ArrayMethods:
         sizes = shape[0] if len(shape) == 1 else shape
         return manipulation.reshape(self, sizes, copy=copy)
 
+    def transpose(self: Array, /, *axes: Any) -> Array:
+        """A view with the axes in another order, as a tuple or separate; reversed by default."""
+        order = axes[0] if len(axes) == 1 else axes or None
+        return self.T if order is None else manipulation.permute_dims(self, order)
+
+    def fill(self: Array, value: Any, /) -> None:
+        """Set every element to `value`."""
+        self[...] = value
+
+    def sort(self: Array, /, axis: int = -1, **options: Any) -> None:
+        """Sort in place."""
+        self[...] = _like_numpy("sort")(self, operator.index(axis), **options)
+
     def ravel(self: Array) -> Array:
         """The elements in one dimension: a view if the layout allows."""
         return views.flatten(self)
@@ -397,6 +429,11 @@ class ArrayMethods:
     max, min = map(_method, (statistics.max, statistics.min))
     argmax, argmin = map(_method, (searching.argmax, searching.argmin))
     any, all = map(_method, (utility.any, utility.all))
+    cumsum, cumprod, dot, clip = map(_like_numpy, ("cumsum", "cumprod", "dot", "clip"))
+    round, take, repeat, nonzero = map(_like_numpy, ("round", "take", "repeat", "nonzero"))
+    swapaxes, diagonal, trace = map(_like_numpy, ("swapaxes", "diagonal", "trace"))
+    argsort, searchsorted = map(_like_numpy, ("argsort", "searchsorted"))
+    conjugate = conj
 
 
 for _name, _member in vars(ArrayMethods).items():

@@ -56,6 +56,7 @@ def searchsorted(
     sorter: Array | None = None,
 ) -> Array:
     """Where to insert `x2` so that the 1-D `x1`, or `x1[sorter]`, stays sorted."""
+    x1, x2, sorter = elementwise.beside(x1, x2, sorter)
     x1 = checks.array("searchsorted", x1)
     if side not in ("left", "right"):
         raise ValueError(f"searchsorted: side must be 'left' or 'right', not {side!r}")
@@ -90,6 +91,7 @@ def _places(x: Array, values: Array, side: str) -> Array:
 def where(condition: Array, x1: Array | Scalar, x2: Array | Scalar, /) -> Array:
     """`x1` where `condition` is true, and `x2` elsewhere."""
     if not isinstance(condition, Array):
+        condition, x1, x2 = elementwise.beside(condition, x1, x2)
         device = next((x.device for x in (x1, x2) if isinstance(x, Array)), None)
         condition = checks.array("where", condition)
         if device and not condition.ndim:

@@ -67,6 +67,8 @@ def _inverse(order: Array, is_first: Array) -> Array:
 
 def isin(x1: Array | int, x2: Array | int, /, *, invert: bool = False) -> Array:
     """Whether each element of `x1` occurs in `x2`; whether it does not, if `invert`."""
+    if isinstance(x2, (list, tuple, range)):
+        x1, x2 = checks.arrays("isin", x1, x2)
     (x1, x2), device, _ = elementwise.unify("isin", (x1, x2))
     if not isinstance(x1, Array) or not isinstance(x2, Array):
         equal = elementwise.cast(x1 == x2, dtypes.bool)

@@ -119,10 +119,16 @@ def prod(
 
 @rounded_once
 def std(
-    x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
+    x: Array,
+    /,
+    *,
+    axis: Axes = None,
+    correction: int | float = 0.0,
+    keepdims: bool = False,
+    ddof: float | None = None,
 ) -> Array:
     """The standard deviation along `axis`: the square root of `var`."""
-    return root(_variance("std", x, axis, correction, keepdims))
+    return root(_variance("std", x, axis, checks.correction("std", correction, ddof), keepdims))
 
 
 def sum(
@@ -135,13 +141,19 @@ def sum(
 
 @rounded_once
 def var(
-    x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
+    x: Array,
+    /,
+    *,
+    axis: Axes = None,
+    correction: int | float = 0.0,
+    keepdims: bool = False,
+    ddof: float | None = None,
 ) -> Array:
     """The squared deviations from the mean, summed and divided by `n - correction`.
 
-    The result is NaN unless that divisor is positive.
+    The result is NaN unless that divisor is positive. `ddof` is NumPy's name for `correction`.
     """
-    return _variance("var", x, axis, correction, keepdims)
+    return _variance("var", x, axis, checks.correction("var", correction, ddof), keepdims)
 
 
 def _variance(name: str, x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:

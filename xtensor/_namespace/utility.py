@@ -34,7 +34,7 @@ def diff(
     append: Array | None = None,
 ) -> Array:
     """Each element minus the one before it, `n` times over, after joining the ends on."""
-    x = checks.array("diff", x)
+    x = checks.array("diff", elementwise.beside(x, prepend, append)[0])
     axis = as_axis("diff", axis, x.ndim)
     if operator.index(n) < 0:
         raise ValueError(f"diff: the order n must not be negative, but is {n}")

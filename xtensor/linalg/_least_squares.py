@@ -27,7 +27,7 @@ def _kept(name: str, x: Array, values: Array, rtol: Any) -> Array:
     """Which of the singular values of `x` count. NaN does, so that it reaches the result."""
     if rtol is None:
         rtol = max(x._shape[-2:]) * float(np.finfo(values._dtype._numpy).eps)
-    rtol = elementwise.as_operand(name, rtol)
+    rtol = elementwise.as_operand(name, elementwise.beside(x, rtol)[1])
     if isinstance(rtol, Array):
         dispatch.common_device(name, x, rtol)
         broadcast_shapes(f"{name}: the batch and rtol", x._shape[:-2], rtol._shape)
@@ -71,6 +71,7 @@ def lstsq(x1: Array, x2: Array, /, *, rcond: float | Array | None = None) -> Lst
     `x2` is one vector or a stack of matrices, and `rcond` is the `rtol` of `matrix_rank`. There is
     a residual for each column of `x2`, whatever the rank.
     """
+    x1, x2 = elementwise.beside(x1, x2)
     a, b, is_vector = system("lstsq", stack("lstsq", x1), x2)
     broadcast_shapes(f"lstsq of {a._shape} and {b._shape}: the batch", a._shape[:-2], b._shape[:-2])
     if isinstance(rcond, (int, float)) and rcond < 0:  # LAPACK's way to ask for eps

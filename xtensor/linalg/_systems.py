@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from xtensor._core import dispatch, matrix_primitives as primitives, views
+from xtensor._core import dispatch, elementwise, matrix_primitives as primitives, views
 from xtensor._core.array import Array
 from xtensor._core.layout import broadcast_shapes
 from xtensor._core.primitives import Primitive
@@ -18,6 +18,7 @@ class SlogdetResult(NamedTuple):
 
 
 def _solve(primitive: Primitive, x1: Array, x2: Array, **params: Any) -> Array:
+    x1, x2 = elementwise.beside(x1, x2)
     a, b, is_vector = system(primitive.name, square(primitive.name, x1), x2)
     name = f"{primitive.name} of {a._shape} and {b._shape}: the batch"
     batch = broadcast_shapes(name, a._shape[:-2], b._shape[:-2])

@@ -5,21 +5,26 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
+
 from xtensor._core import dtypes, elementwise, views
 from xtensor._core.array import Array
+from xtensor._core.conversion import asarray
 from xtensor._core.device import Device, narrowed
 from xtensor._core.dtypes import DType, as_dtype
 from xtensor._core.layout import Shape, as_axis, as_shape, broadcast_shapes
-from xtensor._core.precision import widened
-from xtensor._core.random_ops import THREEFRY, THREEFRY_BELOW
+from xtensor._core.precision import widened, without_autocast
+from xtensor._core.random_ops import COUNT_DRAW, GAMMA_DRAW, SEED_BITS, THREEFRY, THREEFRY_BELOW
 from xtensor._namespace import checks
 from xtensor._namespace.creation import full
 from xtensor._namespace.data_types import finfo
 from xtensor._namespace.elementwise import cos, exp, log, log1p, maximum, minimum, nextafter, sqrt
 from xtensor._namespace.indexing import take
-from xtensor._namespace.searching import argmax
+from xtensor._namespace.searching import argmax, searchsorted
 from xtensor._namespace.sorting import argsort
-from xtensor.special import erfcx, log_ndtr, ndtri
+from xtensor._namespace.statistics import cumulative_sum
+from xtensor.random._covariance import square_root
+from xtensor.special import erfcx, expit, log_ndtr, ndtri
 
 Size = int | Shape | None
 Number = float | Array
@@ -56,7 +61,7 @@ class Distributions(abc.ABC):
                     f"{name}: a parameter is on {x.device}, but the draw on {target}; "
                     f"move it with x.to_device('{target}')"
                 )
-        own = broadcast_shapes(name, *(x.shape for x in arrays))
+        own = broadcast_shapes(name, *map(_shape, values))
         sizes = own if shape is None else as_shape(name, shape)
         if broadcast_shapes(name, sizes, own) != sizes:
             raise ValueError(f"{name}: parameters of shape {own} do not fit the shape {sizes}")
@@ -188,6 +193,163 @@ class Distributions(abc.ABC):
         wait = -log1p(-level)
         return argmax(logits - top[..., None] - log(wait), axis=-1)
 
+    def exponential(
+        self,
+        shape: Size = None,
+        *,
+        scale: Number = 1.0,
+        dtype: DType | None = None,
+        device: Where = None,
+    ) -> Array:
+        """Waiting times with the mean `scale`."""
+        sizes, target = self._layout("exponential", shape, device, scale)
+        stored, (scale,) = _in_float_dtype("exponential", dtype, target, scale)
+        _check(scale >= 0, "exponential: scale must not be negative")
+        return elementwise.cast(self._waits(sizes, target, stored._wide) * scale, stored)
+
+    def _waits(self, sizes: Shape, device: Device, dtype: DType) -> Array:
+        """Standard exponential numbers, none of them zero."""
+        level = _open_fraction(self._bits(sizes, device), dtype)
+        return -log(level * (1 - 2.0 ** -_DIGITS[dtype]))
+
+    def _seeds(self, sizes: Shape, device: Device, dtype: DType) -> list[Array]:
+        """What a primitive that rejects draws takes its own numbers from."""
+        bits = self._bits(sizes, device)
+        parts = bits >> (64 - SEED_BITS), bits & (2**SEED_BITS - 1)
+        return [elementwise.cast(part, dtype) for part in parts]
+
+    def _gamma(self, name: str, a: Any, sizes: Shape, device: Device) -> tuple[Array, Array]:
+        """A gamma variable as `draw * exp(exponent)`, since it underflows for a small shape."""
+        dtype = narrowed(dtypes.float64, device)
+        _check((a > 0) & (a < math.inf), f"{name}: a shape parameter must be positive and finite")
+        a = full(_shape(a), a, dtype=dtype, device=device)
+        draw = elementwise.call(GAMMA_DRAW, a + 1, *self._seeds(sizes, device, dtype))
+        return draw, -self._waits(sizes, device, dtype) / a
+
+    def gamma(
+        self,
+        a: Number,
+        shape: Size = None,
+        *,
+        scale: Number = 1.0,
+        dtype: DType | None = None,
+        device: Where = None,
+    ) -> Array:
+        """Gamma variables with the shape parameter `a`, and so the mean `a * scale`."""
+        sizes, target = self._layout("gamma", shape, device, a, scale)
+        stored, (a, scale) = _in_float_dtype("gamma", dtype, target, a, scale)
+        _check(scale >= 0, "gamma: scale must not be negative")
+        draw, exponent = self._gamma("gamma", a, sizes, target)
+        return elementwise.cast(draw * exp(exponent) * scale, stored)
+
+    def beta(
+        self,
+        a: Number,
+        b: Number,
+        shape: Size = None,
+        *,
+        dtype: DType | None = None,
+        device: Where = None,
+    ) -> Array:
+        """Beta variables, which lie between 0 and 1 and have the mean `a / (a + b)`."""
+        sizes, target = self._layout("beta", shape, device, a, b)
+        stored, values = _in_float_dtype("beta", dtype, target, a, b)
+        (x, of_x), (y, of_y) = (self._gamma("beta", each, sizes, target) for each in values)
+        return elementwise.cast(expit(log(x / y) + (of_x - of_y)), stored)
+
+    def poisson(self, lam: Number = 1.0, shape: Size = None, *, device: Where = None) -> Array:
+        """Counts of independent events, with the mean `lam`, as int64."""
+        sizes, target = self._layout("poisson", shape, device, lam)
+        dtype, (lam,) = _in_float_dtype("poisson", narrowed(dtypes.float64, target), target, lam)
+        bits = _DIGITS[dtype] - 1
+        _check((lam >= 0) & (lam <= 2.0**bits), f"poisson: lam must be from 0 to 2**{bits}")
+        counts = elementwise.call(COUNT_DRAW, lam, math.inf, *self._seeds(sizes, target, dtype))
+        return elementwise.cast(counts, dtypes.int64)
+
+    def binomial(
+        self, n: int | Array, p: Number, shape: Size = None, *, device: Where = None
+    ) -> Array:
+        """How many of `n` trials succeed, each with the probability `p`, as int64."""
+        sizes, target = self._layout("binomial", shape, device, n, p)
+        dtype, (n, p) = _in_float_dtype("binomial", narrowed(dtypes.float64, target), target, n, p)
+        bits = _DIGITS[dtype] - 1
+        message = f"binomial: n must be a whole number from 0 to 2**{bits}"
+        _check((n >= 0) & (n <= 2.0**bits) & (n % 1 == 0), message)
+        _check((p >= 0) & (p <= 1), "binomial: p must be between 0 and 1")
+        p = full(_shape(p), p, dtype=dtype, device=target)
+        seeds = self._seeds(sizes, target, dtype)
+        rarer = elementwise.call(COUNT_DRAW, n * minimum(p, 1 - p), n, *seeds)
+        return elementwise.cast(elementwise.where(p > 0.5, n - rarer, rarer), dtypes.int64)
+
+    @without_autocast
+    def multivariate_normal(
+        self,
+        mean: Array,
+        cov: Array,
+        shape: Size = None,
+        *,
+        dtype: DType | None = None,
+        device: Where = None,
+    ) -> Array:
+        """Gaussian vectors along a last axis after `shape`. `cov` may be singular."""
+        name = "multivariate_normal"
+        target = self._layout(name, (), device, *(_corner(x) for x in (mean, cov)))[1]
+        mean, cov = (asarray(x, device=target) if _is_list(x) else x for x in (mean, cov))
+        stored, (mean, cov) = _in_float_dtype(name, dtype, target, mean, cov)
+        if not _shape(mean) or _shape(cov)[-2:] != mean.shape[-1:] * 2:
+            raise ValueError(f"{name}: mean {_shape(mean)} and cov {_shape(cov)} do not fit")
+        batch = mean[..., 0], cov[..., 0, 0]
+        sizes = self._layout(name, shape, target, *batch)[0]
+        z = self.normal((*sizes, 1, mean.shape[-1]), dtype=stored._wide, device=target)
+        return elementwise.cast((z @ square_root(name, cov))[..., 0, :] + mean, stored)
+
+    def choice(
+        self,
+        a: int | Array,
+        shape: Size = None,
+        *,
+        replace: bool = True,
+        p: Array | None = None,
+        axis: int = 0,
+        device: Where = None,
+    ) -> Array:
+        """Slices of `a` along `axis`, or numbers below it, with chances in proportion to `p`."""
+        target = self._layout("choice", (), device, _corner(a), _corner(p))[1]
+        sizes = () if shape is None else as_shape("choice", shape)
+        if _is_list(a) or _shape(a):
+            pool = checks.arrays("choice", full((), 0, device=target), a)[1]
+            size = pool.shape[as_axis("choice", axis, pool.ndim)]
+            return take(
+                pool, self.choice(size, sizes, replace=replace, p=p, device=target), axis=axis
+            )
+        size, count = operator.index(a), math.prod(sizes)
+        if size < (min(count, 1) if replace else count):
+            raise ValueError(f"choice: cannot take {count} of {size} with replace={replace}")
+        if not count:
+            return full(sizes, 0, device=target)
+        if p is None:
+            if replace:
+                return self.integers(size, shape=sizes, device=target)
+            return views.reshape(self.permutation(size, device=target)[:count], sizes)
+        dtype = narrowed(dtypes.float64, target)
+        weights = elementwise.constant(asarray(p, dtype=dtype, device=target))
+        if weights.shape != (size,):
+            raise ValueError(f"choice: p must have shape ({size},), not {weights.shape}")
+        _check((weights >= 0) & (weights < math.inf), "choice: p must be finite and not negative")
+        _check(
+            (weights > 0).sum() >= (1 if replace else count), "choice: too few of p are positive"
+        )
+        if not replace:  # the first to arrive, if each waits for a time of the rate p
+            times = log(self._waits((size,), target, dtype)) - log(weights)
+            return views.reshape(argsort(times)[:count], sizes)
+        # Rounding in the running sum must give no room to a weight of zero, so those go last.
+        order = argsort(weights == 0)
+        ends = cumulative_sum((weights / weights.max())[order])
+        places = searchsorted(
+            ends, _fraction(self._bits(sizes, target), dtype) * ends[-1], side="right"
+        )
+        return take(order, minimum(places, maximum((weights > 0).sum() - 1, 0)))
+
     def permutation(self, x: int | Array, /, *, axis: int = 0, device: Where = None) -> Array:
         """The numbers below `x` in random order, or a copy of an array shuffled along `axis`."""
         if isinstance(x, Array) and x.ndim:
@@ -240,8 +402,17 @@ def _gaussian_between(left: Array, right: Array, level: Array) -> Array:
     return minimum(maximum(elementwise.where(wanted < _LOG_TINY, far, z), left), right)
 
 
+def _is_list(value: Any) -> bool:
+    return isinstance(value, (list, tuple, range))
+
+
+def _corner(value: Any) -> Array | None:
+    """A 0-d array on the device of a parameter that does not broadcast with the others."""
+    return full((), 0, device=value.device) if isinstance(value, Array) else None
+
+
 def _shape(value: Any) -> Shape:
-    return value.shape if isinstance(value, Array) else ()
+    return value.shape if isinstance(value, (Array, np.ndarray)) else ()
 
 
 def _check(holds: bool | Array, message: str) -> None:

@@ -4,13 +4,18 @@ from xtensor.special._elementwise import (
     entr,
     erf,
     erfc,
+    erfcinv,
     erfcx,
     erfinv,
+    exp1,
+    expi,
     expit,
     i0,
     i0e,
     i1,
     i1e,
+    j0,
+    j1,
     log_expit,
     log_ndtr,
     logit,
@@ -21,6 +26,7 @@ from xtensor.special._elementwise import (
     xlogy,
 )
 from xtensor.special._gamma import (
+    beta,
     betainc,
     betaincc,
     betaln,
@@ -40,8 +46,10 @@ from xtensor.special._gamma import (
     stdtrit,
 )
 from xtensor.special._softmax import log_softmax, logsumexp, softmax
+from xtensor.special._zeta import zeta
 
 __all__ = [
+    "beta",
     "betainc",
     "betaincc",
     "betaln",
@@ -51,8 +59,11 @@ __all__ = [
     "entr",
     "erf",
     "erfc",
+    "erfcinv",
     "erfcx",
     "erfinv",
+    "exp1",
+    "expi",
     "expit",
     "fdtr",
     "fdtrc",
@@ -65,6 +76,8 @@ __all__ = [
     "i0e",
     "i1",
     "i1e",
+    "j0",
+    "j1",
     "log_expit",
     "log_ndtr",
     "log_softmax",
@@ -80,4 +93,5 @@ __all__ = [
     "stdtrit",
     "xlog1py",
     "xlogy",
+    "zeta",
 ]

@@ -1,9 +1,10 @@
-"""Error functions, logistic functions, entropies and Bessel functions."""
+"""Error functions, logistic functions, entropies, Bessel functions and exponential integrals."""
 
 from xtensor._core import elementwise_ops as ops, special_ops
 from xtensor._core.array import Array
 from xtensor._core.elementwise import binary, unary
-from xtensor.special._evaluate import Operand, real
+from xtensor._core.precision import rounded_once
+from xtensor.special._evaluate import Operand, in_double, real
 
 
 def erf(x: Array, /) -> Array:
@@ -24,6 +25,12 @@ def erfcx(x: Array, /) -> Array:
 def erfinv(y: Array, /) -> Array:
     """The inverse of `erf`; NaN outside [-1, 1]."""
     return unary(special_ops.ERFINV, y)
+
+
+@rounded_once
+def erfcinv(y: Array, /) -> Array:
+    """The inverse of `erfc`; NaN outside [0, 2]."""
+    return binary(ops.MULTIPLY, ndtri(real("erfcinv", y) / 2), -(0.5**0.5))
 
 
 def ndtr(x: Array, /) -> Array:
@@ -94,3 +101,23 @@ def i0e(x: Array, /) -> Array:
 def i1e(x: Array, /) -> Array:
     """`exp(-abs(x)) * i1(x)`, which does not overflow."""
     return binary(special_ops.BESSEL_IE, 1, real("i1e", x))
+
+
+def j0(x: Array, /) -> Array:
+    """The Bessel function of the first kind and order 0."""
+    return binary(special_ops.BESSEL_J, 0, real("j0", x))
+
+
+def j1(x: Array, /) -> Array:
+    """The Bessel function of the first kind and order 1."""
+    return binary(special_ops.BESSEL_J, 1, real("j1", x))
+
+
+def exp1(x: Array, /) -> Array:
+    """The integral of `exp(-t) / t` from `x` to infinity; NaN below 0."""
+    return in_double(special_ops.EXP1, x)
+
+
+def expi(x: Array, /) -> Array:
+    """The principal value of the integral of `exp(t) / t` up to `x`."""
+    return in_double(special_ops.EXPI, x)

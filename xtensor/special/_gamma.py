@@ -5,6 +5,7 @@ import math
 from xtensor._core import elementwise, special_ops
 from xtensor._core.array import Array
 from xtensor._namespace import checks
+from xtensor._namespace.elementwise import exp, isnan, maximum
 from xtensor.special._evaluate import Operand, in_double, real, widened
 
 
@@ -39,6 +40,16 @@ def polygamma(n: Array | int, x: Operand, /) -> Array:
 def betaln(a: Operand, b: Operand, /) -> Array:
     """`log(abs(gamma(a) * gamma(b) / gamma(a + b)))`, accurate for a huge argument too."""
     return in_double(special_ops.BETALN, a, b)
+
+
+def beta(a: Operand, b: Operand, /) -> Array:
+    """`gamma(a) * gamma(b) / gamma(a + b)`."""
+    values, dtype = widened("beta", a, b)
+    a, b = checks.promoted("beta", *values)
+    size, sign = exp(betaln(a, b)), gammasgn(a) * gammasgn(b) * gammasgn(a + b)
+    # Where two poles cancel, the sign alternates with the positive argument.
+    at_pole = elementwise.where((size < math.inf) & (maximum(a, b) % 2 == 1), -size, size)
+    return elementwise.cast(elementwise.where(isnan(sign), at_pole, sign * size), dtype)
 
 
 def gammainc(a: Operand, x: Operand, /) -> Array:

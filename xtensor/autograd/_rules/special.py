@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from xtensor._core import dtypes, elementwise_ops as ops, special_ops
+from xtensor._core import dtypes, elementwise_ops as ops, random_ops, special_ops
 from xtensor._core.array import Array
 from xtensor._core.device import narrowed
 from xtensor._core.elementwise import binary, cast, where
@@ -55,6 +55,16 @@ def _scaled_bessel(g: Array, x: float, y: Array) -> Array:
     return chain(g, cast((below + above) / 2 - sign(y) * own, g.dtype))
 
 
+def _bessel_j(g: Array, x: float, y: Array) -> Array:
+    below, above = (binary(special_ops.BESSEL_J, abs(x + n), y) for n in (-1, 1))
+    return chain(g, 0.5 * below - 0.5 * above if x else -above)
+
+
+def _gamma_draw(g: Array, x: Array, out: Array) -> Array:
+    """A draw moves with the shape so as to keep its quantile."""
+    return chain(g, -incomplete.gamma_by_shape(x, out) / incomplete.gamma_density(x, out))
+
+
 def _by_order(g: Array) -> None:
     raise GradientError(
         "polygamma: the order n is a whole number, so there is no derivative with respect to it; "
@@ -100,6 +110,12 @@ derivative(
 
 derivative(special_ops.BESSEL_I, None, _bessel)
 derivative(special_ops.BESSEL_IE, None, _scaled_bessel)
+derivative(special_ops.BESSEL_J, None, _bessel_j)
+derivative(special_ops.EXP1, lambda g, x: chain(g, -exp(-x) / x))
+derivative(special_ops.EXPI, lambda g, x: chain(g, exp(x) / x))
+
+derivative(random_ops.GAMMA_DRAW, _gamma_draw, None, None)
+no_derivative(random_ops.COUNT_DRAW)
 
 derivative(special_ops.GAMMA, lambda g, x, out: chain(g, out * digamma(x)))
 derivative(special_ops.GAMMALN, lambda g, x: chain(g, digamma(x)))

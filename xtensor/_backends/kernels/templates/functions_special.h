@@ -1,4 +1,4 @@
-// Error functions, entropies and Bessel functions. Every loop has a fixed bound.
+// Error functions, entropies, Bessel functions and exponential integrals. Every loop has a fixed bound.
 
 FUNCTION $T epsilon_$T(void) {
     return sizeof($T) == 4 ? 0x1p-24$F : 0x1p-53$F;
@@ -99,4 +99,76 @@ FUNCTION $T bessel_$T($T order, $T x, int scaled) {
     if (scaled) return total;
     const $T growth = exp(size / 2);  // in halves, since exp(size) overflows before the result
     return growth * total * growth;
+}
+
+FUNCTION $T bessel_j_$T($T order, $T x) {
+    // The Bessel function of the first kind, of a small whole order.
+    const $T size = fabs(x), sign = fmod(order, 2.0$F) == 1 ? copysign(1.0$F, x) : 1;
+    $T term = 1, total = 1;
+    if (size < 2) {
+        for (int k = 1; k < 14; k++) {
+            term *= -size * size / (4 * k * (k + order));
+            total += term;
+        }
+        for (int k = 1; k < 400 && k <= order; k++) total *= size / (2 * k);
+        return sign * total;
+    }
+    if (size < (sizeof($T) == 4 ? 9 : 19) + order * order / 2) {
+        // Miller's recurrence, from an order that is negligible; J0 + 2 J2 + 2 J4... = 1 scales it.
+        const $T scale = 2 / size;
+        $T above = 0, own = 1e-20$F, wanted = 0, sum = 0;
+        for (int k = (int)fmin(1.6$F * size + order, 400.0$F) + (sizeof($T) == 4 ? 12 : 24); k > 0; k--) {
+            const $T below = k * scale * own - above;
+            if (k % 2 == 0) sum += 2 * own;
+            if (k - 1 == order) wanted = below;
+            above = own;
+            own = below;
+        }
+        return sign * wanted / (sum + own);
+    }
+    // Hankel's expansion. The phase comes from the sine and cosine of x itself, which is exact.
+    $T other = 0;
+    for (int k = 1; k < 38 && k < 2 * size && fabs(term) > epsilon_$T(); k++) {
+        term *= (4 * order * order - (2 * k - 1) * (2 * k - 1)) / (8 * k) / size * (k % 2 ? 1 : -1);
+        if (k % 2) other += term;
+        else total += term;
+    }
+    $T cosine = cos(size) + sin(size), sine = sin(size) - cos(size);
+    for (int k = 0; k < 400 && k < order; k++) {
+        const $T turned = -cosine;
+        cosine = sine;
+        sine = turned;
+    }
+    return sign * 0.56418958354775628695$F / sqrt(size) * (total * cosine - other * sine);
+}
+
+FUNCTION $T expi_series_$T($T x) {
+    $T power = 1, total = 0;
+    for (int k = 1; k < 160; k++) {
+        power *= x / k;
+        total += power / k;
+        if (fabs(power) <= k * epsilon_$T() * fabs(total)) break;
+    }
+    return 0.57721566490153286061$F + log(fabs(x)) + total;
+}
+
+FUNCTION $T exp1_$T($T x) {
+    if (!(x >= 0)) return NAN;
+    if (x <= 1) return -expi_series_$T(-x);
+    $T fraction = 0;
+    for (int k = 12 + (int)((sizeof($T) == 4 ? 20 : 100) / x); k > 0; k--) fraction = k / (1 + k / (x + fraction));
+    return exp(-x) / (x + fraction);
+}
+
+FUNCTION $T expi_$T($T x) {
+    if (x < 0) return -exp1_$T(-x);
+    if (!IS_FINITE(x)) return x;
+    if (x < (sizeof($T) == 4 ? 20 : 42)) return expi_series_$T(x);
+    $T term = 1, total = 1;
+    for (int k = 1; k < 42 && k < x && term > epsilon_$T(); k++) {
+        term *= k / x;
+        total += term;
+    }
+    const $T growth = exp(x / 2);  // in halves, since exp(x) overflows before the result
+    return growth * (total / x) * growth;
 }
