@@ -50,4 +50,4 @@ def test_logsumexp_of_large_numbers():
 
 def test_scipy_cannot_drop_a_gradient_on_the_host():
     with pytest.raises(xt.GradientError, match="would be lost"):
-        xt.grad(special.j0)(arr(1.0))
+        xt.grad(special.y0)(arr(1.0))

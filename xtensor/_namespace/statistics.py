@@ -1,7 +1,10 @@
 """Reductions and running totals."""
 
 import builtins
+import functools
 import math
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 from xtensor._core import dispatch, dtypes, elementwise, elementwise_ops as ops, primitives, views
 from xtensor._core.array import Array
@@ -15,6 +18,7 @@ from xtensor._namespace.checks import Axes
 from xtensor._namespace.data_types import astype
 from xtensor._namespace.manipulation import concat
 
+P = ParamSpec("P")
 _ACCUMULATORS = {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}
 
 
@@ -117,18 +121,26 @@ def prod(
     return dispatch.apply(primitives.PROD, x, axes=_axes("prod", x, axis), keepdims=keepdims)
 
 
+def _takes_ddof(function: Callable[P, Array]) -> Callable[P, Array]:
+    """Accept xarray's and NumPy's name for `correction`. The signature stays the standard's."""
+
+    @functools.wraps(function)
+    def either(*args: P.args, **options: P.kwargs) -> Array:
+        if "ddof" in options:
+            given: Any = options.get("correction", 0), options.pop("ddof")
+            options["correction"] = checks.correction(function.__name__, *given)
+        return function(*args, **options)
+
+    return either
+
+
+@_takes_ddof
 @rounded_once
 def std(
-    x: Array,
-    /,
-    *,
-    axis: Axes = None,
-    correction: int | float = 0.0,
-    keepdims: bool = False,
-    ddof: float | None = None,
+    x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
 ) -> Array:
     """The standard deviation along `axis`: the square root of `var`."""
-    return root(_variance("std", x, axis, checks.correction("std", correction, ddof), keepdims))
+    return root(_variance("std", x, axis, correction, keepdims))
 
 
 def sum(
@@ -139,21 +151,16 @@ def sum(
     return dispatch.apply(primitives.SUM, x, axes=_axes("sum", x, axis), keepdims=keepdims)
 
 
+@_takes_ddof
 @rounded_once
 def var(
-    x: Array,
-    /,
-    *,
-    axis: Axes = None,
-    correction: int | float = 0.0,
-    keepdims: bool = False,
-    ddof: float | None = None,
+    x: Array, /, *, axis: Axes = None, correction: int | float = 0.0, keepdims: bool = False
 ) -> Array:
     """The squared deviations from the mean, summed and divided by `n - correction`.
 
-    The result is NaN unless that divisor is positive. `ddof` is NumPy's name for `correction`.
+    The result is NaN unless that divisor is positive. `correction` may also be given as `ddof`.
     """
-    return _variance("var", x, axis, checks.correction("var", correction, ddof), keepdims)
+    return _variance("var", x, axis, correction, keepdims)
 
 
 def _variance(name: str, x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
