@@ -90,7 +90,7 @@ OPERATIONS = """
     a.rolling(time=3).mean()
     n.rolling(time=3, center=True, min_periods=1).std()
     a.idxmax("x")
-    a.isel(time=a.argmax("time"))
+    a.isel(time=xr.DataArray([0, 1], dims="p"), x=xr.DataArray([3, 2], dims="p"))
     a.assign_coords(x=a.x * 2).rename(x="y")
     a.cumulative("time").sum()
     a.rolling(time=2).construct("w")
@@ -133,15 +133,21 @@ def _evaluate(operation: str, asarray) -> xr.DataArray:
 def check(operation: str, device: xt.Device) -> tuple[Result, list[int]]:
     """How one operation ends, and the sizes of its downloads."""
     want = _evaluate(operation, np.asarray)
+    has_doubles = "float64" in xt.__array_namespace_info__().dtypes(device=device)
+    rtol, atol = (1e-9, 1e-12) if has_doubles else (1e-4, 1e-5)
+
+    def held(data):
+        return data if has_doubles or data.dtype != np.float64 else data.astype(np.float32)
+
     with xt.default_device(device), downloads(device) as sizes, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            got = _evaluate(operation, xt.asarray)
+            got = _evaluate(operation, lambda data: xt.asarray(held(data)))
             read = sizes.copy()
             assert max(read, default=0) <= 1, f"it downloads an array of {max(read)} elements"
             assert getattr(got.data, "device", None) is device, f"it gives {type(got.data)}"
-            assert got.dtype == want.dtype, f"it gives {got.dtype}, not {want.dtype}"
-            xr.testing.assert_allclose(got.as_numpy(), want, rtol=1e-9, atol=1e-12)
+            assert got.dtype == held(want).dtype, f"it gives {got.dtype}, not {want.dtype}"
+            xr.testing.assert_allclose(got.as_numpy(), want, rtol=rtol, atol=atol)
         except Exception as error:
             message = f"{type(error).__name__}: {error}"
             return Result(f"operations: {operation}", "failed", message), sizes

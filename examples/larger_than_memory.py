@@ -16,15 +16,14 @@ ROWS_PER_MIB = 2**20 // (4 * COLUMNS)
 
 
 def write_data(path, rows, chunk):
-    """Fill the file, and give its columns' means and deviations to check against."""
+    """Fill the file, and give its columns' means and root mean squares to check against."""
     rng, sums = np.random.default_rng(0), np.zeros((2, COLUMNS))
     with open(path, "wb") as file:
         for start in range(0, rows, chunk):
             block = rng.random((min(chunk, rows - start), COLUMNS), np.float32)
             block.tofile(file)
             sums += [np.sum(np.log1p(block) ** n, axis=0, dtype=float) for n in (1, 2)]
-    mean = sums[0] / rows
-    return mean, np.sqrt(sums[1] / rows - mean**2)
+    return sums[0] / rows, np.sqrt(sums[1] / rows)
 
 
 def open_data(path, rows, chunk, device):
@@ -53,7 +52,7 @@ def main(argv=None):
         path = Path(folder, "data.bin")
         expected = write_data(path, rows, chunk)
         x = np.log1p(open_data(path, rows, chunk, args.device))
-        moments = x.mean(axis=0), x.std(axis=0)
+        moments = x.mean(axis=0), np.sqrt(np.mean(x**2, axis=0))
 
         xt.release_memory(args.device)
         before = xt.memory_info(args.device).reserved
@@ -70,7 +69,7 @@ def main(argv=None):
     if peak > args.cap:
         raise SystemExit("that is above the cap")
     np.testing.assert_allclose(results, expected, rtol=1e-4)
-    print("the means and deviations agree with NumPy's")
+    print("the moments agree with NumPy's")
 
 
 if __name__ == "__main__":

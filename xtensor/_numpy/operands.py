@@ -12,6 +12,7 @@ from xtensor._core.array import Array
 from xtensor._core.conversion import asarray
 from xtensor._core.device import Device, narrowed
 from xtensor._core.dispatch import LateFloat
+from xtensor._core.dtypes import DType
 from xtensor._core.errors import GradientError, TraceError
 from xtensor._core.origin import user_line
 from xtensor._core.storage import is_tracked
@@ -70,6 +71,13 @@ def check_dtype(dtype: Any) -> None:
         dtypes.as_dtype(dtype)
     except TypeError:
         raise Unsupported(f"dtype={dtype!r}") from None
+
+
+def dtype_on(device: Device, dtype: Any) -> DType:
+    """A `dtype=` argument. Python's `float` and `complex` are the device's widest."""
+    check_dtype(dtype)
+    ours = dtypes.as_dtype(dtype)
+    return narrowed(ours, device) if dtype is float or dtype is complex else ours
 
 
 def converted(x: Array, dtype: Any, casting: Any = "unsafe", name: str = "") -> Array:

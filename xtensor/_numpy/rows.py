@@ -11,7 +11,7 @@ import numpy as np
 from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.device import Device
-from xtensor._numpy.operands import Unsupported, as_array, as_weak, check_dtype, converted
+from xtensor._numpy.operands import Unsupported, as_array, as_weak, converted, dtype_on
 
 Target = str | Callable[..., Any]
 _NOT_GIVEN = vars(np)["_NoValue"]
@@ -96,8 +96,8 @@ class Row:
                 continue
             if "!" in marks:
                 raise Unsupported(f"{name}=")
-            if name == "dtype":
-                check_dtype(value)
+            if name == "dtype" and value is not None:
+                value = dtype_on(device, value)
             if value is not None and (convert := _CONVERSIONS.get(marks.strip("*="))):
                 value = convert(value, device)
             if is_positional:

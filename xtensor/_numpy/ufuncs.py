@@ -15,7 +15,7 @@ from xtensor._core.weak import Weak, weak
 from xtensor._extras import scattering
 from xtensor._namespace.manipulation import concat
 from xtensor._numpy import reductions, table
-from xtensor._numpy.operands import Unsupported, as_array, as_weak, check_dtype, converted
+from xtensor._numpy.operands import Unsupported, as_array, as_weak, check_dtype, converted, dtype_on
 from xtensor._numpy.rows import deliver, find, is_neutral
 
 _PYTHON_TYPES = {"b": np.dtype(bool), "i": int, "u": int, "f": float, "c": complex}
@@ -42,7 +42,7 @@ def call(
     if not all(out is None or isinstance(out, Array) for out in targets):
         raise Unsupported("a NumPy array as out=")
     if "dtype" in options:
-        check_dtype(options["dtype"])
+        options["dtype"] = dtype_on(device, options["dtype"])
     if "where" in options:
         options["where"] = converted(as_array(options["where"], device), bool, "safe", name)
     if method == "at":
