@@ -21,6 +21,7 @@ class SlogdetResult(NamedTuple):
 
 
 def _solve(primitive: Primitive, x1: Array, x2: Array, **params: Any) -> Array:
+    x1, x2 = elementwise.beside(x1, x2)
     a, b, is_vector = system(primitive.name, square(primitive.name, x1), x2)
     name = f"{primitive.name} of {a._shape} and {b._shape}: the batch"
     batch = broadcast_shapes(name, a._shape[:-2], b._shape[:-2])
