@@ -3,7 +3,7 @@
 import functools
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -28,7 +28,7 @@ def _package(module: Any) -> str:
     return str(module).partition(".")[0]
 
 
-def _wants_ndarrays(caller: FrameType | None, arguments: list[Any]) -> bool:
+def _wants_ndarrays(caller: FrameType | None, arguments: Sequence[Any]) -> bool:
     if caller is None or _package(caller.f_globals.get("__name__")) not in _NEED_NDARRAYS:
         return False
     return not any(map(must_stay, arrays_in(arguments)))
@@ -151,6 +151,10 @@ def array_ufunc(
     if is_plain and ufunc in table.OPERATORS and all(map(_is_operand, inputs)):
         # `np.float64(2) * x` and `a + x` come this way, and mean what `x * 2` and `x + a` do.
         return rows.find(table.UFUNCS[ufunc])(*inputs)
+    is_alike = is_plain and all(type(each) is Array and each._dtype is x._dtype for each in inputs)
+    direct = is_alike and ufuncs.as_it_is(ufunc, x._dtype)
+    if direct and not _wants_ndarrays(caller, inputs):  # the commonest call, at half the cost
+        return direct(*inputs)
     given = [*inputs, *options.get("out", ())]
     if any(_wraps_arrays(type(each), "__array_ufunc__") for each in given):
         return NotImplemented

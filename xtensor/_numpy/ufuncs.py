@@ -83,6 +83,14 @@ def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> 
     return [dtypes.as_dtype(each) for each in loop]
 
 
+@functools.lru_cache(1024)
+def as_it_is(ufunc: np.ufunc, dtype: DType) -> Any:
+    """Our function, if operands that all have `dtype` need no conversion for it; else None."""
+    code = dtype._numpy.char
+    is_plain = code in "fd" and f"{code * ufunc.nin}->{code}" in ufunc.types
+    return find(table.UFUNCS[ufunc]) if is_plain and ufunc in table.UFUNCS else None
+
+
 def _apply(
     name: str,
     ufunc: np.ufunc,
