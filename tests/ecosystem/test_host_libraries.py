@@ -77,6 +77,7 @@ for call in sys.argv[1:]:
 CALLS = [call.strip() for line in CALLS.strip().splitlines() for call in line.split(" | ")]
 
 
+@pytest.mark.devices("cuda", "opencl")
 def test_common_calls(device):
     if not device._backend.has_doubles:
         pytest.skip("the data are doubles")

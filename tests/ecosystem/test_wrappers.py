@@ -54,6 +54,7 @@ def test_others(name, device):
     np.testing.assert_allclose(got, run(DATA), rtol=1e-10, strict=True)
 
 
+@pytest.mark.devices("cpu", "cuda")
 def test_a_local_cluster(device):
     from distributed import Client, LocalCluster
 
@@ -64,6 +65,7 @@ def test_a_local_cluster(device):
     np.testing.assert_allclose(got, DATA.std(1, ddof=1), rtol=1e-10)
 
 
+@pytest.mark.devices("cpu", "cuda")
 def test_the_example_keeps_below_its_cap(device, capsys):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "larger_than_memory.py"))
     example["main"](["--device", str(device), "--size", "32", "--cap", "8"])

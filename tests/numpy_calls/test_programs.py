@@ -1,5 +1,7 @@
 """Programs written for NumPy alone give the same on the device, and download only scalars."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -56,7 +58,12 @@ def n_body(places):
 PROGRAMS = {heat: (6, 6), k_means: (30, 2), bootstrap: 20, kalman: 4, n_body: (5, 3)}
 
 
-@pytest.mark.parametrize("program", PROGRAMS, ids=lambda f: f.__name__)
+# OpenCL would build many kernels for the others.
+WIDE = () if os.environ.get("XTENSOR_WIDE_TESTS") else pytest.mark.devices("cpu", "cuda")
+CASES = [pytest.param(each, marks=() if each is kalman else WIDE) for each in PROGRAMS]
+
+
+@pytest.mark.parametrize("program", CASES, ids=lambda f: f.__name__)
 def test_only_the_input_changes(program, device):
     data = np.random.default_rng(0).normal(size=PROGRAMS[program])
     x = xt.asarray(data, copy=True)
