@@ -167,7 +167,7 @@ _CASES = {
     "fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft": "b | b, 6, 0, 'ortho'"
     " | v[:2], 2, out=np.{f}(v[:2], 2) * 0",
     "fft.fftn fft.ifftn fft.rfftn fft.irfftn fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2": "c"
-    " | c, (2, 4), (0, 2), 'forward'",
+    " | c, (2, 4), (0, 2), 'forward' | c, axes=None",
     "fft.fftn fft.ifftn fft.rfftn fft.irfftn fft.fft2 fft.rfft2": "g[:2, :2],"
     " out=np.{f}(g[:2, :2]) * 0",
     "fft.fftshift fft.ifftshift": "b | b, 0",

@@ -15,7 +15,7 @@ from xtensor._numpy.operands import Unsupported, as_array, as_weak, converted, d
 
 Target = str | Callable[..., Any]
 _NOT_GIVEN = vars(np)["_NoValue"]
-_NONE_MEANS_SOMETHING = {"axis", "copy", "rtol"}
+_NONE_MEANS_SOMETHING = {"axis", "axes", "copy", "rtol"}
 # Results are the same with these values; those of the first two only allow something.
 _NEUTRAL: dict[str, Any] = {"subok": (True, False), "overwrite_input": (True, False)}
 _NEUTRAL |= {"order": ("C", "K", "A"), "writeable": (False,), "reflect_type": ("even",)}
