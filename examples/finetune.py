@@ -64,6 +64,7 @@ def main(argv=None):
         run = {"adapters": adapters, "opt": opt, "batches": batches, "progress": progress}
         if args.out.exists():
             io.load_checkpoint(args.out, **run)
+            opt.lr = args.lr
         with tqdm(total=args.steps, initial=progress["steps"], unit="step") as bar:
             while progress["steps"] < args.steps:
                 for tokens in batches:

@@ -141,6 +141,7 @@ def shared_kernels(own_kernels, monkeypatch):
 def all_pending(monkeypatch):
     """Leave the smallest results pending too, and build each chain's kernel at its first run."""
     monkeypatch.setattr("xtensor._core.pending.LEAST", 1)
+    monkeypatch.setattr("xtensor._core.pending.SMALL", 1)
     monkeypatch.setattr("xtensor._backends.kernels.chains.PATIENCE", 1)
 
 

@@ -53,7 +53,7 @@ _CASES = {
     " | b, 4, (-3, 3), weights=a | a[:0] | i * 0, 3 | n, 2, (-1, 1)",
     "digitize": "b, t - 2 | i, [3, 2, 1], True | i, [1, 2, 3], right=True | n, [1, 0]",
     "bincount": "k | k, w, 5",
-    "diff": "b | b, 2, 0 | v, prepend=0, append=w | m",
+    "diff": "b | b, 2, 0 | v, 0, prepend=1 | v, prepend=0, append=w | m",
     "gradient": "b | y, t | y, 0.5, edge_order=2 | y, t, edge_order=2 | i, 2, w.cumsum()"
     " | c, 2.0, axis=(1, 2) | n, np.arange(4), axis=1",
     "trapezoid": "b | y, t | b, dx=0.5, axis=0 | b, a, axis=0 | b, u, axis=0 | i",

@@ -12,7 +12,7 @@ from programs import Program
 
 import xtensor as xt
 from xtensor._backends.kernels import chains
-from xtensor._core import pending
+from xtensor._core import pending, terms
 
 pytestmark = pytest.mark.usefixtures("gpu_shapes", "all_pending")
 on_gpu = pytest.mark.devices("opencl", "cuda")
@@ -246,3 +246,43 @@ def test_a_profile_has_each_op_and_no_earlier_one():
         assert not pending.waits(x)
         xt.exp(x) - x
     assert len(profile.events) == 2
+
+
+@pytest.mark.devices("cpu")
+def test_numpys_functions_of_reversed_arrays():
+    x = draw(xt.float64, 64, 64, low=0.1, high=3)
+    same_either_way(lambda: [xt.exp((x * 2)[::-1, ::-1]), xt.atan2(x[::-1, ::-1], x * 2) + 1])
+
+
+@on_gpu
+def test_one_element_needs_no_others(launches, monkeypatch):
+    monkeypatch.setattr(pending, "LEAST", 8)
+    x = draw(f32, 4000)
+    y = x * 2 + 1
+    assert y[5].item() == np.float32(x[5].item()) * 2 + 1
+    assert pending.waits(y) and launches[0] == [4000, 1]
+
+
+@on_gpu
+def test_a_sum_across_the_rows_of_its_operands_is_a_kernel_of_its_own(launches):
+    x = draw(f32, 64, 32)
+    total = xt.sum(xt.abs(x.T) * 2, axis=1)
+    assert launches == [[2048, 2048], [32, 2048]]
+    assert bits([total]) == bits([xt.sum(xt.asarray(abs(xt.to_numpy(x).T) * 2).copy(), axis=1)])
+
+
+def test_a_ctrl_c_while_a_result_is_handed_over(monkeypatch):
+    x = xt.asarray([1.0, 1.0], copy=True)
+    y, forget = x * 2, terms.Term.forget_formula
+    for when in (lambda term: None, forget):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(terms.Term, "forget_formula", lambda t, when=when: interrupt(when(t)))
+            xt.synchronize()
+    x += 10
+    assert (y + 1).tolist() == [3, 3]
+    y[0] = 50
+    assert (y + 1).tolist() == [51, 3]
+
+
+def interrupt(_):
+    raise KeyboardInterrupt

@@ -1,6 +1,7 @@
 """Shards, arrays that stay in their files, and dicts in checkpoints."""
 
 import json
+import os
 import tracemalloc
 
 import numpy as np
@@ -142,3 +143,26 @@ def test_dicts_in_a_checkpoint(tmp_path):
     assert list(map(type, history["at"])) == [int, np.float32]
     with pytest.raises(TypeError, match=r"notes\.title is a str"):
         io.save_checkpoint(tmp_path / "a", notes={"title": "x"})
+
+
+@on_cpu
+def test_what_a_dict_cannot_take_back_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"two entries with the path 'a\.b'"):
+        io.save_checkpoint(tmp_path / "a", notes={"a.b": 1, "a": {"b": 2}})
+    io.save_checkpoint(tmp_path / "a", notes={"n": np.array([300])})
+    with pytest.raises(ValueError, match=r"notes\.n does not fit int8"):
+        io.load_checkpoint(tmp_path / "a", notes={"n": np.int8([0])})
+    io.load_checkpoint(tmp_path / "a", notes={"n": (kept := np.int16([0]))})
+    assert kept == 300
+
+
+@on_cpu
+def test_open_arrays_share_no_position_and_notice_a_change(tmp_path):
+    xt.save(path := tmp_path / "a", {"x": np.arange(5)})
+    stored = io.open_arrays(path)["x"]
+    before = os.lseek(descriptor := stored._file._file.fileno(), 3, os.SEEK_SET)
+    assert np.asarray(stored).tolist() == [0, 1, 2, 3, 4]
+    assert os.lseek(descriptor, 0, os.SEEK_CUR) == before  # which forked children have in common
+    path.write_bytes(path.read_bytes() + b" ")
+    with pytest.raises(ValueError, match="written to after it was opened"):
+        np.asarray(stored)

@@ -130,3 +130,14 @@ def test_bad_input_names_its_cause():
     ]:
         with pytest.raises(error, match=words):
             call()
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize(
+    "options", [{}, {"is_causal": True}, {"is_causal": True, "need_weights": True}]
+)
+def test_a_forgotten_nan_does_no_harm(options):
+    layer, cache, x = nn.MultiheadAttention(8, 2), nn.KVCache(1, 2, 9, 4), draw(f32, 1, 2, 8)
+    layer(xt.full((1, 5, 8), math.nan, dtype=f32), cache=cache)
+    cache.reset()
+    assert distance(layer(x, cache=cache, **options)[0], single(layer(x, **options)[0])) < 1e-6

@@ -141,3 +141,12 @@ def test_a_missing_name_leads_to_ours():
     for name, text in advice.items():
         with pytest.raises(AttributeError, match=text):
             getattr(xt, name)
+
+
+@pytest.mark.devices("cpu")
+def test_reductions_convert_when_numpys_do():
+    x = xt.asarray([3, np.nan, 2.0])
+    assert (np.nansum(x, dtype=int), np.nanprod(x, dtype=int)) == (5, 6)
+    assert np.prod(xt.asarray([2**40, 2**40]), out=xt.zeros(())) == 2.0**80
+    with pytest.raises(OverflowError):
+        np.max(xt.ones(2, dtype=xt.uint8), initial=-1)

@@ -15,7 +15,7 @@ from xtensor._compile.arguments import Arguments
 from xtensor._compile.callee import Callee
 from xtensor._compile.capture import Capture
 from xtensor._compile.results import Call
-from xtensor._core import dispatch, elementwise, views
+from xtensor._core import dispatch, elementwise, pending, views
 from xtensor._core.array import Array
 from xtensor._core.dispatch import differentiating
 from xtensor._core.elementwise_ops import CAST
@@ -85,6 +85,8 @@ class Replay:
 
     def _run(self, storages: list[Storage], starts: list[int]) -> list[Storage]:
         written = self.capture.written
+        if pending.fallen:
+            pending.review(())
         if self.capture.is_differentiated:
             inputs = list(map(Value.over, self.inputs, storages, starts))
             results = self._callee(inputs)

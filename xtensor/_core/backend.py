@@ -53,6 +53,7 @@ class Backend(abc.ABC):
     device: Device
     name: str
     has_doubles: bool
+    breadth = 1  # times the least size of a pending result
     joins_reductions = False  # an outline may end in one
     matrices: MatrixBackend
     target: Any  # for the compiler: a `Target` of `_backends`, which is above this layer
@@ -66,7 +67,7 @@ class Backend(abc.ABC):
     def defers(
         self, op: Elementwise, operands: tuple[Any, ...], shape: Shape, dtype: DType
     ) -> bool:
-        """Whether a large result may be left pending: it has the same bits in any `fused`."""
+        """Whether an op may be part of a chain: it has the same bits in any `fused`."""
         return False
 
     def fused(self, outline: Outline) -> Any:

@@ -14,7 +14,7 @@ from xtensor._core.dispatch import LateFloat, interceptor, quiet, record, run
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.errors import fault_code
-from xtensor._core.layout import LARGE, Shape, broadcast_shapes, contiguous_strides
+from xtensor._core.layout import Shape, broadcast_shapes, contiguous_strides
 from xtensor._core.primitives import UPLOAD, WRITE
 from xtensor._core.storage import Storage
 from xtensor._core.weak import Weak
@@ -65,7 +65,7 @@ def _with_scalar(op: Elementwise, x: Array, other: Any, *, first: bool) -> Array
 
 
 def _is_small_on_host(op: Elementwise, x: Array) -> bool:
-    is_small = x._host is not None and x._host.size < LARGE and not x._dtype._is_half
+    is_small = x._host is not None and x._host.size < pending.SMALL and not x._dtype._is_half
     return is_small and op.is_ufunc and not interceptor.get()
 
 

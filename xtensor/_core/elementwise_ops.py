@@ -57,7 +57,10 @@ class Elementwise(Primitive):
         return backend.map(self, operands, params["shape"], params["dtype"])
 
     def start(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
-        if math.prod(shape := params["shape"]) < pending.LEAST:
+        shape = params["shape"]
+        if math.prod(shape) < pending.LEAST and not (
+            pending.waiting and pending.waits(operands[0])
+        ):
             return backend.map(self, operands, shape, params["dtype"])
         return pending.start(backend, self, operands, shape, params["dtype"])
 

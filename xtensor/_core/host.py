@@ -131,8 +131,7 @@ def export(x: Array) -> NDArray[Any]:
 def mark_shared(storage: Storage) -> None:
     """Note that another library may write to `storage` from now on, without telling us."""
     storage.root.detach_dependents()
-    pending.release(storage.root)
-    storage.root.is_shared, storage.root.loan = True, None
+    pending.share(storage.root)
 
 
 def _allocation(data: NDArray[Any]) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from xtensor._core.array import Array
-from xtensor._core.layout import Shape, contiguous_strides, is_contiguous, reduced_shape
+from xtensor._core.layout import LARGE, Shape, contiguous_strides, is_contiguous, reduced_shape
 from xtensor._core.locks import new_lock
 from xtensor._core.storage import Storage
 from xtensor._core.terms import ALIGNMENT, Chain, Term, anew, compute_alone
@@ -32,12 +32,13 @@ def _least() -> int:
 
 
 LEAST = _least()  # elements
+SMALL = min(LEAST, LARGE)  # host arrays below this size take a short way past all this
 _MOST_TERMS = 64  # in one formula
 _MOST_WAITING = 64
 _GRACE = 3  # an operand may keep so many times its size alive, as the op may be the end of it
 _lock = new_lock()
 # The callbacks of these weak references are all in C: one in Python could swallow a Ctrl-C.
-_waiting: dict[weakref.ref[Storage], Term] = {}  # the formulas that the program holds, oldest first
+waiting: dict[weakref.ref[Storage], Term] = {}  # the formulas that the program holds, oldest first
 _ghosts: dict[weakref.ref[Term], int] = {}  # the bytes that it has dropped, and they may yet read
 fallen: list[Any] = []  # the holders of terms that it has dropped since the last `review`
 _promise = operator.attrgetter("promise")
@@ -56,6 +57,7 @@ class Pending(Storage):
         with _lock:
             if self.term is not None and not _computes_alone(self.term):
                 _compute([self.term])
+            self.__class__ = Storage  # type: ignore[assignment]
         return vars(self)["buffer"]
 
 
@@ -69,19 +71,21 @@ def _attach(root: Storage, term: Term) -> None:
     term.holder = holder = _Holder(root, fallen.append)
     holder.term = weakref.ref(term)
     if term.formula:
-        _waiting[weakref.ref(root, _waiting.pop)] = term
+        waiting[weakref.ref(root, waiting.pop)] = term
     root.term = term
     if old is not None:
         old.holder = None
 
 
 def _settle(term: Term) -> None:
-    """Hand a term's memory over to its storage."""
-    if term.holder is not None and (root := term.holder()) is not None:
+    """Hand a term's memory over to its storage. After a Ctrl-C at any point it can be repeated."""
+    root = None if term.holder is None else term.holder()
+    if root is not None:
         vars(root)["buffer"] = term.buffer
-        root.__class__ = Storage
-        _waiting.pop(weakref.ref(root), None)
     term.forget_formula()
+    if root is not None:
+        root.__class__ = Storage
+        waiting.pop(weakref.ref(root), None)
 
 
 def _are_private(operands: tuple[Any, ...]) -> bool | None:
@@ -120,7 +124,7 @@ def _term(op: Any, operands: tuple[Any, ...], shape: Shape, dtype: DType, device
                 is_as_made = x._shape == shape == formula[1] and x._dtype is term.dtype
                 if not (
                     is_as_made and x._strides == contiguous_strides(shape)
-                ) and _is_worth_storing(term, x, size):
+                ) and _is_worth_storing(term, x, size, op.costly):
                     _compute([term])
             sources.append(term)
             x = Array(term, x._dtype, x._shape, x._strides, x._offset)
@@ -133,14 +137,14 @@ def _term(op: Any, operands: tuple[Any, ...], shape: Shape, dtype: DType, device
     return term
 
 
-def _is_worth_storing(term: Term, x: Array, size: int) -> bool:
+def _is_worth_storing(term: Term, x: Array, size: int, is_costly: bool) -> bool:
     """Whether an op with `size` results would make too much work of its view `x` of `term`."""
     if x._dtype is not term.dtype:
         return True
     if size == x.size == term.size and is_contiguous(x._shape, x._strides):
         return False
     term.viewed += size
-    if term.is_costly and term.device.kind == "cpu":
+    if (is_costly or term.is_costly) and term.device.kind == "cpu":
         return True  # the last bit of NumPy's functions may depend on the strides
     return term.viewed > term.size and (term.is_costly or len(term.members) > 2)
 
@@ -148,41 +152,41 @@ def _is_worth_storing(term: Term, x: Array, size: int) -> bool:
 def start(
     backend: Backend, op: Any, operands: tuple[Any, ...], shape: Shape, dtype: DType
 ) -> Array:
-    """`backend.map` for a large result, which may be left pending."""
-    is_fit = not op.raises and backend.defers(op, operands, shape, dtype)
-    if not is_fit or (are_private := _are_private(operands)) is None:
-        return backend.map(op, operands, shape, dtype)
+    """`backend.map`, whose result is left pending if it is large and that is safe."""
+    size = math.prod(shape)
     with _lock:
-        term = _term(op, operands, shape, dtype, backend.device)
-        root = Pending(term.size, dtype, backend.device)
-        _attach(root, term)
-        if not are_private:
-            _compute([term])
-        elif len(_waiting) > _MOST_WAITING:
-            _compute([*_waiting.values()][:1])
-    return Array(root, dtype, shape, contiguous_strides(shape))
+        is_fit = size and not op.raises and backend.defers(op, operands, shape, dtype)
+        are_private = _are_private(operands) if is_fit else None
+        # Waiting costs the host microseconds, in which a larger GPU gets through a larger array.
+        is_large = size > (LEAST - 1) * backend.breadth
+        if are_private is not None and (is_large or any(map(waits, operands))):
+            term = _term(op, operands, shape, dtype, backend.device)
+            root = Pending(size, dtype, backend.device)
+            _attach(root, term)
+            if not (are_private and is_large):  # a few elements need no more of their operands
+                _compute([term])
+            elif len(waiting) > _MOST_WAITING:
+                _compute([*waiting.values()][:1])
+            return Array(root, dtype, shape, contiguous_strides(shape))
+    return backend.map(op, operands, shape, dtype)
 
 
 def write(op: Any, operands: tuple[Any, ...], target: Array) -> bool:
     """`target[...] = op(*operands)`, if there is something pending to join it with."""
-    if not _waiting:
+    if not waiting:
         return False
     root, shape, dtype = target._storage.root, target._shape, target._dtype
     release(root)
     if not (any(map(waits, (target, *operands))) and target.size):
         return False
-    backend = root.device._backend
-    is_fit = backend.defers(op, operands, shape, dtype)
-    if not is_fit or (are_private := _are_private((target, *operands))) is None:
-        return False
     with _lock:
-        is_whole = (
-            target.size == root.size
-            and not root.is_shared
-            and is_contiguous(shape, target._strides)
-        )
-        if waits(target) and not (is_whole and dtype is root.dtype and are_private):
-            _compute([root.term])  # type: ignore[list-item]
+        backend = root.device._backend
+        is_fit = backend.defers(op, operands, shape, dtype)
+        if not is_fit or (are_private := _are_private((target, *operands))) is None:
+            return False
+        is_whole = target.size == root.size and is_contiguous(shape, target._strides)
+        if not (is_whole and dtype is root.dtype and are_private):
+            root.buffer  # noqa: B018  (which computes it)
         term = _term(op, operands, shape, dtype, root.device)
         if waits(target):
             _attach(root, term)
@@ -266,17 +270,18 @@ def _computes_alone(term: Term) -> bool:
 
 
 def _account(chain: Chain) -> None:
+    size = math.prod(chain.box)
     for term in chain.terms:
-        term.uses += 1
+        term.uses += 1 if 16 * size > term.size else 1 / 16
     for term in chain.stored:
         _settle(term)
 
 
 def compute_all(device: Device | None = None) -> None:
     """Leave nothing pending on `device`, or on any."""
-    if _waiting:
+    if waiting:
         with _lock:
-            _compute([term for term in [*_waiting.values()] if device in (None, term.device)])
+            _compute([term for term in [*waiting.values()] if device in (None, term.device)])
 
 
 def release(root: Storage) -> None:
@@ -287,13 +292,20 @@ def release(root: Storage) -> None:
         if (term := root.term) is None:
             return
         if term.formula is None:
-            _compute([each for each in [*_waiting.values()] if term.serial in each.members])
+            _compute([each for each in [*waiting.values()] if term.serial in each.members])
             term.holder = root.term = None
         elif term.readers:  # they keep the formula, and the storage gets a copy of it
             twin = Term(term.size, term.dtype, term.device)
             twin.set_formula(term.formula, term.sources)
             twin.buffer, twin.promise, term.buffer = term.buffer, term.promise, None
             _attach(root, twin)
+
+
+def share(root: Storage) -> None:
+    """Note that another library may write to `root` from now on, without telling us."""
+    with _lock:
+        release(root)
+        root.is_shared, root.loan = True, None
 
 
 def review(operands: tuple[Any, ...]) -> None:
@@ -304,11 +316,11 @@ def review(operands: tuple[Any, ...]) -> None:
                 _ghosts[weakref.ref(term, _ghosts.pop)] = term.nbytes
         if not _ghosts:
             return
-        waiting = [*_waiting.values()]
-        if sum([*_ghosts.values()]) <= sum(map(_promise, waiting)):
+        held = [*waiting.values()]
+        if sum([*_ghosts.values()]) <= sum(map(_promise, held)):
             return
         used, due = [x._storage.root.term for x in operands if isinstance(x, Array)], []
-        for term in waiting:
+        for term in held:
             excess = sum([each.nbytes for each in term.ghosts()]) - term.promise
             if excess > (_GRACE - 1) * term.promise * (term in used):
                 due.append(term)
@@ -319,9 +331,9 @@ def review(operands: tuple[Any, ...]) -> None:
 
 def _forget_the_gpus() -> None:
     """A forked child can't use them."""
-    for holder, term in [*_waiting.items()]:
+    for holder, term in [*waiting.items()]:
         if term.device.kind != "cpu":
-            _waiting.pop(holder, None)
+            waiting.pop(holder, None)
 
 
 os.register_at_fork(after_in_child=_forget_the_gpus)

@@ -71,6 +71,11 @@ def check(
         ],
     }
     if not any(problems.values()):
+        problems["out of range"] = [
+            f"{path} does not fit {target.dtype}"
+            for path, target, x in pairs
+            if _overflows(target, x)
+        ]
         problems["tied, but with different values"] = list(_disagreements(pairs))
     if any(problems.values()):
         lines = "".join(f"\n  {kind}: {'; '.join(p)}" for kind, p in problems.items() if p)
@@ -89,6 +94,16 @@ def as_source(x: Any) -> Any:
 def _kind(x: Any) -> str:
     kind = x.dtype.kind if isinstance(x, Array) else dtypes.kind_of(x.dtype)
     return kind.replace("u", "i")
+
+
+def _overflows(target: Array, x: Any) -> bool:
+    """Whether integers of a wider dtype would wrap around in `target`."""
+    if target.dtype.kind not in "iu" or dispatch.current_tracer() or not target.size:
+        return False
+    if np.can_cast(dtypes.as_dtype(x.dtype)._numpy, target.dtype._numpy):
+        return False
+    (low, high), data = dtypes.INTEGER_RANGE[target.dtype], exchange.to_numpy(x)
+    return not low <= int(data.min()) <= int(data.max()) <= high
 
 
 def _disagreements(pairs: list[tuple[str, Array, Any]]) -> Iterator[str]:

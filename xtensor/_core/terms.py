@@ -38,7 +38,7 @@ class Term(Storage):
         self.is_costly = False  # the op of one of those is
         self.readers = 0  # how often it has become an operand
         self.viewed = 0  # the elements that have been asked of it through views
-        self.uses = 0  # how often it has been computed without being stored
+        self.uses = 0.0  # how often it has been computed without being stored
 
     def set_formula(self, formula: Formula, sources: Sequence[Term]) -> None:
         """`sources` are the storages of its operands."""
@@ -108,7 +108,7 @@ class Chain:
         self.scalars: list[Any] = []
         self._inputs: dict[tuple[Term, DType, int], int] = {}
         self._links: list[Any] = []
-        self._wear: list[int] = []  # for each link, the most uses of one that it would repeat
+        self._wear: list[float] = []  # for each link, the most uses of one that it would repeat
         for root in roots:
             self._visit(root)
 
@@ -134,7 +134,7 @@ class Chain:
                 place = source, x._dtype, x._offset - offset
                 number = ~self._inputs.setdefault(place, len(self._inputs))
             edges.append((number, x._dtype, x._shape, x._strides, offset))
-        if wear > (len(term.members) <= _SHORT) and term.is_held:
+        if wear >= 1 + (len(term.members) <= _SHORT) and term.is_held:
             wear = 0
             if shape == self.box:
                 self.stored[term] = None

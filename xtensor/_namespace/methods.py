@@ -23,6 +23,7 @@ from xtensor._core import (
     host,
     indexing,
     origin,
+    pending,
     views,
 )
 from xtensor._core.array import Array
@@ -30,7 +31,7 @@ from xtensor._core.device import Device
 from xtensor._core.dtypes import DType, as_dtype
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.errors import GradientError
-from xtensor._core.layout import LARGE, Shape, contiguous_strides
+from xtensor._core.layout import Shape, contiguous_strides
 from xtensor._core.storage import Storage, is_tracked
 from xtensor._namespace import data_types, manipulation, searching, statistics, utility
 from xtensor._namespace.linear_algebra import matmul
@@ -54,7 +55,7 @@ def _operator(op: Elementwise, *, reflected: bool = False) -> Operator:
                 and (right := other._host) is not None
                 and shape
                 and shape == other._shape
-                and (size := left.size) < LARGE
+                and (size := left.size) < pending.SMALL
                 and self._dtype is other._dtype
                 and (dtype := results.get(self._dtype))
                 and _hook() is None

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from xtensor import _extras, linalg
 from xtensor._core import dispatch, dtypes, elementwise, views
 from xtensor._core.array import Array
@@ -81,8 +83,12 @@ def eigvalsh(x: Array, UPLO: str = "L") -> Array:
 
 
 def _are_real(x: Array, values: Array) -> bool:
-    """NumPy's dtype depends on the values, so this reads one."""
-    return x.dtype.kind != "c" and not values.imag.any()
+    """Before version 2.5, NumPy's dtype depends on the values, so this reads one."""
+    return (
+        np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
+        and x.dtype.kind != "c"
+        and not values.imag.any()
+    )
 
 
 def eig(x: Array) -> EigResult:

@@ -12,7 +12,16 @@ from xtensor._core.array import Array
 from xtensor._core.conversion import asarray
 from xtensor._core.device import resolve
 from xtensor._core.layout import as_axes, as_axis, as_integers, as_shape
-from xtensor._namespace import checks, creation, indexing, manipulation, searching, sets, sorting
+from xtensor._namespace import (
+    checks,
+    creation,
+    indexing,
+    manipulation,
+    searching,
+    sets,
+    sorting,
+    utility,
+)
 from xtensor._namespace.elementwise import clip
 from xtensor._numpy.operands import Unsupported, as_array, converted
 
@@ -318,3 +327,8 @@ def unique(
     asked = (indices, return_index), (inverse, return_inverse), (counts, return_counts)
     extras = [each for each, is_wanted in asked if is_wanted]
     return (values, *extras) if extras else values
+
+
+def diff(x: Array, n: int = 1, **options: Any) -> Array:
+    """For the order 0, NumPy leaves the ends out."""
+    return utility.diff(x, n=n, **options) if n else x

@@ -26,7 +26,9 @@ def masked(x: Array, where: Array, neutral: Any) -> Array:
     return elementwise.where(_mask(x, where), x, neutral)
 
 
-def _fold(reduce: Reduction, combine: Reduction, neutral: bool | None) -> Reduction:
+def _fold(
+    reduce: Reduction, combine: Reduction, neutral: bool | None, *, skips_nan: bool = False
+) -> Reduction:
     """`neutral` is the value that changes nothing; None for a maximum or a minimum."""
 
     def fold(
@@ -38,7 +40,10 @@ def _fold(reduce: Reduction, combine: Reduction, neutral: bool | None) -> Reduct
         where: Array | None = None,
     ) -> Array:
         options = {} if dtype is None else {"dtype": dtype}
-        x = x if dtype is None else converted(x, dtype)
+        if dtype is not None:  # an integer can't hold the NaN that is to be skipped
+            x = converted(elementwise.where(x == x, x, neutral) if skips_nan else x, dtype)
+        if type(initial) is int and x.dtype.kind in "iu" and neutral is None:
+            elementwise.convert(reduce.__name__, initial, x.dtype, x.device)  # it has to fit
         if neutral is None and initial is not None:
             initial = converted(as_array(initial, x.device), x.dtype)
             if not math.prod(x.shape[each] for each in as_axes(reduce.__name__, axis, x.ndim)):
@@ -56,8 +61,10 @@ def _fold(reduce: Reduction, combine: Reduction, neutral: bool | None) -> Reduct
     return fold
 
 
-sum, nansum = (_fold(f, functions.add, False) for f in (statistics.sum, _extras.nansum))
-prod, nanprod = (_fold(f, functions.multiply, True) for f in (statistics.prod, _extras.nanprod))
+sum = _fold(statistics.sum, functions.add, False)
+prod = _fold(statistics.prod, functions.multiply, True)
+nansum = _fold(_extras.nansum, functions.add, False, skips_nan=True)
+nanprod = _fold(_extras.nanprod, functions.multiply, True, skips_nan=True)
 max = _fold(statistics.max, functions.maximum, None)
 min = _fold(statistics.min, functions.minimum, None)
 nanmax = _fold(_extras.nanmax, formulas.fmax, None)

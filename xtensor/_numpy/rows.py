@@ -108,7 +108,10 @@ class Row:
             return find(self.target)(*positional, **keywords)
         if "dtype" in self.parameters and "dtype" not in keywords and "casting" not in keywords:
             first = positional[0]  # NumPy accumulates in a wider `out`
-            if isinstance(first, Array) and out.dtype.itemsize > first.dtype.itemsize:
+            if (
+                isinstance(first, Array)
+                and dtypes.promote(first.dtype, out.dtype) is not first.dtype
+            ):
                 keywords["dtype"] = dtypes.promote(first.dtype, out.dtype)
         is_reduction = "keepdims" in self.parameters or self.name.endswith(("sum", "prod"))
         casting = keywords.get("casting", "unsafe" if is_reduction else "same_kind")

@@ -53,7 +53,7 @@ _ROWS: list[tuple[str, str] | tuple[str, str, Any]] = [
     ("digitize", "@x @bins / right"),
     ("bincount", "@x / @weights minlength"),
     # Samples
-    ("diff", "@a / n axis @prepend @append"),
+    ("diff", "@a / n axis @prepend @append", arranging),
     ("gradient", "@f *@@varargs / axis edge_order"),
     ("trapezoid", "@y / @x ~dx axis"),
     ("interp", "@x @xp @fp / @left @right period"),

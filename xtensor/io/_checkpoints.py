@@ -29,9 +29,12 @@ class _Tree:
     def __init__(self, name: str, tree: dict[Any, Any]) -> None:
         self._tree = tree
         self._others: dict[str, tuple[trees.Keys, Any]] = {}
+        arrays = trees.arrays(tree)
         for keys, leaf in trees.keyed_leaves(tree):
             path = ".".join(map(str, keys))
             if isinstance(leaf, (int, float, complex, np.generic, np.ndarray)):
+                if path in self._others or path in arrays:
+                    raise ValueError(f"{name} has two entries with the path {path!r}; rename a key")
                 self._others[path] = keys, leaf
             elif not (leaf is None or isinstance(leaf, (Array, Stateful))):
                 raise TypeError(
@@ -55,7 +58,10 @@ class _Tree:
         state.load("dict", self.state(), values)
         for path, (keys, leaf) in self._others.items():
             data = np.array(self._copies[path])
-            number = data[()] if isinstance(leaf, (np.generic, np.ndarray)) else data.item()
+            if isinstance(leaf, np.ndarray):
+                leaf[...] = data
+                continue
+            number = data[()] if isinstance(leaf, np.generic) else data.item()
             trees.put(self._tree, keys, number)
 
 

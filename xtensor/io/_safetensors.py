@@ -4,7 +4,6 @@ import contextlib
 import io
 import json
 import os
-import threading
 import zlib
 from collections.abc import Container, Iterator
 from typing import Any, BinaryIO
@@ -93,13 +92,19 @@ def _notes(path: PathLike, start: bytes) -> dict[str, str]:
     return _headers.without_checksum(json.loads(header).get(_headers.METADATA) or {})
 
 
+def _version(file: BinaryIO) -> tuple[int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns
+
+
 class File:
     """An open file, whose header has been checked against its size."""
 
     def __init__(self, path: PathLike, file: BinaryIO) -> None:
         import safetensors
 
-        self.path, self._file, self._lock = os.fspath(path), file, threading.Lock()
+        self.path, self._file = os.fspath(path), file
+        self._version = None if isinstance(file, io.BytesIO) else _version(file)
         start = file.read(8)
         start += file.read(max(header_end(start), 1024) - len(start))
         try:
@@ -161,11 +166,17 @@ class File:
 
     def read(self, offset: int, count: int) -> NDArray[np.uint8]:
         """Some of the bytes that follow the header."""
-        data = np.empty(count, np.uint8)
-        with self._lock:
-            self._file.seek(header_end(self._start) + offset)
-            if self._file.readinto(data) != count:  # type: ignore[attr-defined]
-                raise ValueError(f"{self.path} was cut short after it was opened")
+        data, start, done = np.empty(count, np.uint8), header_end(self._start) + offset, 0
+        if isinstance(self._file, io.BytesIO):
+            data.data[:] = self._file.getbuffer()[start : start + count]
+            return data
+        # Threads and forked children share the file's position, so it isn't used.
+        while done < count and (
+            more := os.preadv(self._file.fileno(), [data[done:].data], start + done)
+        ):
+            done += more
+        if done < count or _version(self._file) != self._version:
+            raise ValueError(f"{self.path} was written to after it was opened; open it again")
         return data
 
     def __del__(self) -> None:

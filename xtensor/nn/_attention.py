@@ -176,6 +176,7 @@ def _by_heads(
     dropout_p: float,
     generator: random.Generator | None,
     cache: KVCache | None = None,
+    need_weights: bool = False,
 ) -> tuple[Form, Operands]:
     """The arguments of `multi_head_attention`, checked and split into heads."""
     name = "multi_head_attention"
@@ -206,8 +207,9 @@ def _by_heads(
             )
         is_key = ~key_padding_mask[:, None, None]
         mask = is_key if mask is None else _hidden_unless(is_key, mask)
-    if cache is not None and not is_causal:
+    if cache is not None and (need_weights or not is_causal):
         is_filled = iota(cache.room, q.device) < cache.position
+        k, v = (where(is_filled[:, None], x, 0) for x in (k, v))  # a forgotten NaN must not count
         mask = is_filled if mask is None else _hidden_unless(is_filled, mask)
     offset = offset if is_causal else None
     return _described(name, (q, k, v), mask, offset, None, dropout_p, generator)[:2]
@@ -310,7 +312,7 @@ class MultiheadAttention(Module):
             "dropout_p": drop.p if drop else 0.0,
             "generator": drop._own_generator() if drop else None,
         }
-        form, given = _by_heads(*operands, cache=cache, **options)
+        form, given = _by_heads(*operands, cache=cache, need_weights=need_weights, **options)
         if not need_weights:
             return self.out_proj(_joined(_attend(form, given)))
         joined, weights = _with_weights(form, given)

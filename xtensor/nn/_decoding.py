@@ -90,12 +90,12 @@ def sample(
     logits = widened(_checks.real("sample", logits))
     if not logits.ndim or not logits.shape[-1]:
         raise ValueError(f"sample: logits must be (..., classes), not {logits.shape}")
-    if not temperature >= 0 or not (top_p is None or 0 < top_p <= 1):
+    if not 0 <= temperature < math.inf or not (top_p is None or 0 < top_p <= 1):
         raise ValueError(
-            f"sample needs temperature >= 0 and 0 < top_p <= 1, not {temperature} and {top_p}"
+            f"sample needs 0 <= temperature < inf and 0 < top_p <= 1, not {temperature}, {top_p}"
         )
     most = logits.shape[-1] if top_k is None else _checks.size("sample", "top_k", top_k)
-    if temperature == 0:
+    if temperature < 1e-30:  # which float32 can't tell from none
         return argmax(logits, axis=-1)
     # From the peak, so that a tiny temperature makes no infinity.
     logits = (logits - logits.max(-1, keepdims=True)) / temperature

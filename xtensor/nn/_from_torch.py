@@ -6,14 +6,15 @@ from typing import Any
 from xtensor._core import exchange, state, trees, views
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape
-from xtensor._core.parameter import Parameter
 from xtensor.nn import _checks
 from xtensor.nn._attention import MultiheadAttention
 from xtensor.nn._convolution import _Convolution
+from xtensor.nn._decoding import KVCache
 from xtensor.nn._linear import Dense, Flatten
 from xtensor.nn._module import Module, Sequential
 from xtensor.nn._normalization import BatchNorm
 from xtensor.nn._recurrent import _Recurrent
+from xtensor.random import Generator
 
 
 def _place(model: Module, path: Any) -> tuple[Any, str]:
@@ -134,7 +135,7 @@ def load(
     targets = {
         path: x
         for path, x in state.targets_of(model, ours).items()
-        if path in ours or isinstance(x, Parameter) or isinstance(_place(model, path)[0], BatchNorm)
+        if path in ours or not isinstance(_place(model, path)[0], (Generator, KVCache))
     }
     state.load(name, targets, ours, strict=strict)
     return unused

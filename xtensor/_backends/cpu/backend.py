@@ -81,6 +81,8 @@ class CpuBackend(Backend):
         for x in operands:
             if isinstance(x, Array) and x._storage.root.loan is not None:
                 _claim(x._storage.root)
+            if op.costly and isinstance(x, Array) and min(x._strides, default=0) < 0:
+                return False  # NumPy has other loops for these, with other last bits
         # NumPy's powers and complex products round by how its loops happen to cut the arrays.
         return not any(x._dtype.kind == "c" for x in operands if isinstance(x, Array))
 

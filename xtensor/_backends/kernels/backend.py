@@ -62,6 +62,7 @@ class KernelBackend(Backend):
         self.launcher, self.products = launcher, products
         self.device, self.runtime, self.faults = launcher.device, launcher.runtime, launcher.faults
         self.name, self.has_doubles = self.runtime.name, self.runtime.has_doubles
+        self.breadth = max(self.runtime.limits.compute_units // 16, 1)
         # The launches of earlier eager calls, by op and layouts.
         self.shortcuts: dict[tuple[Any, ...], Any] = {}
 
@@ -208,9 +209,7 @@ class KernelBackend(Backend):
     ) -> bool:
         # A CPU's driver has vector forms of its functions, with other last bits.
         is_steady = self.runtime.limits.is_gpu or not op.costly
-        # Waiting costs the host microseconds, in which a larger GPU gets through a larger array.
-        size, scale = math.prod(shape), max(self.runtime.limits.compute_units // 16, 1)
-        fits = (pending.LEAST - 1) * scale < size <= self.runtime.capacity // dtype.itemsize
+        fits = math.prod(shape) * dtype.itemsize <= self.runtime.capacity
         is_usable = not self.runtime.was_forked and (
             self.has_doubles or dtype not in dtypes.SINGLE_OF
         )

@@ -10,7 +10,7 @@ from xtensor._backends.kernels.boxes import Walk, compose, refined
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.render_gpu import Plan
-from xtensor._backends.kernels.schedule import Schedule, choose, vector_of
+from xtensor._backends.kernels.schedule import OrderError, Schedule, choose, vector_of
 from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
@@ -158,7 +158,7 @@ class Fused:
                     raise UnfitError
                 runtime.program(each.source)
             self._plan = plan
-        except (UnfitError, render_gpu.OrderError, DeviceError):  # the ops still run one by one
+        except (UnfitError, OrderError, DeviceError):  # the ops still run one by one
             self._plan = False
 
     def _unfused_reduction(self) -> tuple[Shape, Schedule]:

@@ -15,6 +15,7 @@ from xtensor._backends.kernels.schedule import (
     Schedule,
     ceil_div,
     choose,
+    following,
     in_patches,
     is_vector,
     power_of_two,
@@ -50,10 +51,6 @@ class Plan(NamedTuple):
     again: Callable[[Limits], "Plan"]  # the same work within other limits
 
 
-class OrderError(Exception):
-    """A kernel cannot follow the schedule of another."""
-
-
 def plan(
     kernel: Kernel,
     limits: Limits,
@@ -74,7 +71,7 @@ def plan(
     while True:
         kernel = in_patches(halves.widened(kernel).simplified(keeps_order=like is not None))
         schedule = (
-            _following(kernel, like)
+            following(kernel, like)
             if like
             else choose(kernel, limits, aligned=aligned, exact=exact)
         )
@@ -86,15 +83,6 @@ def plan(
         partial, kernel = kernel.split(schedule.parts)
         scratch += [(schedule.parts * kernel.rows, dtype) for dtype in kernel.pointers[known:]]
         passes.append(_pass([_GpuRenderer(partial, schedule, limits, exact, scalar_words)]))
-
-
-def _following(kernel: Kernel, like: Schedule) -> Schedule:
-    if like.along_rows:  # then a vector is several rows, and no matter to their sums
-        width = math.gcd(like.width, kernel.shape[kernel.kept[-1]])
-        like = like._replace(width=width if width >= VECTOR else 1)
-    elif kernel.shape[-1] % like.width:
-        raise OrderError
-    return like._replace(is_given=True)
 
 
 def plan_together(kernels: list[Kernel], aligned: list[bool], limits: Limits) -> Plan:

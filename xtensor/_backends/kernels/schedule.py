@@ -165,6 +165,29 @@ def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Sch
     return Schedule(along_rows, width, lanes, parts, not exact and size < SMALL)
 
 
+class OrderError(Exception):
+    """A kernel cannot follow the schedule of another."""
+
+
+def following(kernel: Kernel, like: Schedule) -> Schedule:
+    """The schedule in which a simplified kernel adds its terms up as `like` does."""
+    axis, size = kernel.kept[-1] if like.along_rows else -1, kernel.rows * kernel.columns
+    for access in kernel.accesses():
+        moves = [n for n, step in zip(kernel.shape, access.strides, strict=True) if step]
+        if (
+            abs(access.strides[axis]) > ALIGNMENT
+            and 1 in access.strides
+            and math.prod(moves) == size
+        ):
+            raise OrderError  # it would read across the rows of memory
+    if like.along_rows:  # then a vector is several rows, and no matter to their sums
+        width = math.gcd(like.width, kernel.shape[kernel.kept[-1]])
+        like = like._replace(width=width if width >= VECTOR else 1)
+    elif kernel.shape[-1] % like.width:
+        raise OrderError
+    return like._replace(is_given=True)
+
+
 def is_worth_one_kernel(kernel: Kernel, limits: Limits) -> bool:
     """Whether a kernel is fast and accurate even if its rows cannot be summed in parts."""
     if not any(step.kind == "reduce" for step in kernel.steps) or kernel.is_splittable():
