@@ -167,7 +167,7 @@ def advance(model, caches, logits, **sampling):
 
 
 def generate(model, caches, prompt, **sampling):
-    """The tokens that follow the list `prompt`, until the caches are full."""
+    """The tokens that follow the list `prompt`."""
     device, room = model.norm.weight.device, caches[0].room - STRETCH
     if not 0 < len(prompt) < room:
         raise ValueError(f"the prompt has {len(prompt)} tokens, and there is room for {room}")
@@ -184,3 +184,4 @@ def generate(model, caches, prompt, **sampling):
             token, logits = advance(model, caches, logits, **sampling)
             tokens.append(token)
         yield from map(int, tokens)
+    raise ValueError(f"the caches are full: they have room for {room} tokens")

@@ -4,6 +4,8 @@
 """
 
 import os
+import re
+import tomllib
 from pathlib import Path
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads it once, on import
@@ -24,6 +26,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--shared-kernels", action="store_true", help="use the kernels that serve many shapes"
     )
+    parser.addoption("--thorough", action="store_true", help="include slow_builds.toml's tests")
     parser.addoption("--all-pending", action="store_true", help="fuse eager ops of every size")
 
 
@@ -42,10 +45,16 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("device", metafunc.config.devices, ids=lambda d: d.kind, indirect=True)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    listed = tomllib.loads(Path(__file__).with_name("slow_builds.toml").read_text())["patterns"]
+    slow = re.compile("|".join(listed))
+
     def applies(item):
-        marker = item.get_closest_marker("devices")
-        return marker is None or item.callspec.params["device"].kind in marker.args
+        marker, device = item.get_closest_marker("devices"), item.callspec.params["device"]
+        is_spared = device.kind == "opencl" and not config.getoption("--thorough")
+        if is_spared and slow.search(item.nodeid) and not device._backend.runtime.limits.is_gpu:
+            return False
+        return marker is None or device.kind in marker.args
 
     items[:] = filter(applies, items)
     lesser_devices.skip_what_needs_doubles(items)

@@ -53,7 +53,8 @@ def test_a_listed_test_is_excused_only_for_its_listed_error(device):
 def test_what_stays_on_the_device(device):
     for name in ("special.erf", "special.softmax", "stats.zscore", "fft.fft"):
         assert scipy_transfers.count(name, device).arrays == 0
-    assert scipy_transfers.count("special.j0", device).largest == 64 * 6
+    assert scipy_transfers.count("special.j0", device).arrays == 0
+    assert scipy_transfers.count("special.betaincinv", device).largest == 64 * 6
 
 
 def test_results_stay_with_their_data(other_device):

@@ -136,6 +136,9 @@ def test_bad_input_ends_with_its_cause(run, tmp_path):
 
     folder = tmp_path / "model"
     refused(chat, "20 tokens, and there is room for 9", "--room", 9, TEXT * 2)
+    with pytest.raises(ValueError, match="caches are full"):
+        model, _ = llama.load(folder)
+        list(llama.generate(model, model.caches(3), [1]))
     (tmp_path / "text").write_text("é", "utf-16")
     refused(finetune, "text is not UTF-8", tmp_path / "text")
     config = json.loads((folder / "config.json").read_text())
