@@ -19,6 +19,9 @@ BY_SINCOS(double)
 """
 # Beyond a barrier it takes a negated float for the same in all threads, unless that is in memory.
 _FLOAT_STEP = re.compile(r"^ +(?=f(32|64) v\d)", re.M)
+# Templates multiply instead, by a -1 that it cannot know: launches have one dimension.
+_NEGATION = re.compile(r"([(,?:=] ?)-(?!INFINITY)(?=[A-Za-z_(]|1\))")
+_MINUS_ONE = "((int)get_work_dim() - 2)"
 # Where it makes vectors of threads, it does the same with a sum that leaves a loop.
 _HAS_LOOP = re.compile(r"for \((INDEX column|i64 done)|LOCAL_BARRIER;")
 
@@ -31,6 +34,7 @@ class IntelCpuRuntime(OpenCLRuntime):
             text = _ONE_SINE + text
         if "LOCAL_BARRIER;" in text:
             text = _FLOAT_STEP.sub(r"\g<0>volatile ", text)
+            text = _NEGATION.sub(rf"\1{_MINUS_ONE} * ", text)
         if _HAS_LOOP.search(text):
             text = text.replace("__kernel ", "__kernel __attribute__((intel_vec_len_hint(1))) ")
         return super()._program(text)
