@@ -54,8 +54,7 @@ class Transformer(nn.Module):
 @xt.compile
 def step(model, opt, windows, scaler=None):
     loss, grads = common.gradient(model, windows[:, :-1], windows[:, 1:], scaler)
-    grads = scaler.unscale(grads) if scaler else grads
-    common.update(model, opt, nn.optim.clip_grad_norm(grads, 1.0), scaler)
+    common.update(model, opt, grads, scaler, lambda true: nn.optim.clip_grad_norm(true, 1.0))
     return loss
 
 

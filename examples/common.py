@@ -119,11 +119,11 @@ def gradient(model, x, labels, scaler=None):
 
 
 @xt.compile
-def update(model, opt, grads, scaler=None):
+def update(model, opt, grads, scaler=None, clip=None):
     if scaler:
-        scaler.step(opt, model, grads)
+        scaler.step(opt, model, grads, transform=clip)
     else:
-        opt.step(model, grads)
+        opt.step(model, clip(grads) if clip else grads)
 
 
 @xt.compile

@@ -90,6 +90,8 @@ def test_a_full_cache_is_an_error_and_keeps_its_rows(transform):
         int(append(cache, rows * 2))
     check(cache.keys[0, 0, :, 0], np.float32([1, 1, 0]))
     assert int(cache.position) == 2
+    cache.position = 1
+    assert cache.state()["position"].tolist() == 1
     cache.reset()
     assert int(append(cache, rows)) == 0
 

@@ -90,6 +90,42 @@ def test_a_dense_layer_after_flattened_images():
         assert agree(ours, reference, x, has_images=True)
 
 
+def test_a_norm_after_flattened_images():
+    steps = theirs.Conv1d(2, 3, 3), theirs.Flatten(), theirs.LayerNorm(12), theirs.Linear(12, 12)
+    reference = shaken(theirs.Sequential(*steps, theirs.Linear(12, 2)))
+    steps = nn.Conv1d(2, 3, 3), nn.Flatten(), nn.LayerNorm(12), nn.Dense(12, 12)
+    (ours := nn.Sequential(*steps, nn.Dense(12, 2))).load_torch_state(reference.state_dict())
+    assert agree(ours, reference, torch.randn(2, 6, 2), has_images=True)
+
+
+@pytest.mark.parametrize("order", [("conv", "mean", "spread"), ("mean", "conv", "spread")])
+def test_two_heads_on_flattened_images_in_any_order(order):
+    sizes = {"conv": (2, 3, 3), "mean": (12, 2), "spread": (12, 2)}
+    reference, ours, x = theirs.Module(), nn.Module(), torch.randn(2, 6, 2)
+    for name in order:
+        kinds = (theirs.Conv1d, nn.Conv1d) if name == "conv" else (theirs.Linear, nn.Dense)
+        for model, kind in zip((reference, ours), kinds, strict=True):
+            setattr(model, name, kind(*sizes[name]))
+    with pytest.raises(ValueError, match="flatten_order"):
+        ours.load_torch_state(reference.state_dict())
+    ours.load_torch_state(reference.state_dict(), flatten_order="NHWC")
+    for head in ("mean", "spread"):
+        want = getattr(reference, head)(reference.conv(x.mT).flatten(1)).detach()
+        got = getattr(ours, head)(
+            ours.conv(xt.asarray(x.numpy(), device=ours.conv.weight.device)).reshape(2, -1)
+        )
+        np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_a_layer_that_may_get_images_or_features_is_refused():
+    model = nn.Module()
+    model.conv, model.first, model.second = nn.Conv1d(2, 3, 3), nn.Dense(12, 12), nn.Dense(12, 2)
+    with pytest.raises(ValueError, match="second may get flattened images or"):
+        model.load_torch_state({}, flatten_order="NHWC")
+    with pytest.raises(ValueError, match="no layer fits"):
+        nn.Dense(12, 2).load_torch_state({}, flatten_order="NHWC")
+
+
 def test_tied_weights_load_under_both_names():
     model, table = nn.Module(), torch.randn(4, 4)
     model.embed, model.head = nn.Embedding(4, 4), nn.Dense(4, 4, bias=False)

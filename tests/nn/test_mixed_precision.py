@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 from half_support import distance, draw, halves, rounded_once, single, widened
-from support import check
+from support import arr, check
 
 import xtensor as xt
 from xtensor import nn
@@ -204,9 +204,8 @@ def scaled_step(model, opt, scaler, x, max_norm=None):
             return scaler.scale(nn.mse_loss(model(x), xt.zeros((len(x), 2), dtype=f32)) * 1e-6)
 
     grads = xt.grad(loss)(model)
-    if max_norm:
-        grads = nn.optim.clip_grad_norm(scaler.unscale(grads), max_norm)
-    return scaler.step(opt, model, grads)
+    clip = max_norm and (lambda true: nn.optim.clip_grad_norm(true, max_norm))
+    return scaler.step(opt, model, grads, transform=clip)
 
 
 @both_ways
@@ -253,10 +252,73 @@ def test_the_scaler_goes_into_a_checkpoint(tmp_path):
     check(second["model"].weight, single(first["model"].weight))
 
 
+@both_ways
+@pytest.mark.parametrize(("slope", "first"), [(1.0, -1), (1e38, 0)])
+def test_optimizers_that_share_a_scaler_divide_by_the_factor_of_the_loss(slope, first, way):
+    groups = [{"w": xt.zeros((), dtype=f32)} for _ in range(2)]
+    opts = [nn.optim.SGD(group, 1.0) for group in groups]
+    scaler = nn.optim.LossScaler(growth_interval=1)
+
+    def step(groups, opts, scaler):
+        grads = xt.grad(lambda g: scaler.scale(g[0]["w"] * slope + g[1]["w"]))(groups)
+        for each in zip(opts, groups, grads, strict=True):
+            scaler.step(*each)
+
+    for count in (1, 2):
+        way(step)(groups, opts, scaler)
+        assert [group["w"].item() for group in groups] == [first * count, -count]
+
+
+def test_clipping_does_not_hide_an_overflow():
+    weights, scaler = {"w": xt.zeros(2, dtype=f32)}, nn.optim.LossScaler(4)
+    opt, clip = nn.optim.SGD(weights, 1.0), lambda true: nn.optim.clip_grad_value(true, 1.0)
+    assert not scaler.step(opt, weights, {"w": arr([np.inf, 1], "float32")}, transform=clip)
+    assert scaler.step(opt, weights, {"w": arr([8, 1], "float32")}, transform=clip)
+    assert weights["w"].tolist() == [-1, -0.5]
+
+
+@pytest.mark.parametrize("transform", ["vmap", "scan", "cond", "while_loop", "checkpoint"])
+def test_a_kept_trace_follows_autocast(transform):
+    def square(r):
+        return (r @ r).astype(f32)
+
+    def row(state, r):
+        return state, square(r)
+
+    def goes_on(state):
+        return state[0] == 0
+
+    def body(state):
+        return square(state[1]), state[1]
+
+    x, zero = xt.full((2, 4), 200.0, dtype=f32), xt.zeros((), dtype=f32)
+    f = {
+        "vmap": lambda: xt.vmap(square)(x)[0],
+        "scan": lambda: xt.scan(row, zero, x)[1][0],
+        "cond": lambda: xt.cond(zero == 0, square, xt.sum, x[0]),
+        "while_loop": lambda: xt.while_loop(goes_on, body, (zero, x[0]))[0],
+        "checkpoint": lambda: xt.checkpoint(square)(x[0]),
+    }[transform]
+    for dtype, want in [(xt.float16, np.inf), (None, 160_000), (xt.bfloat16, 159_744)] * 2:
+        with xt.autocast(dtype):
+            assert f().item() == want
+
+
+@halves
+def test_running_statistics_stay_in_float32(half):
+    x = (xt.asarray([[-1000.0, 5.0625], [1000.0, 5.0625]], dtype=f32)).astype(half)
+    for layer in (nn.BatchNorm(2, dtype=half), nn.Sequential(nn.BatchNorm(2)).astype(half)[0]):
+        for _ in range(100):
+            layer(x)
+        assert layer.weight.dtype is layer.eval()(x).dtype is half
+        assert layer.running_var[0].item() == pytest.approx(2e6, rel=1e-3)
+        assert layer.running_mean[1].item() == pytest.approx(5.0625, rel=1e-3)
+
+
 def test_misuse_of_the_scaler():
     scaler, grads = nn.optim.LossScaler(), {"w": xt.ones(2, dtype=f32)}
-    with pytest.raises(RuntimeError, match="unscaled already"):
-        scaler.unscale(scaler.unscale(grads))
+    with pytest.raises(AttributeError, match="`transform`"):
+        scaler.unscale_(grads)
     with pytest.raises(TypeError, match="optimizer, model, grads"):
         scaler.step(grads, grads, grads)
     with pytest.raises(ValueError, match="positive init_scale"):

@@ -19,6 +19,7 @@ from xtensor._core.array import Array
 from xtensor._core.device import resolve
 from xtensor._core.errors import TraceError
 from xtensor._core.origin import user_line
+from xtensor._core.precision import autocast_dtype
 from xtensor._core.random_ops import THREEFRY
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow, Value
@@ -121,7 +122,7 @@ def traced(
     is_kept = not dispatch.current_tracer() and type(holder).__weakrefoffset__ != 0
     is_kept &= getattr(type(holder), "__eq__", None) is object.__eq__
     forms = [(value.shape, value.dtype, value.device) for value in inputs]
-    key = name, key, *forms, derivatives_ahead(), resolve(None)
+    key = name, key, *forms, derivatives_ahead(), resolve(None), autocast_dtype()
     known = _kept.setdefault(holder, {}) if is_kept else {}
     found = next(filter(None, (each.match(objects) for each in known.get(key, ()))), None)
     if found is None:

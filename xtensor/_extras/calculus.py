@@ -125,7 +125,8 @@ def interp(
     slope = (f1 - f0) / where(x1 == x0, 1.0, x1 - x0)
     # A point itself is exact beside an infinity, and an infinite stretch is that infinity.
     inside = elementwise.binary(ops.CHAIN, x - x0, slope) + f0
-    inside = where(isnan(inside) & ~isnan(x), where(f0 == f1, f0, (x - x1) * slope + f1), inside)
+    is_known = (f0 == f1) | (x == x0)
+    inside = where(isnan(inside) & ~isnan(x), where(is_known, f0, (x - x1) * slope + f1), inside)
     inside = where(x == xp[-1], fp[-1], inside)
     inside = where(x < xp[0], fp[0] if left is None else cast(left, fp.dtype), inside)
     return where(x > xp[-1], fp[-1] if right is None else cast(right, fp.dtype), inside)

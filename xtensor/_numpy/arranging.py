@@ -11,7 +11,8 @@ from xtensor._core import dtypes, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.conversion import asarray
 from xtensor._core.device import resolve
-from xtensor._core.layout import as_axes, as_axis, as_integers, as_shape
+from xtensor._core.layout import as_axes, as_axis, as_integers, as_shape, is_contiguous
+from xtensor._core.precision import widened
 from xtensor._namespace import (
     checks,
     creation,
@@ -23,7 +24,7 @@ from xtensor._namespace import (
     utility,
 )
 from xtensor._namespace.elementwise import clip
-from xtensor._numpy.operands import Unsupported, as_array, converted
+from xtensor._numpy.operands import Unsupported, as_array, as_values, as_weak, converted
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 _SORT_KINDS = ("quicksort", "mergesort", "heapsort", "stable", "introselect")
@@ -73,16 +74,16 @@ def linspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    start, stop = (checks.floating("linspace", x) for x in checks.promoted("linspace", start, stop))
-    start, stop = manipulation.broadcast_arrays(start, stop)
+    ends = checks.promoted("linspace", *(x * 1.0 for x in (start, stop)))
+    start, stop = manipulation.broadcast_arrays(*map(widened, ends))
     steps = num - 1 if endpoint else num
     step = (stop - start) / steps if steps > 0 else math.nan
     index = creation.iota(as_shape("linspace", num)[0], start.device)[(..., *(None,) * start.ndim)]
     values = converted(index, start.dtype) * (step if steps > 0 else 0) + start
     if endpoint and num > 1:
         values[-1] = stop
-    if dtype is not None:
-        values = converted(values // 1 if dtypes.as_dtype(dtype).kind in "iu" else values, dtype)
+    dtype = dtype or ends[0].dtype
+    values = converted(values // 1 if dtypes.as_dtype(dtype).kind in "iu" else values, dtype)
     values = manipulation.moveaxis(values, 0, axis)
     return (values, step) if retstep else values
 
@@ -101,15 +102,21 @@ def meshgrid(*arrays: Array, copy: bool = True, sparse: bool = False, **options:
 
 
 def reshape(x: Array, shape: Any, order: str = "C", copy: bool | None = None) -> Array:
+    if order not in ("C", "F", "A"):
+        raise Unsupported(f"order={order!r}")
+    if order == "A" and not is_contiguous(x._shape, x._strides):
+        order = "F" if is_contiguous(x._shape[::-1], x._strides[::-1]) else "C"
     if order == "F":
         return reshape(x.T, as_integers("reshape", "the shape", shape)[::-1], copy=copy).T
-    if order != "C" and views.contiguous(x) is not x:
-        raise Unsupported(f"order={order!r}")
     return manipulation.reshape(x, shape, copy=copy)
 
 
 def ravel(x: Array, order: str = "C") -> Array:
-    flat = reshape(x, x.size, order)
+    if order == "K":  # that of the memory; an axis that is broadcast has none, and keeps its place
+        real = [axis for axis in range(x.ndim) if x._strides[axis]]
+        ranked = iter(sorted(real, key=lambda axis: -abs(x._strides[axis])))
+        x = views.permute(x, tuple(next(ranked) if a in real else a for a in range(x.ndim)))
+    flat = reshape(x, x.size, "C" if order == "K" else order)
     return views.contiguous(flat)  # NumPy's is a view only of contiguous memory
 
 
@@ -226,15 +233,17 @@ def _cycled(values: Array, size: int) -> Array:
     return views.flatten(values)[creation.iota(size, values.device) % values.size]
 
 
-def put(x: Any, indices: Array, values: Array, mode: str = "raise") -> None:
-    flat = _target(x).flatten()
+def put(x: Any, indices: Array, values: Any, mode: str = "raise") -> None:
+    flat, values = _target(x).flatten(), as_values(values, x.dtype, x.device)
     if values.size:
         flat[views.flatten(_within("put", indices, x.size, mode))] = _cycled(values, indices.size)
         x[...] = views.reshape(flat, x.shape)
 
 
-def putmask(x: Any, mask: Array, values: Array) -> None:
-    new = views.reshape(converted(_cycled(values, _target(x).size), x.dtype), x.shape)
+def putmask(x: Any, mask: Array, values: Any) -> None:
+    if isinstance(values, (Array, np.ndarray)):
+        values = converted(as_array(values, _target(x).device), x.dtype, "safe", "putmask")
+    new = views.reshape(_cycled(as_values(values, _target(x).dtype, x.device), x.size), x.shape)
     x[...] = elementwise.where(mask.reshape(x.shape), new, x)
 
 
@@ -247,9 +256,10 @@ def copyto(x: Any, source: Any, casting: str = "same_kind", where: Array | None 
     x[...] = source
 
 
-def fill_diagonal(x: Any, values: Array, wrap: bool = False) -> None:
+def fill_diagonal(x: Any, values: Any, wrap: bool = False) -> None:
     if _target(x).ndim != 2 or (wrap and x.shape[0] > x.shape[1]):
         raise Unsupported("wrap=True" if x.ndim == 2 else f"{x.ndim} axes")
+    values = as_values(values, x.dtype, x.device)
     diagonal = x._view((min(x.shape),), (sum(x._strides),))
     diagonal[...] = _cycled(values, diagonal.size) if values.ndim else values
 
@@ -300,6 +310,9 @@ sort, argsort = _sorter(sorting.sort), _sorter(sorting.argsort)
 def histogram(x: Array, bins: Any = 10, **options: Any) -> tuple[Array, Array]:
     if isinstance(bins, str):
         raise Unsupported(f"bins={bins!r}")
+    if x.dtype.kind == "f" and "range" in options:  # the edges have the wider dtype
+        ends = [as_weak(each, x.device) for each in options["range"]]
+        x = converted(x, elementwise.unify("histogram", (x, *ends))[2])
     return _extras.histogram(x, bins, **options)
 
 

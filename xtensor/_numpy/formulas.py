@@ -1,6 +1,7 @@
 """NumPy's elementwise functions that are a few of ours."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from xtensor import special
@@ -26,10 +27,16 @@ def fmin(a: Any, b: Any) -> Array:
     return where(a != a, b, where(b != b, a, xt.minimum(a, b)))
 
 
+def _odd(function: Callable[[Array], Array], x: Array) -> Array:
+    """`function` of the size of `x`, with its sign. Through `abs` the slope at 0 would be 0."""
+    sign = xt.copysign(1.0, elementwise.constant(x))
+    return function(x * sign) * sign
+
+
 def fmod(a: Any, b: Any) -> Array:
     a, b = checks.promoted("fmod", a, b)
     if a.dtype.kind == "f":
-        return xt.copysign(abs(a) % abs(b), elementwise.constant(a))
+        return _odd(lambda size: size % abs(b), a)
     rest = a % b
     return where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
 
@@ -39,8 +46,7 @@ def divmod(a: Any, b: Any) -> tuple[Array, Array]:
 
 
 def modf(x: Array) -> tuple[Array, Array]:
-    whole = xt.trunc(x)
-    return xt.copysign(where(xt.isinf(x), 0, x - whole), elementwise.constant(x)), whole
+    return _odd(lambda size: where(xt.isinf(size), 0, size - xt.trunc(size)), x), xt.trunc(x)
 
 
 def heaviside(x: Any, at_zero: Any) -> Array:
@@ -54,7 +60,7 @@ def exp2(x: Array) -> Array:
 
 @rounded_once
 def cbrt(x: Array) -> Array:
-    root = xt.copysign(abs(x) ** (1 / 3), elementwise.constant(x))
+    root = _odd(lambda size: size ** (1 / 3), x)
     # A third is not exact, so one of Newton's steps makes the roots of cubes so.
     is_plain = xt.isfinite(x) & (x != 0)
     safe = where(is_plain, root, 1)
@@ -147,8 +153,8 @@ def allclose(a: Any, b: Any, **options: Any) -> Any:
     return _verdict(missing.allclose(a, b, **options))
 
 
-def array_equal(a: Array, b: Array, equal_nan: bool = False) -> Any:
-    if a.shape != b.shape:
+def array_equal(a: Array | None, b: Array | None, equal_nan: bool = False) -> Any:
+    if a is None or b is None or a.shape != b.shape:
         return False
     return _verdict(((a == b) | ((a != a) & (b != b)) if equal_nan else a == b).all())
 

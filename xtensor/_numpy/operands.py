@@ -65,6 +65,13 @@ def as_weak(value: Any, device: Device) -> Any:
     return value if is_number else as_array(value, device)
 
 
+def as_values(value: Any, dtype: DType, device: Device) -> Array:
+    """What is to be stored in `dtype`. As in NumPy, a Python number has to fit an integer."""
+    if dtype.kind in "iu" and isinstance(value, (*NUMBERS, list, tuple)):
+        value = value if next(arrays_in(value), None) is not None else np.array(value, dtype._numpy)
+    return converted(as_array(value, device), dtype)
+
+
 def check_dtype(dtype: Any) -> None:
     """Leave the dtypes that xtensor lacks to NumPy."""
     try:
@@ -122,9 +129,18 @@ def _targets(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> l
 
 
 def on_host(
-    name: str, function: Any, args: tuple[Any, ...], options: dict[str, Any], cause: str = ""
+    name: str,
+    function: Any,
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+    cause: str = "",
+    *,
+    locks_views: bool = False,
 ) -> Any:
-    """NumPy's own result, from our arrays' values. What it writes to them goes back."""
+    """NumPy's own result, from our arrays' values. What it writes to them goes back.
+
+    If it `locks_views`, those of downloaded arrays are read-only, since a write would be lost.
+    """
     arrays = list(arrays_in([*args, *options.values()]))
     if any(map(must_stay, arrays)):
         what = f"{name}{f' with {cause}' if cause else ''} at {user_line().quoted()}"
@@ -139,6 +155,9 @@ def on_host(
         )
     targets = {id(x): x for x in _targets(function, args, options)}
     data = {id(x): exchange.to_ndarray(x, None, id(x) in targets or None) for x in arrays}
+    for x in arrays if locks_views else ():
+        if x.device.kind != "cpu" and id(x) not in targets:
+            data[id(x)].flags.writeable = False
 
     def values(value: Any) -> Any:
         return replaced(value, lambda x: data[id(x)])

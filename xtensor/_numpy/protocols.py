@@ -77,14 +77,14 @@ def _attempt(
         if not operands.has_no_order_or_width(error, args):
             raise
         cause = f"these dtypes ({error})"
-    return on_host(name, function, args, options, cause)
+    return on_host(name, function, args, options, cause, locks_views=True)
 
 
 def call_function(function: Any, x: Array, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """NumPy's `function(*args, **options)`, on the device of `x` if the table has it."""
     name, row = table.name_of(function), table.row_of(function)
     if row is None:
-        return on_host(name, function, args, options)
+        return on_host(name, function, args, options, locks_views=True)
     return _attempt(name, lambda: row.call(x.device, args, options), function, x, args, options)
 
 
@@ -150,7 +150,10 @@ def array_ufunc(
     is_plain = method == "__call__" and not options
     if is_plain and ufunc in table.OPERATORS and all(map(_is_operand, inputs)):
         # `np.float64(2) * x` and `a + x` come this way, and mean what `x * 2` and `x + a` do.
-        return rows.find(table.UFUNCS[ufunc])(*inputs)
+        first, second = inputs
+        if ufunc in table.COMPARISONS and type(first) is np.ndarray and not first.ndim:
+            first = first[()]  # NumPy has made it of the scalar in `np.float64(2) < x`
+        return rows.find(table.UFUNCS[ufunc])(first, second)
     is_alike = is_plain and all(type(each) is Array and each._dtype is x._dtype for each in inputs)
     direct = is_alike and ufuncs.as_it_is(ufunc, x._dtype)
     if direct and not _wants_ndarrays(caller, inputs):  # the commonest call, at half the cost

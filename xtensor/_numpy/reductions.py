@@ -12,7 +12,7 @@ from xtensor._core.precision import widened
 from xtensor._namespace import checks, elementwise as functions, statistics, utility
 from xtensor._namespace.manipulation import broadcast_to
 from xtensor._numpy import formulas
-from xtensor._numpy.operands import Unsupported, as_array, converted
+from xtensor._numpy.operands import Unsupported, as_array, as_values, converted
 
 Reduction = Callable[..., Array]
 
@@ -42,10 +42,8 @@ def _fold(
         options = {} if dtype is None else {"dtype": dtype}
         if dtype is not None:  # an integer can't hold the NaN that is to be skipped
             x = converted(elementwise.where(x == x, x, neutral) if skips_nan else x, dtype)
-        if type(initial) is int and x.dtype.kind in "iu" and neutral is None:
-            elementwise.convert(reduce.__name__, initial, x.dtype, x.device)  # it has to fit
         if neutral is None and initial is not None:
-            initial = converted(as_array(initial, x.device), x.dtype)
+            initial = as_values(initial, x.dtype, x.device)
             if not math.prod(x.shape[each] for each in as_axes(reduce.__name__, axis, x.ndim)):
                 shape = utility.any(x, axis=axis, keepdims=keepdims).shape
                 return views.broadcast(initial, shape).copy()
@@ -56,7 +54,7 @@ def _fold(
         result = reduce(x, axis=axis, keepdims=keepdims, **options)
         if initial is None:
             return result
-        return combine(result, converted(as_array(initial, x.device), result.dtype))
+        return combine(result, as_values(initial, result.dtype, x.device))
 
     return fold
 

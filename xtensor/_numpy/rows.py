@@ -10,7 +10,8 @@ import numpy as np
 
 from xtensor._core import dtypes
 from xtensor._core.array import Array
-from xtensor._core.device import Device
+from xtensor._core.device import Device, narrowed
+from xtensor._core.precision import without_autocast
 from xtensor._numpy.operands import Unsupported, as_array, as_weak, converted, dtype_on
 
 Target = str | Callable[..., Any]
@@ -104,15 +105,15 @@ class Row:
                 positional += value if "*" in marks else [value]
             else:
                 keywords[name] = value
+        function = find(self.target)
+        function = without_autocast(function) if "dtype" in keywords else function
         if out is None:
-            return find(self.target)(*positional, **keywords)
-        if "dtype" in self.parameters and "dtype" not in keywords and "casting" not in keywords:
-            first = positional[0]  # NumPy accumulates in a wider `out`
-            if (
-                isinstance(first, Array)
-                and dtypes.promote(first.dtype, out.dtype) is not first.dtype
-            ):
-                keywords["dtype"] = dtypes.promote(first.dtype, out.dtype)
+            return function(*positional, **keywords)
+        given = [dtypes.as_dtype(x.dtype) for x in positional if isinstance(x, (Array, np.ndarray))]
+        if given and "dtype" in self.parameters and "dtype" not in keywords:
+            wide = dtypes.promote_all([*given, out.dtype])  # NumPy accumulates in a wider `out`
+            if wide is not dtypes.promote_all(given):
+                keywords["dtype"] = narrowed(wide, device)
         is_reduction = "keepdims" in self.parameters or self.name.endswith(("sum", "prod"))
         casting = keywords.get("casting", "unsafe" if is_reduction else "same_kind")
-        return deliver(self.name, find(self.target)(*positional, **keywords), out, casting)
+        return deliver(self.name, function(*positional, **keywords), out, casting)

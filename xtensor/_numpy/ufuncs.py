@@ -11,11 +11,20 @@ from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import as_axes, as_axis, broadcast_shapes, reduced_shape
+from xtensor._core.precision import without_autocast
 from xtensor._core.weak import Weak, weak
 from xtensor._extras import scattering
 from xtensor._namespace.manipulation import concat
 from xtensor._numpy import reductions, table
-from xtensor._numpy.operands import Unsupported, as_array, as_weak, check_dtype, converted, dtype_on
+from xtensor._numpy.operands import (
+    Unsupported,
+    as_array,
+    as_values,
+    as_weak,
+    check_dtype,
+    converted,
+    dtype_on,
+)
 from xtensor._numpy.rows import deliver, find, is_neutral
 
 _PYTHON_TYPES = {"b": np.dtype(bool), "i": int, "u": int, "f": float, "c": complex}
@@ -59,7 +68,10 @@ def call(
     elif method != "__call__":
         raise Unsupported("")
     mask, casting = options.pop("where", None), options.get("casting", "same_kind")
-    results = _apply(name, ufunc, [as_weak(each, device) for each in inputs], device, **options)
+    values = [as_weak(each, device) for each in inputs]
+    if mask is not None and ufunc is np.power and isinstance(values[1], Array):
+        values[1] = elementwise.where(mask, values[1], True)  # a negative one might be an error
+    results = _apply(name, ufunc, values, device, **options)
     for n, (result, out) in enumerate(zip(results, targets, strict=True)):
         if out is None:
             results[n] = result if mask is None else elementwise.where(mask, result, False)
@@ -117,14 +129,21 @@ def _apply(
     if are_numbers := not any(isinstance(kind, DType) for kind in kinds):
         values, kinds = [as_array(x, device) for x in values], tuple(loop)
     values = [
-        converted(x, wanted) if isinstance(kind, DType) else x
+        converted(as_array(x, device), wanted) if _needs_cast(kind, wanted) else x
         for x, kind, wanted in zip(values, kinds, loop, strict=False)
     ]
-    result = function(*values, **options)
+    result = (function if dtype is None else without_autocast(function))(*values, **options)
     results = result if ufunc.nout > 1 else [result]
     results = [converted(x, dtype or d) for x, d in zip(results, loop[ufunc.nin :], strict=True)]
     # Of the numbers in a loop's state NumPy would make its scalars, which are weak too.
     return [weak(x) for x in results] if are_numbers and dtype is None else results
+
+
+def _needs_cast(kind: Any, wanted: DType) -> bool:
+    """A Python number stays one, unless an unsafe cast takes it to a lower kind."""
+    if isinstance(kind, DType):
+        return True
+    return wanted.kind in {int: "b", float: "biu", complex: "biuf"}.get(kind, "")
 
 
 def _combiner(ufunc: np.ufunc, device: Device) -> scattering.Combine:
@@ -164,7 +183,8 @@ def _reduce(
     rows = views.permute(x, (*axes, *(a for a in range(x.ndim) if a not in axes)))
     rows, combine = views.reshape(rows, (count, *shape)), _combiner(ufunc, x.device)
     if (first := ufunc.identity if initial is None else initial) is not None:
-        start = converted(as_array(first, x.device), x.dtype)
+        own = as_array(first, x.device) if initial is None else first  # an identity may wrap round
+        start = as_values(own, x.dtype, x.device)
         rows = concat((views.broadcast(start, (1, *shape)), rows))
     if not len(rows):
         raise ValueError(f"{ufunc.__name__}.reduce: no elements, and no identity; give initial=")

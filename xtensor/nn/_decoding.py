@@ -1,6 +1,8 @@
 """What a model needs to write a token at a time: a memory of its keys, and a way to choose."""
 
 import math
+import operator
+from typing import Any
 
 from xtensor import random
 from xtensor._core import dispatch, elementwise
@@ -43,6 +45,12 @@ class KVCache(Module):
         self.room, target = shape[2], resolve(device)
         self.keys, self.values = (fill(shape, 0, as_dtype(dtype), target) for _ in range(2))
         self.position = fill((), 0, int64, target)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "position" and not isinstance(value, Array):
+            self.position[...] = operator.index(value)
+        else:
+            super().__setattr__(name, value)
 
     def append(self, keys: Array, values: Array) -> Array:
         """Add rows (batch, heads, n, features), and give the position of the first.

@@ -10,9 +10,9 @@ from xtensor.nn import _checks
 from xtensor.nn._attention import MultiheadAttention
 from xtensor.nn._convolution import _Convolution
 from xtensor.nn._decoding import KVCache
-from xtensor.nn._linear import Dense, Flatten
-from xtensor.nn._module import Module, Sequential
-from xtensor.nn._normalization import BatchNorm
+from xtensor.nn._flattening import after_flattening
+from xtensor.nn._linear import Dense
+from xtensor.nn._module import Module
 from xtensor.nn._recurrent import _Recurrent
 from xtensor.random import Generator
 
@@ -62,43 +62,6 @@ def _by_projection(model: Module, path: str, x: Any) -> dict[str, Any]:
     return {path: x}
 
 
-def _after_flattening(model: Module, flatten_order: str | None) -> dict[int, int]:
-    """By id, the layers that get channels last where PyTorch's get them first, and how many."""
-    found: dict[int, int] = {}
-    last: _Convolution | None = None
-    for path, layer in model.modules().items():
-        if isinstance(layer, _Convolution):
-            last = layer if layer._data_format == "NHWC" else None
-        elif last is not None and isinstance(layer, (Dense, BatchNorm)):
-            size = layer.weight.shape[0] if isinstance(layer, Dense) else layer.num_features
-            if size > last.out_channels > 1 and size % last.out_channels == 0:
-                if flatten_order is None and not _is_plainly_flattened(model, last, layer):
-                    raise ValueError(
-                        f"load_torch_state: {path} may get flattened images of "
-                        f"{last.out_channels} channels, which PyTorch orders by channel first. "
-                        'Pass flatten_order="NHWC" if this model flattens them as they are, or '
-                        '"NCHW" if its features are in PyTorch\'s order; nothing was changed'
-                    )
-                found |= {} if flatten_order == "NCHW" else {id(layer): last.out_channels}
-            last = None if isinstance(layer, Dense) else last
-    return found
-
-
-def _is_plainly_flattened(model: Module, first: Module, last: Module) -> bool:
-    """Whether one Sequential leads from `first` to `last` through `Flatten` and our layers only."""
-
-    def in_turn(layer: Any) -> list[Any]:
-        is_plain = type(layer).__call__ is Sequential.__call__
-        return [step for each in layer for step in in_turn(each)] if is_plain else [layer]
-
-    for steps in map(in_turn, model.modules().values()):
-        if first in steps and last in steps:
-            between = steps[steps.index(first) : steps.index(last)]
-            are_ours = all(getattr(s, "__module__", "").startswith("xtensor.nn") for s in between)
-            return are_ours and any(isinstance(step, Flatten) for step in between)
-    return False
-
-
 def load(
     model: Module, values: Mapping[str, Any], strict: bool, flatten_order: str | None
 ) -> list[str]:
@@ -110,7 +73,7 @@ def load(
             "model.state_dict(), or xtensor.io.open_arrays(path)"
         )
     _checks.choice(name, "flatten_order", flatten_order or "NHWC", "NHWC", "NCHW")
-    flattened, ours, unused = _after_flattening(model, flatten_order), {}, []
+    flattened, ours, unused = after_flattening(model, flatten_order), {}, []
     for key, value in values.items():
         if isinstance(_place(model, key)[0], MultiheadAttention):
             value = _readable(value)

@@ -53,6 +53,12 @@ OPTIMIZER_METHODS = {
     "load_state_dict": "use load_state()",
     "(add_)?param_groups?": "read or set opt.lr, and give each group an optimizer of its own",
 }
+SCALER_METHODS = {
+    "unscale_?": "step does that, and gives the true gradients to its `transform`, which may clip",
+    "update": "step adapts the factor",
+    "state_dict": "use state()",
+    "load_state_dict": "use load_state()",
+}
 # PyTorch's keywords, each with ours in one function or another.
 _RENAMED = {
     "dim": ["axis"],

@@ -43,6 +43,7 @@ class Module(Stateful):
     """
 
     training = True
+    _never_half: tuple[str, ...] = ()  # attributes that `astype` leaves in float32 at least
 
     def __init__(self) -> None:
         self.training = True
@@ -64,7 +65,8 @@ class Module(Stateful):
         if any(_hides_a_module(leaf) for _, leaf in trees.contents(value)):
             raise TypeError(
                 f"{name!r} is an object around a Module, whose Parameters would get no gradient; "
-                "store the Module itself, or xt.compile or xt.checkpoint of it"
+                "store the Module itself, or xt.compile or xt.checkpoint of it. For a method, put "
+                "@xt.compile on its definition"
             )
         if name in trees.slots_of(self) and trees.arrays(value):
             raise TypeError(f"{name!r} is in `__slots__`, where a Module finds no children")
@@ -195,7 +197,13 @@ class Module(Stateful):
             )
         by_kind = {"f": real, "c": dtypes.COMPLEX_OF[real._wide]}
         _places.settle_all()
-        state.convert(self, lambda x: elementwise.cast(x, by_kind.get(x.dtype.kind, x.dtype)))
+        wide = [getattr(m, name) for m in self.modules().values() for name in m._never_half]
+
+        def converted(x: Array) -> Array:
+            new = by_kind.get(x.dtype.kind, x.dtype)
+            return elementwise.cast(x, new._wide if any(x is each for each in wide) else new)
+
+        state.convert(self, converted)
         return self
 
     def train(self, mode: bool = True) -> Self:

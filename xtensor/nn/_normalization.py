@@ -6,7 +6,7 @@ from typing import Any
 from xtensor._core import dispatch, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.composite import composite
-from xtensor._core.dtypes import DType, float32
+from xtensor._core.dtypes import DType, as_dtype, float32
 from xtensor._core.elementwise import constant
 from xtensor._core.layout import Shape, as_axes, as_axis, as_shape, broadcast_shapes
 from xtensor._core.precision import rounded_once, widened
@@ -194,6 +194,8 @@ def _check_features(layer: Module, x: Array, found: Shape, wanted: Shape) -> Non
 class BatchNorm(Module):
     """`batch_norm` for input of any rank, with its channels along `axis`."""
 
+    _never_half = ("running_mean", "running_var")  # their small steps would be rounded away
+
     def __init__(
         self,
         num_features: int,
@@ -213,8 +215,9 @@ class BatchNorm(Module):
         shape, tracks = (self.num_features,), track_running_stats
         self.weight = parameter(ones, shape, dtype, device) if affine else None
         self.bias = parameter(zeros, shape, dtype, device) if affine else None
-        self.running_mean = zeros(shape, dtype=dtype, device=device) if tracks else None
-        self.running_var = ones(shape, dtype=dtype, device=device) if tracks else None
+        wide = as_dtype(dtype)._wide
+        self.running_mean = zeros(shape, dtype=wide, device=device) if tracks else None
+        self.running_var = ones(shape, dtype=wide, device=device) if tracks else None
 
     def __call__(self, x: Array) -> Array:
         channels = x.shape[as_axis("BatchNorm", self.axis, x.ndim)]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Hashable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 from xtensor._core import dtypes, elementwise, state, trees
 from xtensor._core.array import Array
@@ -16,7 +16,7 @@ from xtensor._core.elementwise import where
 from xtensor._core.precision import widened
 from xtensor._core.trees import Stateful
 from xtensor._namespace.elementwise import isfinite
-from xtensor.nn import _checks
+from xtensor.nn import _checks, _habits
 from xtensor.nn.optim._optimizer import Optimizer
 
 _SMALLEST = 2.0**-24
@@ -48,7 +48,9 @@ class LossScaler(Stateful):
         self.growth_interval = _checks.size("LossScaler", "growth_interval", growth_interval)
         self._scale = elementwise.fill((), init_scale, dtypes.float32, resolve(device))
         self._good_steps = elementwise.fill((), 0, dtypes.int64, resolve(device))
-        self._unscaled: Hashable = None  # the outline of the gradients that `unscale` has had
+        # What `scale` last multiplied by, if anything: one optimizer's step may change the factor
+        # before another has had its share of the same gradients.
+        self._applied = elementwise.fill((), 0, dtypes.float32, resolve(device))
 
     def get_scale(self) -> Array:
         """The present factor, as a new 0-d array."""
@@ -57,36 +59,38 @@ class LossScaler(Stateful):
     def scale(self, loss: Array) -> Array:
         """`loss` times the factor, in float32 at least."""
         loss = widened(_checks.real("LossScaler.scale", loss))
+        self._applied[...] = self._scale
         return loss * self._scale.to_device(loss.device)
 
-    def unscale(self, grads: Any) -> Any:
-        """The true gradients, in float32 at least, to clip and to give to the next `step`."""
-        if (outline := _outline(grads)) == self._unscaled:
-            raise RuntimeError("LossScaler.unscale: these gradients are unscaled already")
-        self._unscaled = outline
-        return self._divided(grads)
+    def step(
+        self,
+        optimizer: Optimizer,
+        tree: Any,
+        grads: Any,
+        *,
+        transform: Callable[[Any], Any] | None = None,
+    ) -> Array:
+        """`optimizer.step` with the true gradients, if they are finite. The result says whether.
 
-    def _divided(self, grads: Any) -> Any:
-        return trees.map_leaves(
-            lambda g: g / self._scale.to_device(g.device) if isinstance(g, Array) else g, grads
-        )
-
-    def step(self, optimizer: Optimizer, tree: Any, grads: Any) -> Array:
-        """`optimizer.step` with the true gradients, if they are finite. The result says whether."""
+        `grads` are those of the scaled loss. `transform` gets the true ones, in float32 at least,
+        and gives what the optimizer is to get: clip them there.
+        """
         if not isinstance(optimizer, Optimizer):
             raise TypeError(
                 "LossScaler.step takes (optimizer, model, grads), not a "
                 f"{type(optimizer).__name__} first"
             )
-        are_true, self._unscaled = self._unscaled == _outline(grads), None
-        grads = grads if are_true else self._divided(grads)
+        devices = [g.device for g in trees.leaves(grads) if isinstance(g, Array)]
+        if devices and self._scale.device not in devices:
+            self.to_device(devices[0])  # as the optimizer's state follows the model
+        applied = where(self._applied > 0, self._applied, self._scale)
+        grads = trees.map_leaves(
+            lambda g: g / applied.to_device(g.device) if isinstance(g, Array) else g, grads
+        )
         arrays = [g for g in trees.leaves(grads) if isinstance(g, Array) and g.size]
-        if arrays and all(g.device is not self._scale.device for g in arrays):
-            self.to_device(arrays[0].device)  # as the optimizer's state follows the model
-        device = self._scale.device
-        flags = (_is_finite(g).reshape(()).to_device(device) for g in arrays)
-        goes = functools.reduce(operator.and_, flags, self._scale > 0)
-        optimizer._step_if(goes, tree, grads)
+        flags = (_is_finite(g).reshape(()).to_device(applied.device) for g in arrays)
+        goes = functools.reduce(operator.and_, flags, applied > 0)
+        optimizer._step_if(goes, tree, grads if transform is None else transform(grads))
 
         streak = where(goes, self._good_steps + 1, 0)
         grows = streak >= self.growth_interval
@@ -108,12 +112,18 @@ class LossScaler(Stateful):
     def load_state(self, values: Mapping[str, Any]) -> Self:
         """Continue from a saved `state()`."""
         state.load("LossScaler", self.state(), values)
+        self._applied[...] = 0
         return self
 
     def to_device(self, device: Device | str) -> Self:
         """Move the state, and return the scaler."""
         state.convert(self, lambda x: x.to_device(device))
         return self
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise _habits.missing("'LossScaler' object", name, _habits.SCALER_METHODS, ())
 
     def __repr__(self) -> str:
         options = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
@@ -123,7 +133,3 @@ class LossScaler(Stateful):
 @composite("is finite")
 def _is_finite(g: Array) -> Array:
     return isfinite(g).min(keepdims=True)
-
-
-def _outline(grads: Any) -> Hashable:
-    return tuple((keys, x._shape) for keys, x in trees.keyed_leaves(grads) if isinstance(x, Array))
