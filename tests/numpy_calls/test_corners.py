@@ -16,8 +16,6 @@ def dot_in_singles(x):
 
 
 RESULTS = {
-    "a 0-d array has a dtype": (lambda x: x * np.array(2), BYTES),
-    "also on the left": (lambda x: np.array(300) + x, BYTES),
     "einsum in out's dtype": (dot_in_singles, BYTES),
     "memory order": (lambda x: np.ravel(np.moveaxis(x, 0, 1)[:, ::-1], "K"), CUBE),
     "and broadcast": (lambda x: np.ravel(np.broadcast_to(x[0, 0], (2, 4)).T, "K"), CUBE),
@@ -58,12 +56,6 @@ def test_values_that_an_integer_cannot_hold(call):
     with pytest.raises(theirs.type):
         call(x := arr(BYTES))
     assert x.tolist() == BYTES.tolist()
-
-
-def test_a_0d_array_means_the_same_when_compiled():
-    x, factor = arr(BYTES), np.array(2)
-    assert (x * factor).tolist() == xt.compile(xt.multiply)(x, factor).tolist() == [400, 200]
-    assert (np.float64(0.7) == arr(SINGLES)).tolist() == (arr(SINGLES) == np.float64(0.7)).tolist()
 
 
 def test_a_histogram_keeps_the_digits_of_its_range(device):

@@ -134,16 +134,11 @@ def _compare_integers(op: Elementwise, values: list[Any], dtype: DType) -> Array
     return fill(x._shape, bool(answer), dtypes.bool, x._storage.device)
 
 
-def _is_host_array(value: Any) -> bool:
-    """Without axes, one of Python objects is only a box around a number."""
-    return isinstance(value, np.ndarray) and bool(value.ndim or not value.dtype.hasobject)
-
-
 def as_operand(name: str, value: Any) -> Any:
     """An Array, a Python scalar or a late float."""
     if isinstance(value, (Array, LateFloat)) or type(value) in _SCALAR_KINDS:
         return value
-    if _is_host_array(value):
+    if isinstance(value, np.ndarray) and value.ndim:
         return host.share(value)
     if isinstance(value, (np.generic, np.ndarray)) and dtypes.kind_of(value.dtype) in "biufcO":
         return value.item()
@@ -163,7 +158,9 @@ def beside(*operands: Any) -> tuple[Any, ...]:
     device = next((x._storage.device for x in operands if isinstance(x, Array)), None)
     if device is None or device.kind == "cpu":
         return operands
-    return tuple(_uploaded(x, device) if _is_host_array(x) else x for x in operands)
+    return tuple(
+        _uploaded(x, device) if isinstance(x, np.ndarray) and x.ndim else x for x in operands
+    )
 
 
 def _uploaded(data: Any, device: Device) -> Array:

@@ -150,10 +150,7 @@ def array_ufunc(
     is_plain = method == "__call__" and not options
     if is_plain and ufunc in table.OPERATORS and all(map(_is_operand, inputs)):
         # `np.float64(2) * x` and `a + x` come this way, and mean what `x * 2` and `x + a` do.
-        first, second = inputs
-        if ufunc in table.COMPARISONS and type(first) is np.ndarray and not first.ndim:
-            first = first[()]  # NumPy has made it of the scalar in `np.float64(2) < x`
-        return rows.find(table.UFUNCS[ufunc])(first, second)
+        return rows.find(table.UFUNCS[ufunc])(*inputs)
     is_alike = is_plain and all(type(each) is Array and each._dtype is x._dtype for each in inputs)
     direct = is_alike and ufuncs.as_it_is(ufunc, x._dtype)
     if direct and not _wants_ndarrays(caller, inputs):  # the commonest call, at half the cost

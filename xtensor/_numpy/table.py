@@ -173,10 +173,10 @@ _ROWS: list[tuple[str, str] | tuple[str, str, Any]] = [
     ("fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2", "@a / s axes norm out"),
     ("fft.fftshift fft.ifftshift", "@x / axes"),
 ]
-_COMPARISONS = "equal not_equal less less_equal greater greater_equal"
-_OPERATORS = f"""
+_OPERATORS = """
     add subtract multiply divide floor_divide remainder pow matmul bitwise_and bitwise_or
-    bitwise_xor bitwise_left_shift bitwise_right_shift {_COMPARISONS}"""
+    bitwise_xor bitwise_left_shift bitwise_right_shift equal not_equal less less_equal greater
+    greater_equal"""
 _STANDARD = """
     abs acos acosh asin asinh atan atan2 atanh bitwise_invert ceil conj copysign cos cosh exp expm1
     floor hypot isfinite isinf isnan log log10 log1p log2 logaddexp logical_and logical_not
@@ -209,7 +209,6 @@ def _row(name: str, parameters: str, target: Any = None) -> Row:
 
 UFUNCS = {_numpys(name): target for name, target in _UFUNCS.items()}
 OPERATORS = set(map(_numpys, _OPERATORS.split()))
-COMPARISONS = set(map(_numpys, _COMPARISONS.split()))
 DESCRIBING = set(map(_numpys, _DESCRIBING.split()))
 FUNCTIONS = {_numpys(name): _row(name, *rest) for names, *rest in _ROWS for name in names.split()}
 
