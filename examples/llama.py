@@ -51,16 +51,22 @@ class FeedForward(nn.Module):
         return self.down_proj(nn.silu(self.gate_proj(x)) * self.up_proj(x))
 
 
-def norm(config, **options):
-    return nn.RMSNorm(config["hidden_size"], eps=config["rms_norm_eps"], **options)
+class Norm(nn.RMSNorm):
+    """It takes the sum of the blocks' results, which stays in float32, to the weights' dtype."""
+
+    def __init__(self, config, **options):
+        super().__init__(config["hidden_size"], eps=config["rms_norm_eps"], **options)
+
+    def __call__(self, x):
+        return super().__call__(x).astype(self.weight.dtype, copy=False)
 
 
 class Block(nn.Module):
     def __init__(self, config, **options):
         super().__init__()
         self.self_attn, self.mlp = Attention(config, **options), FeedForward(config, **options)
-        self.input_layernorm = norm(config, **options)
-        self.post_attention_layernorm = norm(config, **options)
+        self.input_layernorm = Norm(config, **options)
+        self.post_attention_layernorm = Norm(config, **options)
 
     def __call__(self, x, rope, cache):
         x = x + self.self_attn(self.input_layernorm(x), rope, cache)
@@ -78,16 +84,15 @@ class Llama(nn.Module):
         defaults = {"head_dim": width // heads, "num_key_value_heads": heads}
         config = defaults | {key: value for key, value in config.items() if value is not None}
         self.key_heads, self.rope = config["num_key_value_heads"], rotation(config)
-        self.embed_tokens, self.norm = (
-            nn.Embedding(words, width, **options),
-            norm(config, **options),
-        )
+        self.embed_tokens = nn.Embedding(words, width, **options)
+        self.norm = Norm(config, **options)
         self.layers = [Block(config, **options) for _ in range(config["num_hidden_layers"])]
         is_tied = config.get("tie_word_embeddings")
         self.lm_head = None if is_tied else nn.Dense(width, words, bias=False, **options)
 
     def __call__(self, tokens, caches=None):
         x = self.embed_tokens(tokens)
+        x = x.astype(xt.result_type(x, xt.float32), copy=False)
         for layer, cache in zip(self.layers, caches or [None] * len(self.layers), strict=True):
             x = layer(x, self.rope, cache)
         return self.norm(x)

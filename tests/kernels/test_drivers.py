@@ -43,6 +43,7 @@ def test_a_released_program_is_not_used(runtime, monkeypatch, tmp_path):
 def test_only_pyopencls_public_names_are_used():
     for path in Path(xt.__file__).parent.glob("_backends/opencl/*.py"):
         assert not re.findall(r"\b(?:cl|pyopencl|program|kernel)\._\w+|ctypes", path.read_text())
+        assert "kernel.program" not in path.read_text()
 
 
 def test_two_platforms_of_one_name_both_count_and_a_repeated_one_once(monkeypatch):

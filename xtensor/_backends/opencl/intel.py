@@ -24,6 +24,8 @@ _NEGATION = re.compile(r"([(,?:=] ?)-(?!INFINITY)(?=[A-Za-z_(]|1\))")
 _MINUS_ONE = "((int)get_work_dim() - 2)"
 # Where it makes vectors of threads, it does the same with a sum that leaves a loop.
 _HAS_LOOP = re.compile(r"for \((INDEX column|i64 done)|LOCAL_BARRIER;")
+# Where it makes vectors of a loop's trips, it adds the terms in another order.
+_IN_ORDER = '_Pragma("clang loop vectorize(disable)") '
 
 
 class IntelCpuRuntime(OpenCLRuntime):
@@ -37,4 +39,4 @@ class IntelCpuRuntime(OpenCLRuntime):
             text = _NEGATION.sub(rf"\1{_MINUS_ONE} * ", text)
         if _HAS_LOOP.search(text):
             text = text.replace("__kernel ", "__kernel __attribute__((intel_vec_len_hint(1))) ")
-        return super()._program(text)
+        return super()._program(text.replace("for (INDEX column", f"{_IN_ORDER}for (INDEX column"))

@@ -254,7 +254,8 @@ class OpenCLRuntime(Runtime):
     def _kernel(self, program: Any) -> Any:
         try:
             with _making_kernel:
-                kernel = cl.Kernel(program, "run")
+                kernel: Any = cl.Kernel(program, "run")
+                kernel.built_from = program  # Intel frees it once nothing but the kernel holds it
                 if kernel.num_args:  # told nothing, PyOpenCL finds each type by slow trial
                     kernel.set_scalar_arg_dtypes([*[None] * (kernel.num_args - 1), _WORDS])
         except (OSError, sqlite3.Error) as error:
@@ -298,7 +299,7 @@ class OpenCLRuntime(Runtime):
     def twin(self, kernel: Any) -> Any:
         """Another object for the same kernel, with arguments of its own."""
         try:
-            return self._kernel(kernel.program)
+            return self._kernel(kernel.built_from)
         except cl.Error as error:
             raise self.failure("build a kernel", error) from None
 
