@@ -1,7 +1,9 @@
 """Updates through a traced mask, and picks by a traced index."""
 
+import numpy as np
 import pytest
 from control_support import agree, sample
+from support import arr
 
 import xtensor as xt
 from xtensor._compile.stepping import Stepper
@@ -60,3 +62,31 @@ def test_a_few_rows_cost_only_those_in_a_loops_gradient():
         xt.compile(xt.grad(f))(sample(5000, 4), xt.arange(30) * 7)
     assert len(steppers) == 2
     assert all(work_of(each._step) < 1000 and not each._alternating for each in steppers)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "complex64"])
+@pytest.mark.parametrize("axis", range(3))
+def test_rows_are_picked_from_any_layout(axis, dtype):
+    def f(x, rows):
+        view, at = x[::-1, 1::2].mT, (slice(None),) * axis + (rows[::2],)
+        picked = view[at]
+        view[at] = picked[::-1] * 2 + 1
+        return picked
+
+    data, rows = np.arange(4 * 7 * 5).reshape(4, 7, 5) % 50, np.array([2, 9, -1, 9, 0, 9, 2])
+    data = data.astype(dtype)
+    x, view, at = arr(data), data[::-1, 1::2].mT, (slice(None),) * axis + (rows[::2],)
+    np.testing.assert_array_equal(xt.compile(f)(x, arr(rows)), picked := view[at])
+    view[at] = picked[::-1] * 2 + 1
+    np.testing.assert_array_equal(x, data)
+
+
+@pytest.mark.devices("cpu")
+def test_a_loop_that_picks_rows_stays_in_c(monkeypatch):
+    def step(table, row):
+        table[row[None]] = table[(row[None] + 1) % 500] + 1
+        return table, None
+
+    f = xt.compile(lambda table, rows: xt.scan(step, table, rows)[0])
+    monkeypatch.setattr("xtensor._backends.commands.CommandList.repeat", None)
+    assert f(xt.zeros((500, 40)), xt.arange(499, -1, -1))[:, 0].tolist() == [*range(500, 0, -1)]

@@ -65,7 +65,7 @@ class Target(abc.ABC):
         the back end for it."""
 
     def replayer(self, commands: CommandList, written: list[bool], outputs: int) -> Replayer:
-        """The fastest way to replay commands that this target has recorded.
+        """The fastest way to replay commands. If it `has_graphs`, it has recorded them all.
 
         Their parameters are the inputs, each `written` or not, then the outputs, then the rest.
         """

@@ -118,7 +118,7 @@ class Program:
         self._replay: Replayer = self.commands.replay
         devices.update(each.device for each in self.commands.parameters)
         self.is_recorded = lowering.is_recorded
-        if self.is_recorded and len(devices) == 1:
+        if len(devices) == 1 and (self.is_recorded or not target_of(*devices).has_graphs):
             written = [value in graph.written for value in graph.inputs]
             self._replay = target_of(*devices).replayer(self.commands, written, len(self._outputs))
 

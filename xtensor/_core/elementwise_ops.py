@@ -42,6 +42,8 @@ class Elementwise(Primitive):
         super().__init__(name, lambda *_, shape, dtype: (shape, dtype), register=register)
         self.numpy = numpy
         self.is_ufunc = isinstance(numpy, np.ufunc)
+        # What takes `out=`, and gives the same for operands that are not complex.
+        self.real_ufunc: Any = numpy if self.is_ufunc else numpy_repairs.ON_REALS.get(numpy)
         self.costly = costly  # too slow to compute twice for the sake of fusion
         self.raises = raises
         self.c_forms = {kind: form for kinds, form in c_forms.items() for kind in kinds}

@@ -101,6 +101,9 @@ def reciprocal(z: Any) -> Any:
     return divide(1, z)
 
 
+ON_REALS: dict[Any, np.ufunc] = {divide: np.divide, expm1: np.expm1, log1p: np.log1p, tanh: np.tanh}
+
+
 def chain(cotangent: Any, slope: Any) -> Any:
     """A product in which a zero on the left annihilates inf and NaN."""
     product = np.multiply(cotangent, slope, order="C")

@@ -18,6 +18,7 @@ from xtensor._core.layout import Shape
 from xtensor._core.terms import Outline
 
 _BLOCK = 1 << 15  # elements: with fewer, Python's share of the time would show
+_LINE = 64  # bytes
 
 
 @functools.lru_cache(512)
@@ -37,6 +38,12 @@ def _cuts(box: Shape) -> list[tuple[Any, ...]]:
     return list(itertools.product(*map(range, box[:axis]), parts))
 
 
+def _aligned(size: int, dtype: DType) -> Any:
+    """Memory that starts with a line of the cache, so that no vector straddles two."""
+    room = np.empty(size * dtype.itemsize + _LINE, np.uint8)
+    return np.ndarray(size, dtype._numpy, room, -room.ctypes.data % _LINE)
+
+
 class _Blocks:
     def __init__(self, kernel: Kernel, apply: Callable[..., Any]) -> None:
         self._kernel, self._apply, steps = kernel, apply, kernel.steps
@@ -52,15 +59,16 @@ class _Blocks:
         free: list[int] = []
         for number, step in enumerate(steps):
             has_halves = any(steps[each].dtype._is_half for each in (number, *step.args))
-            if step.kind != "compute" or not step.op.is_ufunc or has_halves:
+            if step.kind != "compute" or not step.op.real_ufunc or has_halves:
                 continue  # its operands keep their registers: it may give one of them back
+            self._registers[number] = -1
+            ends = (arg for arg in {*step.args} & self._registers.keys() if last[arg] == number)
+            free[:0] = [
+                self._registers[arg] for arg in ends if self._is_own(arg)
+            ]  # in place is best
             register = next((n for n in free if self._dtypes[n] is step.dtype), len(self._dtypes))
             free.remove(register) if register in free else self._dtypes.append(step.dtype)
             self._registers[number] = register
-            ends = {*step.args} & self._registers.keys()
-            free += [
-                self._registers[arg] for arg in ends if last[arg] == number and self._is_own(arg)
-            ]
 
     def _is_own(self, number: int) -> bool:
         """Whether only ufuncs read a step, so that no other value can be in its register."""
@@ -79,7 +87,7 @@ class _Blocks:
         size = math.prod(kernel.shape)
 
         def work(part: slice) -> None:
-            registers = [np.empty(min(size, _BLOCK), dtype._numpy) for dtype in self._dtypes]
+            registers = [_aligned(min(size, _BLOCK), dtype) for dtype in self._dtypes]
             for cut in cuts[part]:
                 self._block({access: x[cut] for access, x in memory.items()}, scalars, registers)
 
@@ -94,7 +102,7 @@ class _Blocks:
             if kind != "compute":
                 values.append(memory[access] if access else scalars[value])
             elif number in self._registers:
-                values.append(op.numpy(*given, out=registers[self._registers[number]]))
+                values.append(op.real_ufunc(*given, out=registers[self._registers[number]]))
             else:
                 likes = [self._likes[arg] for arg in args]
                 values.append(self._apply(op, likes, given, like.shape, dtype))

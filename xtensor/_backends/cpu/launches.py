@@ -1,12 +1,15 @@
-"""Calls of generated C: one at a time, or for all the steps of a loop without Python."""
+"""Calls of generated C: one at a time, or many in a row without Python."""
 
+import functools
+import itertools
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._backends.commands import Buffer, CommandList, Track
+from xtensor._backends.commands import Buffer, Command, CommandList, Track
 from xtensor._backends.cpu import native
 from xtensor._backends.kernels import render_cpu
 from xtensor._core.array import Array
@@ -44,6 +47,64 @@ class KernelLaunch:
         if plan.raises:
             raise_fault(self._report)
 
+    def entry(self) -> tuple[int, ...]:
+        """As a `Call` of `threads.c`."""
+        plan = self.plan
+        chunk = native.chunk_size(plan.units, plan.work, self.cores)
+        return self.function.address, plan.units, chunk, self.cores, len(plan.pointers) + 1
+
+
+class NativeReplay:
+    """`CommandList.replay`, in which kernels that follow one another are one call of C."""
+
+    def __init__(self, commands: CommandList) -> None:
+        self._commands, self._report = commands, np.zeros(3, np.int64)
+        numbers = {buffer: n for n, buffer in enumerate(commands.parameters)}
+
+        def place(x: Array) -> tuple[int, int]:
+            """The number of its parameter, or -1 for address 0, and its bytes from there."""
+            if isinstance(storage := x._storage, Buffer):
+                return numbers[storage], x._offset * x._dtype.itemsize - storage.start
+            return -1, address(x)
+
+        def is_native(command: Command) -> bool:
+            is_late = any(getattr(x._storage, "is_adopted", False) for x in command.arrays)
+            return isinstance(command.run, KernelLaunch) and not is_late
+
+        calls, rows, stretches = list[tuple[int, ...]](), [(-1, 0)], []
+        for are_native, group in itertools.groupby(commands, is_native):
+            stretches.append((are_native, members := list(group), len(calls), len(rows) - 1))
+            for launch, arrays in members if are_native else ():
+                calls.append(launch.entry())
+                rows += [*map(place, arrays), (-1, self._report.ctypes.data)]
+        self._calls, self._places = np.array(calls, np.int64), np.zeros((len(rows), 3), np.int64)
+        self._parameters, self._distances = np.array(rows, np.int64).T
+        self._steps: list[Command] = []
+        for are_native, members, call, row in stretches:
+            if are_native:
+                tables = (
+                    self._calls[call:].ctypes.data,
+                    len(members),
+                    self._places[row:].ctypes.data,
+                )
+                once = *tables, 0, 1, -1, self._report.ctypes.data
+                members = [Command(functools.partial(_in_a_row, once, self._report), ())]
+            self._steps += members
+
+    def __call__(self, memory: list[Any], starts: list[int]) -> list[Any]:
+        return self._commands.replay(memory, starts, self._issue)
+
+    def _issue(self) -> None:
+        addresses = np.array([*[b.address + b.start for b in self._commands.parameters], 0])
+        np.add(addresses[self._parameters], self._distances, self._places[:, 0])
+        for run, arrays in self._steps:
+            run(*arrays)
+
+
+def _in_a_row(arguments: tuple[int, ...], report: NDArray[np.int64]) -> None:
+    native.repeat(*arguments)
+    raise_fault(report)
+
 
 class NativeLoop:
     """`CommandList.repeat` for commands that are all kernels, as tables for `threads.c`."""
@@ -53,11 +114,7 @@ class NativeLoop:
         where = dict(zip(commands.parameters, tracks, strict=True))
         calls, rows = [], [tracks[0]]  # the array -1 is at address 0
         for launch, arrays in commands:
-            plan = launch.plan
-            chunk = native.chunk_size(plan.units, plan.work, launch.cores)
-            calls.append(
-                (launch.function.address, plan.units, chunk, launch.cores, len(arrays) + 1)
-            )
+            calls.append(launch.entry())
             for x in arrays:
                 if isinstance(storage := x._storage, Buffer):
                     track, offset = where[storage], x._offset * x._dtype.itemsize - storage.start

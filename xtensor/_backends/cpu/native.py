@@ -22,7 +22,7 @@ _FLAGS = (
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-fno-strict-aliasing"),
 )
 # Waking a thread takes about as long as this many additions.
-_WORK_FOR_A_THREAD = 1 << 19
+_WORK_FOR_A_THREAD = 1 << 18
 
 
 def _compiler(*arguments: str, text: str) -> str:

@@ -9,21 +9,37 @@ from typing import Any
 import numpy as np
 
 from xtensor._backends.commands import CommandList, Track, Unbuilt, placeholder
-from xtensor._backends.cpu import attention, direct, native, products
-from xtensor._backends.cpu.launches import KernelLaunch, NativeLoop, address, raise_fault
+from xtensor._backends.cpu import attention, direct, native, picking, products
+from xtensor._backends.cpu.launches import (
+    KernelLaunch,
+    NativeLoop,
+    NativeReplay,
+    address,
+    raise_fault,
+)
 from xtensor._backends.kernels import loops, render_cpu
 from xtensor._backends.kernels.ir import Kernel
 from xtensor._backends.kernels.loops import LoopKernel
 from xtensor._backends.kernels.runtime import Launch
 from xtensor._backends.kernels.schedule import Limits
-from xtensor._backends.target import Repeater, Target
+from xtensor._backends.target import Repeater, Replayer, Target
 from xtensor._core import host
 from xtensor._core.array import Array
 from xtensor._core.attention import Form
 from xtensor._core.dispatch import quiet
 from xtensor._core.dtypes import DType
-from xtensor._core.primitives import CONV, CONV_FILTER_GRAD, CONV_IMAGE_GRAD, MATMUL, Primitive
+from xtensor._core.primitives import (
+    CONV,
+    CONV_FILTER_GRAD,
+    CONV_IMAGE_GRAD,
+    MATMUL,
+    PUT,
+    TAKE,
+    Primitive,
+)
 from xtensor._core.storage import Storage
+
+_FEWEST_KERNELS = 4  # for which tables of their addresses save time
 
 
 class CpuTarget(Target):
@@ -61,6 +77,8 @@ class CpuTarget(Target):
             return (
                 attention.record(commands, form, form.operands(operands), cores) if cores else None
             )
+        if op in (TAKE, PUT) and self.limits:
+            return picking.record(commands, op, operands, params["axis"])
         if op not in (MATMUL, CONV, CONV_IMAGE_GRAD, CONV_FILTER_GRAD):
             return None
         if operands[0]._dtype._is_half:
@@ -96,6 +114,10 @@ class CpuTarget(Target):
             made = [_result(op, a, b, params)]
             commands.add(functools.partial(_eager_launch, op, params), a, b, *made)
         return converted(made[0], half)
+
+    def replayer(self, commands: CommandList, written: list[bool], outputs: int) -> Replayer:
+        kernels = sum(isinstance(run, KernelLaunch) for run, _ in commands)
+        return NativeReplay(commands) if kernels >= _FEWEST_KERNELS else commands.replay
 
     def repeater(self, commands: CommandList, tracks: list[Track], *, stops: bool) -> Repeater:
         if commands and all(isinstance(run, KernelLaunch) for run, _ in commands):

@@ -22,9 +22,12 @@ from xtensor._core.primitives import SUM
 
 _LANES = 64  # running totals along a row: enough to hide the latency of an addition
 _BLOCK = 512  # neighbouring rows that are done together, where vectors go along them
+_WIDE_BLOCK = 2048  # so many are not cut up, so that a product reads its matrix in one stream
 _SHORT_ROW = 16
+_AHEAD = 1 << 13  # bytes: the processor's own prefetching stops at each page
+_LINE = 64  # bytes
 _STRETCH = 32  # the most terms that a running total takes in its own precision
-_PART = 1 << 16  # the least elements that are worth a part of their own
+_PART = 1 << 15  # the least elements that are worth a part of their own
 _KEPT_VALUES = 1 << 14  # the most values of a costly step that stay on the stack between loops
 _DOUBLE_OF = {single: double for double, single in dtypes.SINGLE_OF.items()}
 
@@ -64,12 +67,22 @@ def _along_rows(kernel: Kernel) -> bool:
     return is_short or kernel.runs_along_rows()
 
 
+def _block(kernel: Kernel) -> int:
+    """How many neighbouring rows make a unit, where vectors go along them."""
+    size = kernel.shape[kernel.kept[-1]]
+    is_streamed = kernel.columns > _SHORT_ROW and kernel.is_splittable()
+    is_light = len(kernel.steps) <= 64  # each may keep a block of values on the stack
+    return min(size, _WIDE_BLOCK if is_streamed and is_light else _BLOCK)
+
+
 def _parts(kernel: Kernel, limits: Limits) -> int:
     """Into how many stretches to cut the first reduced axis, so that every core has work."""
     if not kernel.reduced or not kernel.is_splittable():
         return 1
-    units = ceil_div(kernel.rows, _BLOCK) if _along_rows(kernel) else kernel.rows
+    units = ceil_div(kernel.rows, _block(kernel)) if _along_rows(kernel) else kernel.rows
     wanted = min(8 * limits.compute_units // units, kernel.rows * kernel.columns // _PART)
+    if units == 1 and wanted > (cores := limits.compute_units):
+        wanted = min(wanted // cores, 2 if _along_rows(kernel) else 8) * cores  # equal shares
     if not _along_rows(kernel):  # long rows are shared among the cores
         wanted = max(wanted, ceil_div(kernel.columns, _LANES * SERIAL_TERMS))
     size = kernel.shape[kernel.reduced[0]]
@@ -106,7 +119,7 @@ class _CpuRenderer(Renderer):
         self.along_rows = _along_rows(whole or kernel)
         self.axis = kernel.kept[-1] if self.along_rows else kernel.reduced[-1]
         size = kernel.shape[self.axis]
-        self.width = min(size, _BLOCK) if self.along_rows else min(power_of_two(size), _LANES)
+        self.width = _block(whole or kernel) if self.along_rows else min(power_of_two(size), _LANES)
         self.row_units = (
             kernel.rows // size * ceil_div(size, self.width) if self.along_rows else kernel.rows
         )
@@ -118,6 +131,7 @@ class _CpuRenderer(Renderer):
         can_keep = len(kernel.reduced) == 1 and self.kept_size <= _KEPT_VALUES
         self.kept = frozenset(list(filter(self.is_costly, self.repeated_steps()))[: 8 * can_keep])
         self.known: frozenset[int] = frozenset()
+        self.streamed: set[int] = set()  # by an earlier loop, so they are in the cache
 
     def render(self) -> list[str]:
         kernel = self.kernel
@@ -148,10 +162,27 @@ class _CpuRenderer(Renderer):
         count = self.width if stop is None else f"LESSER({stop} - base, {self.width})"
         self.emit(f"const int count = {count};")
 
-    def _open_vector(self) -> None:
-        self.emit(
-            f"{self.simd}for (int k = 0; k < count; k++) {{", f"const i64 i{self.axis} = base + k;"
-        )
+    def _open_vector(self, start: str = "0", stop: str = "count") -> None:
+        self.emit(f"{self.simd}for (int k = {start}; k < {stop}; k++) {{")
+        self.emit(f"const i64 i{self.axis} = base + k;")
+
+    def _prefetches(self, numbers: list[int], first: str) -> list[str]:
+        """For the large arrays that these steps stream, what follows `_LANES` from `first`."""
+        kernel, lines = self.kernel, []
+        for step in (kernel.steps[number] for number in numbers):
+            if step.kind != "load" or step.access is None or step.access.strides[self.axis] != 1:
+                continue
+            size, strides = step.dtype.itemsize, step.access.strides
+            if math.prod(n for n, s in zip(kernel.shape, strides, strict=True) if s) < 2 * _PART:
+                continue
+            ahead = _AHEAD // size
+            if self.along_rows:
+                ahead = ceil_div(ahead, self.width) * strides[kernel.reduced[-1]]
+            start = f"p{step.access.pointer} + {self._address(step.access)} + {ahead}"
+            lines += [
+                f"__builtin_prefetch({start} + {n});" for n in range(0, _LANES, _LINE // size)
+            ]
+        return lines and ["{", f"const i64 i{self.axis} = {first};", *lines, "}"]
 
     def _is_row_array(self, number: int) -> bool:
         return self.along_rows and bool(self.loops) and not self.varies[number]
@@ -200,8 +231,8 @@ class _CpuRenderer(Renderer):
         if self.along_rows:
             self.emit("}")
 
-    def _open_columns(self) -> int:
-        """Open the loops over the reduced axes, and say how many blocks that takes."""
+    def _open_columns(self) -> None:
+        """Open the loops over the reduced axes."""
         reduced = self.kernel.reduced
         for axis in reduced:
             size = self.kernel.shape[axis]
@@ -214,8 +245,19 @@ class _CpuRenderer(Renderer):
                 self._count(None if start == "0" and size % self.width == 0 else stop)
             else:
                 self.emit(f"for (i64 i{axis} = {start}; i{axis} < {stop}; i{axis}++) {{")
+
+    def _open_lanes(self, streamed: list[int]) -> int:
+        """Open the innermost loop of a reduction, and say how many blocks that takes."""
+        if not self.along_rows:
+            self.emit(*self._prefetches(streamed, "base") * (self.width == _LANES))
+        elif self.kernel.shape[self.axis] % _LANES == 0 and (
+            lines := self._prefetches(streamed, "base + some")
+        ):
+            self.emit(f"for (int some = 0; some < count; some += {_LANES}) {{", *lines)
+            self._open_vector("some", f"some + {_LANES}")
+            return 2
         self._open_vector()
-        return len(reduced) + 1
+        return 1
 
     def _loop(self, numbers: list[int], roots: list[int], stores: list[Store]) -> None:
         """Complete the reductions `numbers`, and make `stores` on the way."""
@@ -245,20 +287,22 @@ class _CpuRenderer(Renderer):
 
         if wide:
             self.emit(f"int turn{numbers[0]} = 0;")
-        blocks = self._open_columns()
+        self._open_columns()
         needed = self.column_steps(roots, self.known)
+        blocks = self._open_lanes([n for n in needed if n not in self.streamed])
+        self.streamed.update(needed)
         self._compute(needed)
         self.known |= self.kept.intersection(needed)
         for number, step in totals.items():
             total = [f"total{number}[k]", f"at{number}[k]"][: len(step.args)]
             self.emit(combine(step, total, [self._name(arg) for arg in step.args]))
         self._store(stores)
-        self.emit("}")
+        self.emit(*["}"] * blocks)
         if wide:
             self.emit(f"if (++turn{numbers[0]} == {_STRETCH}) {{", f"turn{numbers[0]} = 0;")
             self._carry(wide)
             self.emit("}")
-        self.emit(*["}"] * (blocks - 1))
+        self.emit(*["}"] * len(self.kernel.reduced))
         self._carry(wide)
         for number, step in (totals | wide).items():
             self._finish(number, step, "wide" if number in wide else "total")
