@@ -517,7 +517,7 @@ def sources():
         lambda: np.random.rand(),
         lambda: np.random.default_rng().normal(),
         lambda: float(stats.norm.rvs()),
-        lambda: time.perf_counter(),
+        lambda: time.perf_counter() % 1,  # or float32 would lose the digits that change
         lambda: datetime.datetime.now().timestamp(),
         lambda: int.from_bytes(os.urandom(4)),
         lambda: float(counts.__iadd__(1)[0]),

@@ -4,12 +4,13 @@ Plans stay below that where they can. Every kernel checks, so the rest is an err
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._backends.opencl.runtime import OpenCLRuntime
+from xtensor._backends.opencl.runtime import OpenCLRuntime, Prepared
 from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.errors import DeviceError
@@ -50,6 +51,11 @@ class LlvmpipeRuntime(OpenCLRuntime):
 
     def launch(self, program: Any, groups: int, size: int, words: bytes, *arrays: Array) -> None:
         super().launch(program, groups, size, words, self._flag, *arrays)
+
+    def prepare(
+        self, kernel: Any, arrays: Sequence[Array], strides: list[int], *launch: Any
+    ) -> Prepared:
+        return super().prepare(kernel, [self._flag, *arrays], [0, *strides], *launch)
 
     def read(self, source: Array, data: NDArray[np.generic]) -> None:
         super().read(source, data)

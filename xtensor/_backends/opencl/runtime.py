@@ -309,15 +309,10 @@ class OpenCLRuntime(Runtime):
         return not (self.was_forked or self.has_met_svm or threading.get_ident() in self._timed)
 
     def prepare(
-        self,
-        kernel: Any,
-        arrays: Sequence[Array],
-        strides: list[int],
-        groups: int,
-        size: int,
-        words: bytes,
+        self, kernel: Any, arrays: Sequence[Array], strides: list[int], *launch: Any
     ) -> Prepared:
         """Set the arguments of a `twin`. Each array moves by its stride from turn to turn."""
+        groups, size, words = launch
         words = _packer(len(arrays))(*[x._offset for x in arrays]) + words
         buffers = [x._storage.buffer for x in arrays]
         with self._turn:
