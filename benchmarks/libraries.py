@@ -90,7 +90,7 @@ class Xtensor(Library):
         return self.xp.asarray(a, device=self.device, copy=True)
 
     def computed(self, result):
-        for x in result if type(result) is tuple else (result,):
+        for x in result if type(result) in (tuple, list) else (result,):
             x._storage.buffer  # noqa: B018
         return result
 

@@ -1,8 +1,10 @@
 """A graph as a compiled function of arrays, whose derivatives are such functions too."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from xtensor._backends.kernels.specialization import EARLY_PROGRAMS, Specializer
@@ -28,6 +30,21 @@ from xtensor.autograd._graphs import (
     scattered,
     tangent_graph,
 )
+
+_LONG = 1000  # nodes
+
+
+@contextlib.contextmanager
+def _without_collections(nodes: int) -> Iterator[None]:
+    """The passes make no cycles, and Python would search all of a long graph for them, often."""
+    pauses = nodes >= _LONG and gc.isenabled()
+    try:
+        if pauses:
+            gc.disable()
+        yield
+    finally:
+        if pauses:
+            gc.enable()
 
 
 class Callee(Differentiable):
@@ -61,7 +78,7 @@ class Callee(Differentiable):
 
     def _replace(self, old: Program | None, misaligned: tuple[int, ...]) -> Program:
         """The first program, or the one that follows `old`, with every kernel its own."""
-        with self._building:
+        with self._building, _without_collections(len(self._graph.nodes)):
             if self._programs.get(misaligned) is old:  # or another thread was quicker
                 specializer = Specializer(EARLY_PROGRAMS) if old is None else Specializer()
                 self._programs[misaligned] = Program(self._flat[0], misaligned, specializer)

@@ -185,25 +185,36 @@ class _Merger:
         needed = set(task.reads)  # by the task, or by something between that it waits for
         blocked: set[Value] = set()  # a partner must not make these
         overwritten: set[Value] = set()  # nor read these, or their writes could not go in place
-        is_fed = False  # by a large array that is made on the way
-        for earlier in reversed(range(max(position - _WINDOW, 0), position)):
+        heavy = {value for value in task.reads if value.nbytes >= HEAVY}
+        is_fed = False  # by one of those, which is made on the way
+        window = range(max(position - _WINDOW, 0), position)
+        if only_totals:  # the walk can end at the first task that has any for this one
+            window = window[
+                next((n for n, at in enumerate(window) if self._feeds(at, task)), _WINDOW) :
+            ]
+        for earlier in reversed(window):
             other = self.done[earlier]
             is_free = blocked.isdisjoint(other.writes) and overwritten.isdisjoint(other.reads)
             if is_fed:  # just to share a read, the large inputs of both would be alive at once
                 is_free &= not task.reads.keys().isdisjoint(other.writes)
             if is_free and only_totals:
-                has_totals = other.kernel is not None and bool(other.kernel.reduced)
-                is_free = has_totals and not task.reads.keys().isdisjoint(other.writes)
+                is_free = self._feeds(earlier, task)
             if is_free and (merged := self._merged(other, task)):
                 return self._replace(earlier, position, merged)
             if not other.reads.keys().isdisjoint(task.bases.values()):
                 return None
             overwritten.update(other.bases.values())
             if not needed.isdisjoint(other.writes):
-                is_fed |= any(v.nbytes >= HEAVY and v in task.reads for v in other.writes)
+                is_fed |= bool(heavy) and not heavy.isdisjoint(other.writes)
                 needed.update(other.reads)
                 blocked.update(other.reads)
         return None
+
+    def _feeds(self, position: int, task: Task) -> bool:
+        """Whether the task at `position` makes totals, and `task` reads from it."""
+        other = self.done[position]
+        has_totals = other.kernel is not None and bool(other.kernel.reduced)
+        return has_totals and not task.reads.keys().isdisjoint(other.writes)
 
     def _replace(self, first: int, second: int, merged: Task) -> int:
         """Replace two tasks by `merged`, ahead of those between that need it; give its place."""
