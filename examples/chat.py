@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import re
 import sys
 
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -12,29 +13,47 @@ import xtensor as xt
 from xtensor import io, nn
 
 if __package__:
-    from . import llama, published
+    from . import common, llama, published
 else:
+    import common
     import llama
     import published
 
 
+def refuse(message):
+    raise ValueError(f"the model's chat template says: {message}")
+
+
 def chat_format(folder):
-    """A function from messages to the text that the model was trained to go on from."""
-    config, apart = (
-        published.read_json(folder / "tokenizer_config.json"),
-        folder / "chat_template.jinja",
-    )
+    """A function from messages to the text that the model was trained to go on from.
+
+    A base model has none.
+    """
+    config = published.read_json(folder / "tokenizer_config.json")
+    apart = folder / "chat_template.jinja"
     text = apart.read_text("utf-8-sig") if apart.exists() else config.get("chat_template")
-    if not isinstance(text, str):  # a base model, which only continues text
-        return lambda messages: "".join(message["content"] for message in messages)
+    if isinstance(text, list):  # one for each purpose
+        text = {each["name"]: each["template"] for each in text}.get("default")
+    if text is None:
+        return None
     names = {
         key: value["content"] if isinstance(value, dict) else value
         for key, value in config.items()
         if key.endswith("_token")
     }
-    names["strftime_now"] = datetime.datetime.now().strftime
-    template = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(text)
+    names |= {"strftime_now": datetime.datetime.now().strftime, "raise_exception": refuse}
+    text = re.sub(r"({%-?\s*(?:end)?)generation\b", r"\1with", text)  # it only marks the answers
+    template = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    ).from_string(text)
     return lambda messages: template.render(messages=messages, add_generation_prompt=True, **names)
+
+
+def prompt_of(messages, words, as_text):
+    """A template writes the special tokens itself. A base model just goes on with the text."""
+    if as_text:
+        return words.encode(as_text(messages), add_special_tokens=False).ids
+    return words.encode("".join(message["content"] for message in messages)).ids
 
 
 def stop_tokens(folder):
@@ -70,8 +89,10 @@ def main(argv=None):
     parser.add_argument("--int8", action="store_true", help="keep the layers' weights in bytes")
     parser.add_argument("--temperature", type=float, default=0.3, help="0 for the likeliest words")
     parser.add_argument("--top-p", type=float, default=0.9)
-    parser.add_argument("--tokens", type=int, default=512, help="the longest answer")
-    parser.add_argument("--room", type=int, default=4096, help="tokens in the whole conversation")
+    parser.add_argument("--tokens", type=common.positive, default=512, help="the longest answer")
+    parser.add_argument(
+        "--room", type=common.positive, default=4096, help="tokens in the whole conversation"
+    )
     parser.add_argument("--seed", type=int)
     args = parser.parse_args(argv)
     if args.seed is not None:
@@ -95,7 +116,7 @@ def main(argv=None):
             next(llama.generate(model, caches, [0], **sampling))
         for question in [" ".join(args.question)] if args.question else filter(None, questions()):
             messages.append({"role": "user", "content": question})
-            prompt = words.encode(as_text(messages), add_special_tokens=False).ids
+            prompt = prompt_of(messages, words, as_text)
             tokens = itertools.islice(
                 llama.generate(model, caches, prompt, **sampling), args.tokens
             )

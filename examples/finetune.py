@@ -31,14 +31,24 @@ def step(model, opt, tokens):
 def passages(path, words, length):
     """The file's tokens as rows of `length`, each with the token that follows."""
     try:
-        tokens = words.encode(path.read_text("utf-8-sig")).ids
+        text = path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text; save it as that ({error})") from None
-    if len(tokens) < 2:
+    if "\0" in text:
+        raise ValueError(
+            f"{path} is not UTF-8 text, but has zero bytes as UTF-16 does; save it as UTF-8"
+        )
+    if len(tokens := words.encode(text).ids) < 2:
         raise ValueError(f"{path} has too little text to learn from")
     length = min(length, len(tokens) - 1)
     starts = {*range(0, len(tokens) - length, length), len(tokens) - length - 1}
     return np.array([tokens[start : start + length + 1] for start in sorted(starts)])
+
+
+def save(path, rank, run):
+    if not all(xt.isfinite(x).all() for x in run["adapters"].values()):
+        raise ValueError(f"the adapters have diverged, so {path} stays as it is; lower --lr")
+    io.save_checkpoint(path, metadata={"rank": str(rank)}, **run)
 
 
 def main(argv=None):
@@ -53,6 +63,8 @@ def main(argv=None):
     args = parser.parse_args(argv)
     if args.dtype == "float16":
         parser.error("gradients underflow in float16; take bfloat16")
+    if args.out.suffix == ".npy" or not args.out.parent.is_dir():
+        parser.error(f"--out {args.out} must be in a folder that exists, and not a .npy file")
     with published.reporting_errors():
         model, folder = llama.load(args.model, **published.placement(args))
         rows = passages(args.text, published.tokenizer(folder), args.length)
@@ -72,7 +84,7 @@ def main(argv=None):
                     bar.update()
                     progress["steps"] += 1
                     if progress["steps"] % 20 == 0 or progress["steps"] == args.steps:
-                        io.save_checkpoint(args.out, metadata={"rank": str(args.rank)}, **run)
+                        save(args.out, args.rank, run)
                     if progress["steps"] == args.steps:
                         break
     print(f"the adapters are in {args.out}; try: python examples/chat.py --adapters {args.out}")

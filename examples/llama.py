@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 import xtensor as xt
 from xtensor import io, nn
 
@@ -55,7 +57,7 @@ class Norm(nn.RMSNorm):
     """It takes the sum of the blocks' results, which stays in float32, to the weights' dtype."""
 
     def __init__(self, config, **options):
-        super().__init__(config["hidden_size"], eps=config["rms_norm_eps"], **options)
+        super().__init__(config["hidden_size"], eps=config.get("rms_norm_eps", 1e-6), **options)
 
     def __call__(self, x):
         return super().__call__(x).astype(self.weight.dtype, copy=False)
@@ -140,8 +142,14 @@ def load(name, **options):
     ]:
         if value not in known:
             raise ValueError(f"{folder / 'config.json'}: {entry} is {value!r}, not one of {known}")
-    model = nn.skip_init(Llama, config, **options)
     weights = {key.removeprefix("model."): x for key, x in io.open_arrays(folder).items()}
+    head, table = weights.get("lm_head.weight"), weights.get("embed_tokens.weight")
+    if config.get("tie_word_embeddings") and head is not None and table is not None:
+        config["tie_word_embeddings"] = np.array_equal(head, table)  # as transformers has it
+    try:
+        model = nn.skip_init(Llama, config, **options)
+    except KeyError as error:
+        raise ValueError(f"{folder / 'config.json'} has no entry {error}") from None
     spare = ("lm_head.weight", "inv_freq")  # some files repeat a tied weight, or hold the rotation
     if unused := [key for key in model.load_torch_state(weights) if not key.endswith(spare)]:
         raise ValueError(f"{folder} has weights that its config.json has no place for: {unused}")

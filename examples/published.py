@@ -26,7 +26,7 @@ def reporting_errors():
     """Bad input ends the program with its cause, and no traceback."""
     try:
         yield
-    except (OSError, ValueError, xt.DeviceError) as error:
+    except (OSError, ValueError, MemoryError, xt.DeviceError) as error:
         sys.exit(f"error: {error}")
 
 
@@ -50,4 +50,7 @@ def read_json(path):
 def tokenizer(folder):
     from tokenizers import Tokenizer
 
-    return Tokenizer.from_str(json.dumps(read_json(folder / "tokenizer.json")))
+    words = Tokenizer.from_str(json.dumps(read_json(folder / "tokenizer.json")))
+    words.no_truncation()  # a file may have these from its last use
+    words.no_padding()
+    return words

@@ -104,6 +104,10 @@ def read_wav(path):
         rate, data = wavfile.read(path)
     except (ValueError, EOFError, struct.error) as error:
         raise ValueError(f"{path} is not a WAV file of plain samples: {error}") from None
+    except UnboundLocalError:  # SciPy has met no chunk within the stated size
+        data = np.empty(0)
+    if not data.size:
+        raise ValueError(f"{path} states that it has no samples; was its recording closed?")
     if data.dtype.kind != "f":
         half = 2.0 ** (8 * data.itemsize - 1)
         data = data / half - (data.dtype.kind == "u")

@@ -79,7 +79,8 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def device(request):
-    """The default device during the test."""
+    """The default device during the test. Its draws don't depend on which tests ran before."""
+    xt.random.seed(0)
     with xt.default_device(request.param):
         if request.config.getoption("--gpu-shapes"):
             request.getfixturevalue("_gpu_shapes")(request.param)

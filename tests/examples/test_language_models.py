@@ -129,6 +129,47 @@ def test_adapters_learn_a_text_resume_and_chat(run, tmp_path, monkeypatch):
 
 
 @on_cpu
+def test_a_stored_head_counts_though_the_config_ties_it(tmp_path):
+    theirs, config = make(tmp_path), tmp_path / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": True}))
+    assert (
+        distance(our_logits(llama.load(tmp_path)[0], [1, 2]), their_logits(theirs, [1, 2])) < 1e-5
+    )
+
+
+@on_cpu
+def test_prompts_as_the_files_of_a_model_have_them(tmp_path):
+    make(tmp_path)
+    words = published.tokenizer(tmp_path)
+    words.enable_truncation(2)
+    words.post_processor = tokenizers.processors.TemplateProcessing(
+        "<end> $A", special_tokens=[("<end>", 11)]
+    )
+    words.save(str(tmp_path / "tokenizer.json"))
+
+    def prompt(template):
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+        messages = [{"role": "user", "content": "the quick brown"}]
+        return chat.prompt_of(messages, published.tokenizer(tmp_path), chat.chat_format(tmp_path))
+
+    marked = "{% generation %}{{ messages[0].content }}{%- endgeneration %} fox"
+    assert prompt(None) == [11, 0, 1, 2]
+    assert prompt([{"name": "default", "template": marked}]) == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="template says: no"):
+        prompt("{{ raise_exception('no') }}")
+
+
+@on_cpu
+def test_a_run_that_diverges_leaves_the_adapters(run, tmp_path):
+    (text := tmp_path / "text.txt").write_text(TEXT * 3)
+    run(finetune, text, "--out", out := tmp_path / "out", "--steps", 1)
+    good = out.read_bytes()
+    with pytest.raises(SystemExit, match="diverged"):
+        run(finetune, text, "--out", out, "--steps", 9, "--lr", 1e30)
+    assert out.read_bytes() == good
+
+
+@on_cpu
 def test_bad_input_ends_with_its_cause(run, tmp_path):
     def refused(example, words, *args):
         with pytest.raises(SystemExit, match=words):
@@ -139,8 +180,9 @@ def test_bad_input_ends_with_its_cause(run, tmp_path):
     with pytest.raises(ValueError, match="caches are full"):
         model, _ = llama.load(folder)
         list(llama.generate(model, model.caches(3), [1]))
-    (tmp_path / "text").write_text("é", "utf-16")
-    refused(finetune, "text is not UTF-8", tmp_path / "text")
+    for text, encoding in [("é", "utf-16"), (TEXT, "utf-16-le")]:
+        (tmp_path / "text").write_text(text, encoding)
+        refused(finetune, "text is not UTF-8", tmp_path / "text")
     config = json.loads((folder / "config.json").read_text())
     for change, words in [
         ({"model_type": "gpt2"}, r"config\.json: model_type is 'gpt2'"),

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,14 @@ def test_wav_files_of_each_kind(tmp_path):
     for content in (b"", b"ID3 an mp3", (tmp_path / "a.wav").read_bytes()[:30]):
         (tmp_path / "b.wav").write_bytes(content)
         with pytest.raises(SystemExit, match=r"b\.wav is not a WAV file"):
+            transcribe.main([str(tmp_path / "b.wav")])
+    whole = (tmp_path / "a.wav").read_bytes()
+    for at in (4, whole.index(b"data") + 4):  # the sizes that a recorder fills in at the end
+        (tmp_path / "b.wav").write_bytes(whole[:at] + bytes(4) + whole[at + 4 :])
+        with (
+            pytest.raises(SystemExit, match="has no samples"),
+            warnings.catch_warnings(action="ignore"),
+        ):
             transcribe.main([str(tmp_path / "b.wav")])
 
 

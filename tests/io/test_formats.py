@@ -206,3 +206,18 @@ def test_a_folder_and_a_loop_of_links_stay(tmp_path):
         with pytest.raises(OSError, match=name):
             io.save(tmp_path / name, {})
     assert (tmp_path / "loop").is_symlink() and len(os.listdir(tmp_path)) == 2
+
+
+def test_an_archive_that_is_cut_in_its_metadata(tmp_path):
+    xt.save(path := tmp_path / "a.npz", {"a": xt.ones(2)}, metadata={"key": "value"})
+    whole = path.read_bytes()
+    for end in range(whole.rfind(b"PK\5\6"), len(whole)):
+        path.write_bytes(whole[:end])
+        with pytest.raises(ValueError, match=r"a\.npz"):
+            xt.load(path)
+
+
+def test_a_whole_file_counts_before_an_index_that_is_left_over(tmp_path):
+    xt.save(tmp_path / "model.safetensors", {"a": xt.ones(2)})
+    (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"a": "gone"}}')
+    assert xt.load(tmp_path)["a"].tolist() == [1, 1]

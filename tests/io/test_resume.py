@@ -1,5 +1,6 @@
 """A run that is saved and resumed in a new process, which runs this file as its script."""
 
+import dataclasses
 import subprocess
 import sys
 from pathlib import Path
@@ -76,3 +77,31 @@ def main(stage, device, mode, folder):
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+
+
+def test_a_dataclass_gets_its_ints_back(tmp_path):
+    @dataclasses.dataclass
+    class Progress:
+        epoch: int = 0
+        best: float = 0.0
+
+    io.save_checkpoint(tmp_path / "run", run={"progress": Progress(3, 0.5)})
+    io.load_checkpoint(tmp_path / "run", run=(run := {"progress": Progress()}))
+    assert run == {"progress": Progress(3, 0.5)}
+    with pytest.raises(TypeError, match=r"run\.progress\.epoch is a str"):
+        io.save_checkpoint(tmp_path / "run", run={"progress": Progress("third")})
+    with pytest.raises(OverflowError, match=r"run\.seed has more"):
+        io.save_checkpoint(tmp_path / "run", run={"seed": 2**100})
+
+
+def test_what_a_load_would_not_reach_is_refused(tmp_path):
+    for owner in (nn.optim.Adam(nn.Dense(2, 2)), nn.Batches(np.arange(4), batch_size=2), xt.random):
+        io.save_checkpoint(tmp_path / "run", part=owner.state())
+        with pytest.raises(TypeError, match="holds a copy"):
+            io.load_checkpoint(tmp_path / "run", part=owner.state())
+        io.load_checkpoint(tmp_path / "run", part=owner)
+    io.save_checkpoint(tmp_path / "run", part={"a": xt.ones(2), "b": np.ones(2)})
+    part = {"a": xt.zeros(2), "b": np.broadcast_to(0.0, 2)}
+    with pytest.raises(ValueError, match=r"part\.b is read-only"):
+        io.load_checkpoint(tmp_path / "run", part=part)
+    assert not part["a"].any()

@@ -82,11 +82,11 @@ def test_a_dense_layer_after_flattened_images():
     unused = (ours := ported(nn.Flatten())).load_torch_state(reference.state_dict())
     assert unused == ["1.num_batches_tracked", "3.num_batches_tracked"]
     assert agree(ours, reference, x, has_images=True)
-    for order, axis in [("NHWC", -1), ("NCHW", 1)]:
+    for flattened, axis in [({"3": 3, "4": 3}, -1), ({}, 1)]:
         ours = ported(lambda x, axis=axis: xt.moveaxis(x, -1, axis).reshape(2, -1))
-        with pytest.raises(ValueError, match="flatten_order"):
+        with pytest.raises(ValueError, match="flattened="):
             ours.load_torch_state(reference.state_dict())
-        ours.load_torch_state(reference.state_dict(), flatten_order=order)
+        ours.load_torch_state(reference.state_dict(), flattened=flattened)
         assert agree(ours, reference, x, has_images=True)
 
 
@@ -106,9 +106,9 @@ def test_two_heads_on_flattened_images_in_any_order(order):
         kinds = (theirs.Conv1d, nn.Conv1d) if name == "conv" else (theirs.Linear, nn.Dense)
         for model, kind in zip((reference, ours), kinds, strict=True):
             setattr(model, name, kind(*sizes[name]))
-    with pytest.raises(ValueError, match="flatten_order"):
+    with pytest.raises(ValueError, match="flattened="):
         ours.load_torch_state(reference.state_dict())
-    ours.load_torch_state(reference.state_dict(), flatten_order="NHWC")
+    ours.load_torch_state(reference.state_dict(), flattened={"mean": 3, "spread": 3})
     for head in ("mean", "spread"):
         want = getattr(reference, head)(reference.conv(x.mT).flatten(1)).detach()
         got = getattr(ours, head)(
@@ -117,13 +117,48 @@ def test_two_heads_on_flattened_images_in_any_order(order):
         np.testing.assert_allclose(got, want, atol=1e-5)
 
 
-def test_a_layer_that_may_get_images_or_features_is_refused():
+@pytest.mark.parametrize(
+    ("convolutions", "sizes"),
+    [
+        ((2, 1), [(72, 3), (36, 3)]),
+        ((2, 3), [(80, 3)]),
+        ((2,), [(8, 3), (32, 8)]),
+        ((3,), [(12, 12)]),
+    ],
+)
+def test_sizes_that_leave_a_doubt_are_refused(convolutions, sizes):
     model = nn.Module()
-    model.conv, model.first, model.second = nn.Conv1d(2, 3, 3), nn.Dense(12, 12), nn.Dense(12, 2)
-    with pytest.raises(ValueError, match="second may get flattened images or"):
-        model.load_torch_state({}, flatten_order="NHWC")
-    with pytest.raises(ValueError, match="no layer fits"):
-        nn.Dense(12, 2).load_torch_state({}, flatten_order="NHWC")
+    model.first = [nn.Conv2d(4, channels, 1) for channels in convolutions]
+    model.then = [nn.Dense(*each) for each in sizes]
+    with pytest.raises(ValueError, match=rf"then\.{len(sizes) - 1} may get flattened"):
+        model.load_torch_state({})
+    with pytest.raises(ValueError, match="can't take images of 7"):
+        model.load_torch_state({}, flattened={"then.0": 7})
+
+
+@pytest.mark.parametrize(
+    ("steps", "flattened"),
+    [
+        (lambda of, norm, dense: [norm(4), of.MaxPool2d(2), of.Flatten(), dense(36, 2)], None),
+        (
+            lambda of, _, dense: [
+                of.Conv2d(4, 2, 3),
+                of.ReLU(),
+                of.Flatten(),
+                of.GroupNorm(1, 32),
+                dense(32, 2),
+            ],
+            None,
+        ),
+        (lambda of, _, dense: [of.MaxPool2d(2), of.Flatten(), dense(36, 2)], {"2": 4}),
+        (lambda of, _, dense: [of.Flatten(), dense(144, 2)], {"1": 4}),
+    ],
+)
+def test_other_ways_to_flattened_images(steps, flattened):
+    reference = shaken(theirs.Sequential(*steps(theirs, theirs.BatchNorm2d, theirs.Linear)))
+    ours = nn.Sequential(*steps(nn, nn.BatchNorm, nn.Dense))
+    ours.load_torch_state(reference.state_dict(), flattened=flattened)
+    assert agree(ours, reference, torch.randn(2, 6, 6, 4), has_images=True)
 
 
 def test_tied_weights_load_under_both_names():

@@ -269,6 +269,14 @@ def test_optimizers_that_share_a_scaler_divide_by_the_factor_of_the_loss(slope, 
         assert [group["w"].item() for group in groups] == [first * count, -count]
 
 
+def test_a_loss_may_be_scaled_by_hand():
+    weights, scaler = {"w": xt.zeros((), dtype=f32)}, nn.optim.LossScaler(8, growth_interval=1)
+    opt = nn.optim.SGD(weights, 1.0)
+    for scale in [scaler.scale, *[lambda loss: loss * scaler.get_scale()] * 3]:
+        scaler.step(opt, weights, xt.grad(lambda w, scale=scale: scale(w["w"]))(weights))
+    assert weights["w"].item() == -4
+
+
 def test_clipping_does_not_hide_an_overflow():
     weights, scaler = {"w": xt.zeros(2, dtype=f32)}, nn.optim.LossScaler(4)
     opt, clip = nn.optim.SGD(weights, 1.0), lambda true: nn.optim.clip_grad_value(true, 1.0)

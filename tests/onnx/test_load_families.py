@@ -210,4 +210,9 @@ def test_transforms_of_another_length(parts, inverse, onesided, length, node):
 
 @on_cpu
 def test_the_spectrogram_of_a_batch(node):
-    as_the_runtime(*node("STFT", normal(3, 100, 1), np.int64(7), normal(16)))
+    path, args = node("STFT", normal(3, 100, 1), np.int64(7), normal(16))
+    as_the_runtime(path, args)
+    want, model = result(path, args), onnx.load(path)
+    model.graph.input[0].type.tensor_type.shape.dim.pop()  # as PyTorch's older exporter has it
+    onnx.save(model, path)
+    agree(result(path, [args[0][..., 0], *args[1:]]), want)

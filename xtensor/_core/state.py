@@ -36,6 +36,12 @@ def targets_of(owner: Any, names: Iterable[Any]) -> dict[str, Array]:
     }
 
 
+def snapshot(x: Array) -> Array:
+    """Mark a new array in a `state()` as one whose owner would not see a write."""
+    x._storage.is_snapshot = True
+    return x
+
+
 def _within(x: Array, others: Iterable[Array]) -> Iterator[bool]:
     return (each is x or (isinstance(x, Parameter) and covers(each, x)) for each in others)
 

@@ -57,6 +57,8 @@ class Storage:
     is_shared = False
     # If that is only so through one NumPy array: our one view of it, whose `base` it is.
     loan: Any = None
+    # It is a copy that a `state()` has made, so its owner would not see a write.
+    is_snapshot = False
     # For a weight's memory, the Parameters that lie in it.
     ties: Ties | None = None
     # For a generator's counter, the lock that whoever advances it holds.

@@ -100,6 +100,11 @@ def read(path: PathLike, names: Collection[str] | None = None) -> tuple[Any, Not
 def _model_in(folder: PathLike) -> Path:
     files = [each for each in sorted(expanded(folder).iterdir()) if each.name[0] != "."]
     indexes = [each for each in files if each.name.endswith(".safetensors.index.json")]
+    # As in transformers, a whole file counts before an index that is left over from its shards.
+    wholes = [each.with_name(each.name.removesuffix(".index.json")) for each in indexes]
+    indexes = [
+        whole if whole in files else each for each, whole in zip(indexes, wholes, strict=True)
+    ]
     found = indexes or [each for each in files if each.suffix == ".safetensors"]
     if len(found) != 1:
         raise IsADirectoryError(

@@ -27,10 +27,12 @@ class _Tree:
     """A dict as a part. Its arrays are loaded in place, and its Python numbers are replaced."""
 
     def __init__(self, name: str, tree: dict[Any, Any]) -> None:
-        self._tree = tree
+        self._name, self._tree = name, tree
         self._others: dict[str, tuple[trees.Keys, Any]] = {}
         arrays = trees.arrays(tree)
-        for keys, leaf in trees.keyed_leaves(tree):
+        for keys, leaf, role in trees.traverse(tree):
+            if role not in (trees.LEAF, trees.STATIC):  # a dataclass's ints are static
+                continue
             path = ".".join(map(str, keys))
             if isinstance(leaf, (int, float, complex, np.generic, np.ndarray)):
                 if path in self._others or path in arrays:
@@ -41,16 +43,29 @@ class _Tree:
                     f"{name}.{path} is a {type(leaf).__name__}; a dict in a checkpoint holds "
                     "arrays, numbers and models, and text goes into the metadata"
                 )
-        self._copies = {
-            path: asarray(x, copy=True, device="cpu") for path, (_, x) in self._others.items()
-        }
+        self._copies: dict[str, Array] = {}
+        for path, (_, leaf) in self._others.items():
+            try:
+                self._copies[path] = asarray(leaf, copy=True, device="cpu")
+            except OverflowError:
+                raise OverflowError(f"{name}.{path} has more than 64 bits") from None
 
     def state(self) -> dict[str, Array]:
         return trees.owned(self._tree) | self._copies
 
     def expect(self, values: Mapping[str, Any]) -> None:
-        """Let a Python number be of the kind that it has in the file: `best = 0` becomes 0.93."""
+        """Refuse what can't be loaded, and give a Python number the kind that it has in the file.
+
+        So `best = 0` becomes 0.93.
+        """
+        if any(x._storage.is_snapshot for x in trees.arrays(self._tree).values()):
+            raise TypeError(
+                f"{self._name} holds a copy that `state()` has made, so loading it would change "
+                "nothing; pass the optimizer, the batches or xt.random itself"
+            )
         for path, (_, leaf) in self._others.items():
+            if isinstance(leaf, np.ndarray) and not leaf.flags.writeable:
+                raise ValueError(f"{self._name}.{path} is read-only; nothing was changed")
             if path in values and not isinstance(leaf, (np.generic, np.ndarray)):
                 self._copies[path] = asarray(np.zeros((), values[path].dtype), device="cpu")
 

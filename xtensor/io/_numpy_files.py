@@ -114,7 +114,10 @@ def _comment(file: BinaryIO) -> bytes:
     """All that follows the archive's last record: no checksum covers the length that it states."""
     file.seek(max(0, file.seek(0, io.SEEK_END) - _LONGEST_COMMENT - _LAST_RECORD))
     tail = file.read()
-    return tail[tail.rfind(b"PK\5\6") + _LAST_RECORD :]
+    start = tail.rfind(b"PK\5\6") + _LAST_RECORD
+    if int.from_bytes(tail[start - 2 : start], "little") > len(tail) - start:
+        raise ValueError("its comment, which holds any metadata, is cut off")
+    return tail[start:]
 
 
 def _contents(

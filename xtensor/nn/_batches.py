@@ -179,7 +179,8 @@ class Batches:
     def state(self) -> dict[str, Array]:
         """The seed, the epoch, and how many of its batches have been handed out."""
         numbers = {"seed": self._seed, "epoch": self.epoch, "position": self._position}
-        return {name: asarray(n, dtype=dtypes.uint64, device="cpu") for name, n in numbers.items()}
+        arrays = (asarray(n, dtype=dtypes.uint64, device="cpu") for n in numbers.values())
+        return dict(zip(numbers, map(state.snapshot, arrays), strict=True))
 
     def load_state(self, values: Mapping[str, Any]) -> Self:
         """Let the next loop start with the batch that was due when `state()` was taken."""

@@ -6,7 +6,6 @@ from typing import Any
 from xtensor._core import exchange, state, trees, views
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape
-from xtensor.nn import _checks
 from xtensor.nn._attention import MultiheadAttention
 from xtensor.nn._convolution import _Convolution
 from xtensor.nn._decoding import KVCache
@@ -63,7 +62,7 @@ def _by_projection(model: Module, path: str, x: Any) -> dict[str, Any]:
 
 
 def load(
-    model: Module, values: Mapping[str, Any], strict: bool, flatten_order: str | None
+    model: Module, values: Mapping[str, Any], strict: bool, stated: Mapping[str, int] | None
 ) -> list[str]:
     """`Module.load_torch_state`."""
     name = f"{type(model).__name__}.load_torch_state"
@@ -72,8 +71,7 @@ def load(
             f"{name} takes a dict of arrays, not {type(values).__name__}; pass "
             "model.state_dict(), or xtensor.io.open_arrays(path)"
         )
-    _checks.choice(name, "flatten_order", flatten_order or "NHWC", "NHWC", "NCHW")
-    flattened, ours, unused = after_flattening(model, flatten_order), {}, []
+    flattened, ours, unused = after_flattening(model, stated), {}, []
     for key, value in values.items():
         if isinstance(_place(model, key)[0], MultiheadAttention):
             value = _readable(value)

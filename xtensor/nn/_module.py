@@ -142,16 +142,21 @@ class Module(Stateful):
         return self
 
     def load_torch_state(
-        self, values: Mapping[str, Any], *, strict: bool = True, flatten_order: str | None = None
+        self,
+        values: Mapping[str, Any],
+        *,
+        strict: bool = True,
+        flattened: Mapping[str, int] | None = None,
     ) -> list[str]:
         """`load_state` of a PyTorch state dict, converted by the type of each layer.
 
-        It gives the names that it did not use. `flatten_order`, "NHWC" or "NCHW", is how this model
-        flattens images for a Dense layer; it is needed only where an error asks for it.
+        It gives the names that it did not use. `flattened` has the paths of the layers that get
+        flattened images with their channels last, and the number of channels; it is needed only
+        where an error asks for it.
         """
         from xtensor.nn import _from_torch
 
-        return _from_torch.load(self, values, strict, flatten_order)
+        return _from_torch.load(self, values, strict, flattened)
 
     def get_submodule(self, path: str) -> Any:
         """The layer at a dotted path, as `modules` gives them."""

@@ -49,7 +49,8 @@ class DefaultGenerator(Distributions):
 
     def state(self) -> dict[str, Array]:
         """A copy of the default stream's key and counter; `xt.save` stores them."""
-        return dict(zip(("key", "counter"), self.share(0, resolve(None)), strict=True))
+        key, counter = map(state.snapshot, self.share(0, resolve(None)))
+        return {"key": key, "counter": counter}
 
     def load_state(self, values: Mapping[str, Any]) -> None:
         """Continue the default stream from a saved `state()`."""

@@ -254,7 +254,7 @@ class Optimizer(Stateful):
         rate = astype(self._rate(), self._lr.dtype, device=self._lr.device)
         if self._schedule is None:  # +0 stands for a schedule's rate, see `load_state`
             rate = elementwise.where(rate == 0, -0.0, rate)
-        found = {"step": self._step, "lr": rate}
+        found = {"step": self._step, "lr": state.snapshot(rate)}
         for position, (path, _) in enumerate(self._shapes):
             if path in slots:
                 own = {"updates": self._updates[position, ...], **slots[path]}

@@ -54,6 +54,7 @@ class LossScaler(Stateful):
 
     def get_scale(self) -> Array:
         """The present factor, as a new 0-d array."""
+        self._applied[...] = 0  # the caller may be about to apply it
         return self._scale.copy()
 
     def scale(self, loss: Array) -> Array:

@@ -44,6 +44,7 @@ def _dft(
 def _stft(
     x: Array, step: Any, window: Array | None = None, length: Any = None, /, *, onesided: int = 1
 ) -> Array:
+    x = x[..., None] if x.ndim == 2 else x  # as PyTorch's older exporter gives real samples
     (batch, samples, parts), (across, along, within) = x.shape, x._strides
     step, length = single(step), single(length)
     length = (samples if window is None else len(window)) if length is None else length
