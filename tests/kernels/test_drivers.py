@@ -223,3 +223,13 @@ def test_sums_beside_sines_in_one_thread():
     got = xt.compile(lambda x, y: f(xt, x, y))(*map(xt.asarray, data))
     for each, want in zip(got, f(np, *data), strict=True):
         np.testing.assert_allclose(xt.to_numpy(each), want, rtol=1e-9)
+
+
+def test_a_widened_integer_compares_with_a_constant():
+    def compared(x):
+        wide = x.astype(np.int64)
+        return [wide < 5, wide >= -5, wide > 300]
+
+    data = np.int32([-100, -6, -5, 0, 5, 6, 1000])
+    for got, want in zip(xt.compile(compared)(xt.asarray(data)), compared(data), strict=True):
+        assert got.tolist() == want.tolist()

@@ -108,20 +108,24 @@ def _local_pass(
 
 def _stockham(backend: KernelBackend, x: Array, roots: Array, scale: float) -> Array:
     size, span, limits = x._shape[1], 1, backend.runtime.limits
-    radices = _radices(size) or []
+    radices = list(_radices(size) or ())
     # The gaps between the cells, and the places of the lines, take room too.
     cells = min(power_of_two(limits.local_bytes // (x._dtype.itemsize + 3) + 1) // 2, _MOST_CELLS)
     if limits.is_gpu and x.size >= _LARGE and cells >= 16 * _LEAST_LINES:
         radices = min(radices, _large_radices(x, cells), key=len)
-    for radix in radices:
-        out = backend.empty(shape=x._shape, dtype=x._dtype)
+    while radices:
+        radix, out = radices.pop(0), backend.empty(shape=x._shape, dtype=x._dtype)
         numbers = {"scale": _word(scale if span == 1 else 1.0, x._dtype), **_sizes(x)}
         numbers |= {"span": span, "root_step": size // (span * radix)}
         arrays, name = {"x": x, "roots": roots, "out": out}, ("fft_butterfly.h", "fft_pass.c")
         if _radices(radix) == [radix]:
             backend.launcher.run_template(name, x.size // radix, arrays, numbers, RADIX=radix)
         else:
-            _local_pass(backend, arrays, numbers, radix, min(cells, _MOST_LINES * radix))
+            try:
+                _local_pass(backend, arrays, numbers, radix, min(cells, _MOST_LINES * radix))
+            except GroupTooLargeError:  # even for one thread: do its steps in global memory
+                radices[:0] = _radices(radix) or ()
+                continue
         x, span = out, span * radix
     return x
 

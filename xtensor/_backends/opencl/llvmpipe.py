@@ -18,6 +18,8 @@ from xtensor._core.storage import Storage
 
 _TRIPS = 65_535
 _KERNEL = re.compile(r"(.*typedef struct \{)( i64 word\[.*? run\()(.*)\}\s*", re.S)
+# It compares a widened int with a constant of 64 bits wrongly, so it must not know those.
+_WIDE_CONSTANT = re.compile(r"(?<=\(i64\))\d+UL")
 # Once the trips are used up, each loop ends after its first. No compiler knows `zero` to be 0.
 _CHECK = """
 finished:;
@@ -43,6 +45,7 @@ class LlvmpipeRuntime(OpenCLRuntime):
     def _program(self, text: str) -> Any:
         if found := _KERNEL.fullmatch(text):
             body = found[3].replace("return;", "goto finished;")
+            body = _WIDE_CONSTANT.sub(r"(\g<0> + words.zero)", body)
             # Told that a constant is zero, it would drop `x + 0`, which turns -0 into 0.
             for sign, bits in (("", ""), ("-", " | 0x80000000u")):
                 body = body.replace(f"= ({sign}0x0.0p+0f);", f"= as_float((u32)words.zero{bits});")
