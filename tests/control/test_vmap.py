@@ -247,7 +247,7 @@ def test_draws_are_those_of_the_plain_loop(transform):
 
 
 def test_rows_that_draw_in_loops_differ():
-    own = xt.random.Generator(0)
+    own = xt.random.Generator(1)  # the default stream has the seed 0
 
     def f(count):
         body = lambda s: (s[0] + 1, xt.stack([own.uniform(), xt.random.uniform()]))  # noqa: E731
