@@ -241,9 +241,12 @@ def put(x: Any, indices: Array, values: Any, mode: str = "raise") -> None:
 
 
 def putmask(x: Any, mask: Array, values: Any) -> None:
+    x = _target(x)
     if isinstance(values, (Array, np.ndarray)):
-        values = converted(as_array(values, _target(x).device), x.dtype, "safe", "putmask")
-    new = views.reshape(_cycled(as_values(values, _target(x).dtype, x.device), x.size), x.shape)
+        values = converted(as_array(values, x.device), x.dtype, "safe", "putmask")
+    else:
+        values = as_values(values, x.dtype, x.device)
+    new = views.reshape(_cycled(values, x.size), x.shape)
     x[...] = elementwise.where(mask.reshape(x.shape), new, x)
 
 

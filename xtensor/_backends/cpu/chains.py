@@ -11,7 +11,7 @@ import numpy as np
 
 from xtensor._backends.cpu import parallel
 from xtensor._backends.kernels.chains import UnfitError, kernel_of
-from xtensor._backends.kernels.ir import Access, Kernel
+from xtensor._backends.kernels.ir import Access, Kernel, Step
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape
@@ -44,6 +44,11 @@ def _aligned(size: int, dtype: DType) -> Any:
     return np.ndarray(size, dtype._numpy, room, -room.ctypes.data % _LINE)
 
 
+def _takes_out(step: Step, steps: tuple[Step, ...]) -> bool:
+    has_halves = step.dtype._is_half or any(steps[arg].dtype._is_half for arg in step.args)
+    return step.kind == "compute" and step.op.real_ufunc is not None and not has_halves
+
+
 class _Blocks:
     def __init__(self, kernel: Kernel, apply: Callable[..., Any]) -> None:
         self._kernel, self._apply, steps = kernel, apply, kernel.steps
@@ -56,24 +61,16 @@ class _Blocks:
         last |= dict.fromkeys((store.step for store in kernel.stores), len(steps))
         self._dtypes: list[DType] = []
         self._registers: dict[int, int] = {}
+        ufuncs = {n: step for n, step in enumerate(steps) if _takes_out(step, steps)}
+        # Any other op may give an operand back, which therefore keeps its register.
+        kept = {arg for n, step in enumerate(steps) if n not in ufuncs for arg in step.args}
         free: list[int] = []
-        for number, step in enumerate(steps):
-            has_halves = any(steps[each].dtype._is_half for each in (number, *step.args))
-            if step.kind != "compute" or not step.op.real_ufunc or has_halves:
-                continue  # its operands keep their registers: it may give one of them back
-            self._registers[number] = -1
-            ends = (arg for arg in {*step.args} & self._registers.keys() if last[arg] == number)
-            free[:0] = [
-                self._registers[arg] for arg in ends if self._is_own(arg)
-            ]  # in place is best
+        for number, step in ufuncs.items():
+            ends = [arg for arg in {*step.args} - kept if arg in ufuncs and last[arg] == number]
+            free[:0] = [self._registers[arg] for arg in ends]  # in front: in place is best
             register = next((n for n in free if self._dtypes[n] is step.dtype), len(self._dtypes))
             free.remove(register) if register in free else self._dtypes.append(step.dtype)
             self._registers[number] = register
-
-    def _is_own(self, number: int) -> bool:
-        """Whether only ufuncs read a step, so that no other value can be in its register."""
-        readers = (n for n, step in enumerate(self._kernel.steps) if number in step.args)
-        return all(n in self._registers for n in readers)
 
     def __call__(self, arrays: list[Array], scalars: list[Any]) -> None:
         kernel, cuts = self._kernel, _cuts(self._kernel.shape)

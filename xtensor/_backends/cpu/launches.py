@@ -3,7 +3,7 @@
 import functools
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,42 +54,52 @@ class KernelLaunch:
         return self.function.address, plan.units, chunk, self.cores, len(plan.pointers) + 1
 
 
+def _distance(x: Array, buffer: Buffer) -> int:
+    """The bytes from where the elements of `buffer` begin, however it is bound, to those of `x`."""
+    return x._offset * x._dtype.itemsize - buffer.start
+
+
+def _is_native(command: Command) -> bool:
+    """Whether it is a kernel whose addresses are all known when a replay begins."""
+    is_late = any(getattr(x._storage, "is_adopted", False) for x in command.arrays)
+    return isinstance(command.run, KernelLaunch) and not is_late
+
+
 class NativeReplay:
     """`CommandList.replay`, in which kernels that follow one another are one call of C."""
 
     def __init__(self, commands: CommandList) -> None:
         self._commands, self._report = commands, np.zeros(3, np.int64)
+        self._report_at = self._report.ctypes.data
         numbers = {buffer: n for n, buffer in enumerate(commands.parameters)}
 
         def place(x: Array) -> tuple[int, int]:
             """The number of its parameter, or -1 for address 0, and its bytes from there."""
             if isinstance(storage := x._storage, Buffer):
-                return numbers[storage], x._offset * x._dtype.itemsize - storage.start
+                return numbers[storage], _distance(x, storage)
             return -1, address(x)
 
-        def is_native(command: Command) -> bool:
-            is_late = any(getattr(x._storage, "is_adopted", False) for x in command.arrays)
-            return isinstance(command.run, KernelLaunch) and not is_late
-
-        calls, rows, stretches = list[tuple[int, ...]](), [(-1, 0)], []
-        for are_native, group in itertools.groupby(commands, is_native):
-            stretches.append((are_native, members := list(group), len(calls), len(rows) - 1))
-            for launch, arrays in members if are_native else ():
-                calls.append(launch.entry())
-                rows += [*map(place, arrays), (-1, self._report.ctypes.data)]
-        self._calls, self._places = np.array(calls, np.int64), np.zeros((len(rows), 3), np.int64)
+        kernels = list(filter(_is_native, commands))
+        rows = [(-1, 0)]  # `repeat` takes its first place for a loop's flags
+        for _, arrays in kernels:
+            rows += [*map(place, arrays), (-1, self._report_at)]
+        self._calls = np.array([launch.entry() for launch, _ in kernels], np.int64)
+        self._places = np.zeros((len(rows), 3), np.int64)
         self._parameters, self._distances = np.array(rows, np.int64).T
-        self._steps: list[Command] = []
-        for are_native, members, call, row in stretches:
-            if are_native:
-                tables = (
-                    self._calls[call:].ctypes.data,
-                    len(members),
-                    self._places[row:].ctypes.data,
-                )
-                once = *tables, 0, 1, -1, self._report.ctypes.data
-                members = [Command(functools.partial(_in_a_row, once, self._report), ())]
-            self._steps += members
+        self._steps = list(self._joined())
+
+    def _joined(self) -> Iterator[Command]:
+        """The commands, with one for each stretch of kernels."""
+        calls, places = self._calls, self._places
+        for are_native, group in itertools.groupby(self._commands, _is_native):
+            members = list(group)
+            if not are_native:
+                yield from members
+                continue
+            once = calls.ctypes.data, len(members), places.ctypes.data, 0, 1, -1, self._report_at
+            yield Command(functools.partial(_in_a_row, once, self._report), ())
+            calls = calls[len(members) :]
+            places = places[sum(len(arrays) + 1 for _, arrays in members) :]
 
     def __call__(self, memory: list[Any], starts: list[int]) -> list[Any]:
         return self._commands.replay(memory, starts, self._issue)
@@ -117,8 +127,8 @@ class NativeLoop:
             calls.append(launch.entry())
             for x in arrays:
                 if isinstance(storage := x._storage, Buffer):
-                    track, offset = where[storage], x._offset * x._dtype.itemsize - storage.start
-                    rows.append(track._replace(start=track.start + offset))
+                    track = where[storage]
+                    rows.append(track._replace(start=track.start + _distance(x, storage)))
                 else:
                     rows.append(Track(-1, -1, address(x), 0))
             rows.append(Track(-1, -1, self._report.ctypes.data, 0))

@@ -188,24 +188,19 @@ class _Merger:
         heavy = {value for value in task.reads if value.nbytes >= HEAVY}
         is_fed = False  # by one of those, which is made on the way
         window = range(max(position - _WINDOW, 0), position)
-        if only_totals:  # the walk can end at the first task that has any for this one
-            window = window[
-                next((n for n, at in enumerate(window) if self._feeds(at, task)), _WINDOW) :
-            ]
-        for earlier in reversed(window):
+        partners = [at for at in window if self._feeds(at, task)] if only_totals else window
+        for earlier in reversed(range(partners[0] if partners else position, position)):
             other = self.done[earlier]
             is_free = blocked.isdisjoint(other.writes) and overwritten.isdisjoint(other.reads)
             if is_fed:  # just to share a read, the large inputs of both would be alive at once
                 is_free &= not task.reads.keys().isdisjoint(other.writes)
-            if is_free and only_totals:
-                is_free = self._feeds(earlier, task)
-            if is_free and (merged := self._merged(other, task)):
+            if is_free and earlier in partners and (merged := self._merged(other, task)):
                 return self._replace(earlier, position, merged)
             if not other.reads.keys().isdisjoint(task.bases.values()):
                 return None
             overwritten.update(other.bases.values())
             if not needed.isdisjoint(other.writes):
-                is_fed |= bool(heavy) and not heavy.isdisjoint(other.writes)
+                is_fed |= not heavy.isdisjoint(other.writes)
                 needed.update(other.reads)
                 blocked.update(other.reads)
         return None
