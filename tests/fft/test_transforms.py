@@ -134,3 +134,15 @@ def test_passes_in_local_memory(gpu_shapes, shape, dtype, monkeypatch):
     a = normal(shape, dtype)
     close(xt.fft.fft(arr(a), axis=1), np.fft.fft(wide(a), axis=1), dtype, 8)
     close(xt.fft.ifft(arr(a), axis=1), np.fft.ifft(wide(a), axis=1), dtype, 8)
+
+
+@pytest.mark.devices("opencl")
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((9, 1000), "float32"), ((70, 90), "float64")], ids=str
+)
+def test_real_lines_in_one_pass(gpu_shapes, shape, dtype, monkeypatch):
+    monkeypatch.setattr("xtensor._backends.kernels.fourier._LARGE", 0)
+    a = normal(shape, dtype)
+    got = xt.fft.rfft(arr(a), norm="ortho")
+    close(got, np.fft.rfft(wide(a), norm="ortho"), np.result_type(a, 1j), 8)
+    assert not xt.any(got[:, :: shape[1] // 2].imag)

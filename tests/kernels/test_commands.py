@@ -125,3 +125,20 @@ def test_a_written_input_is_never_staged(gpu, step):
         step(x, total, out)
     assert [gpu.cells[total.ptr] for total in totals] == list(range(2, 22))
     assert gpu.captures == 0  # each address has been forgotten before it comes again
+
+
+def test_replays_follow_their_arguments_from_memory_to_memory():
+    def f(xp, x, w):
+        y = xp.cumulative_sum(x, axis=0) @ w
+        return xp.sort(y, axis=1) + x, y.sum(axis=0)
+
+    compiled, rng = xt.compile(lambda x, w: f(xt, x, w)), np.random.default_rng(0)
+    rows = rng.integers(-9, 9, (5, 8, 8)).astype("float32")
+    stack, w = xt.asarray(rows, copy=True), xt.asarray(rows[0], copy=True)
+    for turn, number in enumerate((0, 0, 1, 1, 4, 0, 2, 2, 3)):
+        x = stack[number] if turn % 3 else stack[number].copy()
+        for got, wanted in zip(compiled(x, w), f(np, rows[number], rows[0]), strict=True):
+            np.testing.assert_array_equal(xt.to_numpy(got), wanted)
+        del x, got
+        if turn % 2:
+            xt.release_memory()

@@ -42,7 +42,10 @@ def test_a_released_program_is_not_used(runtime, monkeypatch, tmp_path):
 
 def test_only_pyopencls_public_names_are_used():
     for path in Path(xt.__file__).parent.glob("_backends/opencl/*.py"):
-        assert not re.findall(r"\b(?:cl|pyopencl|program|kernel)\._\w+|ctypes", path.read_text())
+        assert not re.findall(r"\b(?:cl|pyopencl|program|kernel)\._\w+", path.read_text())
+        assert set(re.findall(r"ctypes\.(\w+)", path.read_text())) <= {  # none writes to memory
+            *("CDLL", "byref", "c_size_t", "c_void_p")
+        }
         assert "kernel.program" not in path.read_text()
 
 
@@ -96,15 +99,16 @@ def test_fused_reductions_are_planned_for_32_kib_of_local_memory(runtime, monkey
 
 def lower_limit(monkeypatch, info, answer):
     """Make kernels give `answer(their source)` about themselves; gives the sizes then launched."""
+    from xtensor._backends.opencl import runtime as opencl
     from xtensor._backends.opencl.runtime import OpenCLRuntime
 
     texts, sizes = {}, set()
-    program, enqueue = OpenCLRuntime._program, cl.enqueue_nd_range_kernel
+    program, geometry = OpenCLRuntime._program, opencl._geometry
     real, make = cl.Kernel.get_work_group_info, OpenCLRuntime._kernel
 
     def noting_kernel(runtime, built):
         kernel = make(runtime, built[0])
-        texts[kernel.int_ptr] = built[1]
+        kernel.built_from, texts[kernel.int_ptr] = built, built[1]
         return kernel
 
     def work_group_info(kernel, name, device):
@@ -113,9 +117,7 @@ def lower_limit(monkeypatch, info, answer):
     monkeypatch.setattr(OpenCLRuntime, "_program", lambda self, text: (program(self, text), text))
     monkeypatch.setattr(OpenCLRuntime, "_kernel", noting_kernel)
     monkeypatch.setattr(cl.Kernel, "get_work_group_info", work_group_info)
-    monkeypatch.setattr(
-        cl, "enqueue_nd_range_kernel", lambda *args: sizes.add(*args[3]) or enqueue(*args)
-    )
+    monkeypatch.setattr(opencl, "_geometry", lambda *args: sizes.add(args[1]) or geometry(*args))
     return sizes
 
 
@@ -165,6 +167,7 @@ def test_no_error_of_the_drivers_gets_through(runtime, monkeypatch):
         cl.Buffer(runtime.context, cl.mem_flags.READ_WRITE, 0)
 
     x = arr([1, 2])
+    monkeypatch.setattr("xtensor._backends.opencl.runtime._enqueue", lambda *_: -5)
     native = x.to_pyopencl()
     broken = SimpleNamespace(finish=fail, free_held=fail)
     for holder, name, value, use in (

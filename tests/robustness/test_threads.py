@@ -139,6 +139,8 @@ def test_a_fused_kernel_that_has_threads_of_its_own():
 def test_one_thread_at_a_time_is_in_the_opencl_queue(monkeypatch):
     import pyopencl
 
+    from xtensor._backends.opencl import runtime
+
     inside, crowds = [], []
 
     def watched(call, *args, **options):
@@ -150,8 +152,8 @@ def test_one_thread_at_a_time_is_in_the_opencl_queue(monkeypatch):
         finally:
             inside.pop()
 
-    for name in ("enqueue_copy", "enqueue_nd_range_kernel"):
-        monkeypatch.setattr(pyopencl, name, functools.partial(watched, getattr(pyopencl, name)))
+    for module, name in ((pyopencl, "enqueue_copy"), (runtime, "_enqueue")):
+        monkeypatch.setattr(module, name, functools.partial(watched, getattr(module, name)))
     totals = in_threads(lambda n: [float(xt.sum(xt.asarray([n, 1.0]) * 2)) for _ in range(5)])
     assert totals == [[2 * n + 2] * 5 for n in range(8)]
     assert set(crowds) == {1}

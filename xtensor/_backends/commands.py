@@ -65,6 +65,11 @@ class Command(NamedTuple):
     run: Any
     arrays: tuple[Array, ...]
 
+    @property
+    def has_late_memory(self) -> bool:
+        """Whether one of its arrays gets memory only during a replay."""
+        return any(getattr(x._storage, "is_adopted", False) for x in self.arrays)
+
 
 class Track(NamedTuple):
     """Where a parameter lies at each step of a loop, in the arrays of the whole loop."""
@@ -89,6 +94,7 @@ class CommandList(list[Command]):
         self.faults: set[Faults] = set()  # which whoever replays has to mark as perhaps set
         self.parameters: list[Buffer] = []  # each replay brings their memory
         self.adopted: list[Buffer] = []  # these get theirs from a command
+        self.builds: list[tuple[Callable[[str], Any], str]] = []  # which a loop's command will need
         self._repeated = 0
 
     @property
@@ -122,7 +128,8 @@ class CommandList(list[Command]):
             except GroupTooLargeError as error:
                 return error
 
-        jobs = list(dict.fromkeys(run[:2] for run, _ in self if isinstance(run, Unbuilt)))
+        own = dict.fromkeys(run[:2] for run, _ in self if isinstance(run, Unbuilt))
+        jobs = sorted([*self.builds, *own], key=lambda job: -len(job[1]))  # the longest first
         built = dict(zip(jobs, each(attempt, jobs), strict=True))
         if any(isinstance(program, GroupTooLargeError) for program in built.values()):
             return False

@@ -50,8 +50,13 @@ class Target(abc.ABC):
         commands: CommandList,
         kernels: list[Kernel],
         arrays: list[Array],
+        *,
+        in_turn: bool,
     ) -> None:
-        """Add a simplified kernel, or several that share a launch. They point to `arrays`."""
+        """Add a simplified kernel, or several that share a launch. They point to `arrays`.
+
+        Only a GPU gets kernels that have to run `in_turn`.
+        """
 
     @abc.abstractmethod
     def record(

@@ -52,14 +52,16 @@ class Lowering:
         """Find the fastest way to compute `node`, which the back end then remembers."""
         Lowering(self._owners, self.commands.specializer)._add_primitive(node)
 
-    def add(self, tasks: list[Task]) -> None:
-        """Lower one task, or several kernels that share a launch."""
+    def add(self, tasks: list[Task], in_turn: bool) -> None:
+        """Lower one task, or the kernels of a `Bundle`."""
         first = len(self.commands)
         if tasks[0].kernel is not None:
             kernels, arrays = self._numbered(
                 [unroll(widened(task.kernel)) for task in tasks if task.kernel]
             )
-            target_of(tasks[0].device).record_kernels(self.commands, kernels, arrays)
+            target_of(tasks[0].device).record_kernels(
+                self.commands, kernels, arrays, in_turn=in_turn
+            )
         else:
             self._add_primitive(tasks[0].nodes[0])
         if len(self.commands) > first:
@@ -116,7 +118,7 @@ class Lowering:
 
         starts: dict[tuple[Value, DType], int] = {}
         for access in (a for kernel in kernels for a in kernel.accesses() if a.pointer):
-            start = access.offset - access.offset % vector_of(access.pointer[1])
+            start = max(access.offset - access.offset % vector_of(access.pointer[1]), 0)
             starts[memory(access)] = min(starts.get(memory(access), start), start)
         numbers = {key: number for number, key in enumerate(starts)}
 

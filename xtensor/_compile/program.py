@@ -20,6 +20,7 @@ from xtensor._compile.passes.fills import follow_fills
 from xtensor._compile.passes.inlining import inline
 from xtensor._compile.passes.memory_plan import Lifetime, plan_memory
 from xtensor._compile.passes.merging import merge
+from xtensor._compile.passes.patching import read_patches
 from xtensor._compile.passes.placement import place
 from xtensor._compile.passes.products import spell_out_products
 from xtensor._compile.passes.separation import separate_results
@@ -81,6 +82,7 @@ class Program:
             if not value.device._backend.has_doubles:
                 value.device._backend.empty(shape=(), dtype=value.dtype)  # which refuses doubles
         limits = {device: found for device in devices if (found := target_of(device).limits)}
+        graph = read_patches(graph, set(limits))
         tasks = merge(inline(graph, set(limits)), graph.results, limits)
         tasks, owners = place(tasks, graph, set(limits))
         widest = _widest(graph)
@@ -101,7 +103,7 @@ class Program:
                 ]:
                     job.result()
                 for run in bundle(tasks, owners, limits):
-                    lowering.add(run)
+                    lowering.add(*run)
                 is_built = lowering.commands.build(threads.map)
 
         self.operations, self.commands = lowering.operations, lowering.commands

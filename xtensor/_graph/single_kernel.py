@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any
 
-from xtensor._backends.kernels import render_gpu, source
+from xtensor._backends.kernels import gpu_passes, source
 from xtensor._backends.kernels.ir import COMBINERS, Access, Kernel, Step, Store
 from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.schedule import is_aligned, is_worth_one_kernel
@@ -48,7 +48,7 @@ def _launch(body: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., An
         raise UnfitError
     scalars, forms = single.scalars, [(each.shape, each.dtype) for each in single.outputs]
     aligned = all(map(is_aligned, arrays))
-    plan = render_gpu.plan(
+    plan = gpu_passes.plan(
         single.kernel, limits, aligned=aligned, exact=False, scalar_words=len(scalars) // 8
     )
     if not all(limits.takes(len(each.pointers), scalars + each.words) for each in plan.passes):

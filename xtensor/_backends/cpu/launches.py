@@ -61,8 +61,7 @@ def _distance(x: Array, buffer: Buffer) -> int:
 
 def _is_native(command: Command) -> bool:
     """Whether it is a kernel whose addresses are all known when a replay begins."""
-    is_late = any(getattr(x._storage, "is_adopted", False) for x in command.arrays)
-    return isinstance(command.run, KernelLaunch) and not is_late
+    return isinstance(command.run, KernelLaunch) and not command.has_late_memory
 
 
 class NativeReplay:

@@ -63,13 +63,15 @@ def vector_bytes() -> int:
 def _tuning_flags() -> list[str]:
     wide = ["-mprefer-vector-width=512"] if vector_bytes() == 64 else []
     # GCC's partial redundancy elimination leaves addresses that its vectoriser cannot follow.
-    return wide if "__clang__" in _target() else [*wide, "-fno-tree-pre"]
+    return wide if "__clang__" in _target() else [*wide, "-fno-tree-pre", "-fno-use-linker-plugin"]
 
 
 def _build(text: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.so")
-        _compiler(*_tuning_flags(), "-shared", "-o", str(path), "-lm", "-lpthread", text=text)
+        # Linking the C library would take a third of the time, and the process has it already.
+        libraries = ["-lpthread"] if "pthread" in text else ["-nostdlib", "-lm", "-lgcc"]
+        _compiler(*_tuning_flags(), "-pipe", "-shared", "-o", str(path), *libraries, text=text)
         return path.read_bytes()
 
 

@@ -54,7 +54,7 @@ class CpuTarget(Target):
         return native.limits()
 
     def record_kernels(
-        self, commands: CommandList, kernels: list[Kernel], arrays: list[Array]
+        self, commands: CommandList, kernels: list[Kernel], arrays: list[Array], *, in_turn: bool
     ) -> None:
         limits = self.limits
         assert limits is not None
@@ -127,14 +127,15 @@ class CpuTarget(Target):
     def loop_launch(self, commands: CommandList, kernel: LoopKernel) -> Launch:
         (text, units), limits = loops.for_cpu(kernel), self.limits
         assert limits is not None
-        function, work = native.function(text), kernel.lanes * len(kernel.steps)
+        build, work = functools.cache(native.function), kernel.lanes * len(kernel.steps)
+        commands.builds.append((build, text))
         pack = struct.Struct(f"{len(kernel.pointers) + kernel.raises + 1}P").pack
 
         def launch(start: int, trips: int, step: int, *arrays: Array) -> None:
             words = np.array([0, 0, 0, start, trips, step], np.int64)
             last = [words.ctypes.data] * kernel.raises + [words[3:].ctypes.data]
             cores = min(limits.compute_units, units)
-            function(pack(*map(address, arrays), *last), units, work * trips, cores)
+            build(text)(pack(*map(address, arrays), *last), units, work * trips, cores)
             raise_fault(words[:3])
 
         return launch

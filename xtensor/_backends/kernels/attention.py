@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xtensor._backends.kernels import plans, source
-from xtensor._backends.kernels.runtime import GroupTooLargeError
+from xtensor._backends.kernels.runtime import planned
 from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div, power_of_two
 from xtensor._core import dtypes, views
 from xtensor._core.array import Array
@@ -18,7 +17,6 @@ from xtensor._core.dtypes import DType
 if TYPE_CHECKING:
     from xtensor._backends.kernels.backend import KernelBackend
 
-R = TypeVar("R")
 _EXACT_WORK = 1 << 28  # from this many multiplications on, a kernel is built for one shape
 _FEW_KEYS, _FEW_THREADS = 32, 128  # of a group that has only one query
 _GROUPS_PER_UNIT = 4  # of the backward pass, which has few and long ones
@@ -46,17 +44,6 @@ def _tiling(given: Operands, limits: Limits) -> Tiling:
         if fits and tile <= max(power_of_two(max(widths)), 32):
             return Tiling(tile, own)
     return Tiling(16, 4)
-
-
-def _within_limits(backend: KernelBackend, given: Operands, work: Callable[[Tiling], R]) -> R:
-    limits = backend.runtime.limits
-    while True:
-        try:
-            return work(_tiling(given, limits))
-        except GroupTooLargeError as error:
-            if error.most < Tiling(16, 4).threads:
-                raise
-            limits = error.within(limits)
 
 
 def in_rows(backend: KernelBackend, x: Array) -> Array:
@@ -127,7 +114,7 @@ def _launch(
         "DROPS": int(counters is not None),
         "MASK_KIND": 0 if mask is None else 1 if mask._dtype is dtypes.bool else 2,
         "FROM_MASK": source.unpacking(mask._dtype if mask is not None else wide),
-        "MULTIPLY_ADD": "fma" if backend.runtime.limits.has_fma else "mad",
+        "MULTIPLY_ADD": backend.runtime.limits.multiply_add,
     }
     backend.launcher.run_template(
         ("attention_tiles.h", name) if tiling else name,
@@ -153,12 +140,13 @@ def forward(backend: KernelBackend, form: Form, given: Operands) -> Outcome:
     tables = {"result": form.turned(outcome.result)}
     others = {"peaks": outcome.peaks, "logs": outcome.logs}
 
-    def launch(tiling: Tiling) -> None:
+    def launch(limits: Limits) -> None:
+        tiling = _tiling(given, limits)
         threads = batch * heads * ceil_div(length, tiling.tile) * tiling.threads
         _launch(backend, "attention_forward.c", tiling, threads, form, given, tables, others)
 
     if not given.are_few:
-        _within_limits(backend, given, launch)
+        planned(launch, backend.runtime.limits)
         return outcome
     size = _few_threads(backend)
     sizes = {"parts": ceil_div(given.key._shape[2], min(size, _FEW_KEYS))}
@@ -191,7 +179,8 @@ def backward(
         "means": means,
     }
 
-    def launch(tiling: Tiling) -> Array:
+    def launch(limits: Limits) -> Array:
+        tiling = _tiling(given, limits)
         room = backend.runtime.capacity // SCRATCH_SHARE // (query.size * wide.itemsize)
         wanted = _GROUPS_PER_UNIT * limits.compute_units // (batch * key_heads)
         tiles = ceil_div(keys, tiling.tile)
@@ -204,5 +193,5 @@ def backward(
         _launch(backend, name, tiling, threads, form, given, tables, others, **sizes)
         return shares
 
-    shares = _within_limits(backend, given, launch)
+    shares = planned(launch, limits)
     return backend.sum_of_parts(shares, query._dtype), by_key, by_value

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from xtensor._backends.commands import CommandList
 from xtensor._backends.kernels import plans, sorting, source
 from xtensor._backends.kernels.chains import Fused
+from xtensor._backends.kernels.gpu_passes import Plan
 from xtensor._backends.kernels.launcher import Launcher, eager_specializer
 from xtensor._backends.kernels.products import Products
-from xtensor._backends.kernels.render_gpu import Plan
 from xtensor._backends.kernels.schedule import ALIGNMENT, ceil_div
 from xtensor._backends.kernels.shortcuts import Shortcut, stand_in
 from xtensor._backends.kernels.tuning import best_way
@@ -69,6 +69,11 @@ class KernelBackend(Backend):
     def onto(self, commands: CommandList) -> "KernelBackend":
         """A back end that allocates nothing, and adds its launches to `commands`."""
         return KernelBackend(Launcher(self.runtime, self.faults, commands), self.products)
+
+    @property
+    def eager(self) -> "KernelBackend":
+        """The device's own back end, which launches at once."""
+        return cast(KernelBackend, self.device._backend)
 
     def record(self, work: Callable[..., R], operands: Sequence[Array], commands: CommandList) -> R:
         """What `work(backend, *operands)` gives. Its launches, built, fill the empty `commands`."""

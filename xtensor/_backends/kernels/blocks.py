@@ -6,18 +6,21 @@ Sizes and strides reach the kernels as launch words, so each is built once for a
 import functools
 from typing import Any
 
-from xtensor._backends.kernels import source
+from xtensor._backends.kernels import products, source
 from xtensor._backends.kernels.backend import KernelBackend
-from xtensor._backends.kernels.runtime import GroupTooLargeError
-from xtensor._backends.kernels.schedule import SERIAL_TERMS, ceil_div, power_of_two
-from xtensor._core import views
+from xtensor._backends.kernels.runtime import planned
+from xtensor._backends.kernels.schedule import SERIAL_TERMS, Limits, ceil_div, power_of_two
+from xtensor._core import elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
-from xtensor._core.layout import Shape
+from xtensor._core.layout import Shape, extent
 from xtensor._core.primitives import SUM
 
 BLOCK = 32  # the columns of a panel
 WARP = 32
+_STRIP_BYTES = 512  # of a thread's registers
+_STACKED_ROWS = 1024  # for which a CPU's thread always has room
+_TILED_WORK = 1 << 22
 _LEAST_DEPTH = 16  # of a part of a product; along it the rounding of equal terms adds up
 
 
@@ -72,12 +75,6 @@ def _arithmetic(kind: str) -> str:
     return "".join(map(source.template, (f"matrix_{kind}.h", "matrix_teams.h")))
 
 
-def ahead(backend: KernelBackend, x: Array) -> int:
-    """How many of a panel's rows a thread loads before it uses the first."""
-    limits = backend.runtime.limits
-    return 4 if limits.is_gpu and x._shape[1] > limits.group_size and not limits.trips else 1
-
-
 def run(
     backend: KernelBackend,
     name: str | tuple[str, ...],
@@ -99,6 +96,26 @@ def run(
         backend.launcher.expect_fault()
 
 
+def team_size(limits: Limits) -> int:
+    """The most threads that work on one matrix."""
+    return limits.group_size if limits.is_gpu else 1
+
+
+def launch_teams(
+    backend: KernelBackend,
+    limits: Limits,
+    name: str | tuple[str, ...],
+    count: int,
+    lanes: int,
+    arrays: dict[str, Array],
+    numbers: dict[str, int],
+    settings: dict[str, Any],
+) -> None:
+    """Launch a template with `count` teams of `lanes` threads, which `limits` allow."""
+    numbers = numbers | {"count": count, "lanes": lanes}
+    run(backend, name, count * lanes, arrays, numbers, group_size=team_size(limits), **settings)
+
+
 def run_teams(
     backend: KernelBackend,
     name: str | tuple[str, ...],
@@ -106,20 +123,67 @@ def run_teams(
     rows: int,
     arrays: dict[str, Array],
     numbers: dict[str, int],
-    **settings: Any,
+    *,
+    holds: bool = False,
 ) -> None:
-    """Launch a template with `count` teams: a thread to each of the `rows`, if a group can."""
-    limits = backend.runtime.limits
-    while True:
-        size = limits.group_size if limits.is_gpu else 1
-        lanes = min(power_of_two(rows), size)
-        numbers = numbers | {"count": count, "lanes": lanes}
-        if "SIDE" in settings:  # such a kernel divides its rows among the lanes as it is built
-            settings["LANES"] = lanes
-        try:
-            return run(backend, name, count * lanes, arrays, numbers, group_size=size, **settings)
-        except GroupTooLargeError as error:
-            limits = error.within(limits)
+    """Launch a template with `count` teams: a thread to each of the `rows`, if a group can.
+
+    One that `holds` its rows in registers is told how many a thread has, as `$OWN`.
+    """
+
+    def launch(limits: Limits) -> None:
+        lanes = min(power_of_two(rows), team_size(limits))
+        settings = {"OWN": ceil_div(rows, lanes)} if holds else {}
+        launch_teams(backend, limits, name, count, lanes, arrays, numbers, settings)
+
+    planned(launch, backend.runtime.limits)
+
+
+def run_strips(
+    backend: KernelBackend,
+    name: str,
+    panel: Array,
+    arrays: dict[str, Array],
+    numbers: dict[str, int],
+    *,
+    sums_columns: bool = False,
+) -> None:
+    """Launch a team for each matrix of `panel`, as `matrix_strips.h` describes.
+
+    If it `sums_columns`, each thread needs a cell of local memory for each column of a strip.
+    """
+    (count, rows, width), itemsize = panel._shape, panel._dtype.itemsize
+    reach = max(*numbers.values(), count, *extent(panel._shape[1:], panel._strides[1:], 0))
+
+    def launch(limits: Limits) -> None:
+        size = team_size(limits)
+        own = power_of_two(ceil_div(rows, size))
+        if own > 1:  # with fewer kernels to build
+            own = max(own, 4 if limits.is_gpu else _STACKED_ROWS)
+        room = min(_STRIP_BYTES // own, limits.local_bytes // (2 * size) if sums_columns else 1024)
+        strip = min(
+            8 if width <= 8 else BLOCK, size, max(power_of_two(room // itemsize + 1) // 2, 1)
+        )
+        lanes = max(min(power_of_two(rows), size), strip)
+        is_unrolled = limits.is_gpu and own * itemsize <= _STRIP_BYTES
+        settings: dict[str, Any] = {"OWN": own, "STRIP": strip, "IS_UNROLLED": int(is_unrolled)}
+        settings["INDEX"] = "i32" if reach < 2**30 else "i64"
+        names = "registers.h", "matrix_strips.h", name
+        launch_teams(backend, limits, names, count, lanes, arrays, numbers, settings)
+
+    planned(launch, backend.runtime.limits)
+
+
+def _suits_tiles(backend: KernelBackend, a: Array, b: Array) -> bool:
+    """Whether the tiled product pays for its build, and fills its tiles."""
+    (count, rows, depth), columns, limits = a._shape, b._shape[2], backend.runtime.limits
+    is_large = count * rows * columns * depth >= _TILED_WORK
+    return limits.is_gpu and not limits.trips and is_large and min(rows, columns, depth) >= BLOCK
+
+
+def _conjugate_if(backend: KernelBackend, is_wanted: bool, x: Array) -> Array:
+    is_complex = x._dtype.kind == "c"
+    return backend.map(ops.CONJ, (x,), x._shape, x._dtype) if is_wanted and is_complex else x
 
 
 def _multiply(
@@ -152,11 +216,13 @@ def subtract_product(
     conjugate_a: bool = False,
     upper_only: bool = False,
 ) -> None:
-    """`c -= a @ b`. With `upper_only`, what lies below the diagonal may be left out.
-
-    `matmul` would build a kernel for each large shape, and a factorization has hundreds.
-    """
-    if not upper_only and abs(c._strides[1]) == 1:  # the kernel is made for row-major results
+    """`c -= a @ b`. With `upper_only`, what lies below the diagonal may be left out."""
+    is_turned = not upper_only and abs(c._strides[1]) == 1  # the kernels want row-major results
+    if _suits_tiles(backend, a, b):
+        a = _conjugate_if(backend, conjugate_a, a)
+        c, a, b = (c.mT, b.mT, a.mT) if is_turned else (c, a, b)
+        products.for_any_shape(backend, a, b, minuend=c, upper_only=upper_only)
+    elif is_turned:
         _multiply(backend, c.mT, b.mT, a.mT, conjugate_b=conjugate_a)
     else:
         _multiply(backend, c, a, b, conjugate_a=conjugate_a, upper_only=upper_only)
@@ -164,6 +230,8 @@ def subtract_product(
 
 def product(backend: KernelBackend, a: Array, b: Array, *, conjugate_a: bool = False) -> Array:
     """`a @ b`, summed in parts if it is deep: to fill the device, and for accuracy."""
+    if _suits_tiles(backend, a, b):
+        return products.for_any_shape(backend, _conjugate_if(backend, conjugate_a, a), b)
     (count, rows, depth), columns = a._shape, b._shape[2]
     to_fill = 32 * backend.runtime.limits.threads // (count * rows * columns)
     parts = max(min(to_fill, depth // _LEAST_DEPTH), ceil_div(depth, SERIAL_TERMS))

@@ -5,11 +5,11 @@ import threading
 import types
 from typing import Any
 
-from xtensor._backends.kernels import halves, plans, render_gpu, source
+from xtensor._backends.kernels import gpu_passes, halves, plans, source
 from xtensor._backends.kernels.boxes import Walk, compose, refined
+from xtensor._backends.kernels.gpu_passes import Plan
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._backends.kernels.launcher import Launcher
-from xtensor._backends.kernels.render_gpu import Plan
 from xtensor._backends.kernels.schedule import OrderError, Schedule, choose, vector_of
 from xtensor._core import dtypes
 from xtensor._core.array import Array
@@ -150,7 +150,7 @@ class Fused:
             if self._outline.end and self._outline.end[0] == "reduce":
                 order, schedule = self._unfused_reduction()
             kernel, words = self._with_words(kernel_of(self._outline, order))
-            plan = render_gpu.plan(
+            plan = gpu_passes.plan(
                 kernel, runtime.limits, aligned=True, exact=False, scalar_words=words, like=schedule
             )
             for each in plan.passes:

@@ -9,13 +9,15 @@ from typing import NamedTuple
 from xtensor._backends.kernels import blocks
 from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.blocks import cut, diagonal, panels, strides
-from xtensor._backends.kernels.schedule import ceil_div, power_of_two
+from xtensor._backends.kernels.runtime import planned
+from xtensor._backends.kernels.schedule import Limits, ceil_div, power_of_two
 from xtensor._core import dtypes, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.errors import LinAlgError, fault_code
 from xtensor._core.matrix_primitives import INDEFINITE
 
+_CHOLESKY_SPAN = 128  # the rows of a panel that one team takes
 _PIECE_ROWS = 1024  # a taller, thin matrix is factorized in pieces, each by a team of its own
 
 
@@ -41,52 +43,55 @@ def solve_triangular(
             blocks.subtract_product(backend, cut(b, rest), cut(a, rest, panel), known)
 
 
+def _cholesky_panel(backend: KernelBackend, panel: Array, out: Array) -> None:
+    (count, rows, width), code = panel._shape, fault_code(LinAlgError, INDEFINITE)
+    side = min(max(power_of_two(rows), 8), blocks.BLOCK)
+    span = side if rows <= side else _CHOLESKY_SPAN
+    shares = ceil_div(rows - side, span - side) if rows > side else 1
+    numbers = {"rows": rows, "width": width, "shares": shares, "code": code, **strides(a=panel)}
+
+    def launch(limits: Limits) -> None:
+        lanes, name = min(span, blocks.team_size(limits)), ("registers.h", "matrix_cholesky.c")
+        settings = {"SIDE": side, "LANES": lanes, "OWN": span // lanes}
+        arrays = {"a": panel, "out": out}
+        blocks.launch_teams(backend, limits, name, count * shares, lanes, arrays, numbers, settings)
+
+    planned(launch, backend.runtime.limits)
+
+
 def cholesky(backend: KernelBackend, a: Array) -> Array:
     """The lower factor."""
     work, size = backend.copy(a.mT).mT, a._shape[1]
-    code = fault_code(LinAlgError, INDEFINITE)
-    side = min(max(power_of_two(size), 8), blocks.BLOCK)
+    out = backend.empty(shape=a._shape, dtype=a._dtype).mT
     for panel in panels(size):
-        block = cut(work, panel, panel)
-        numbers = {"size": len(panel), "code": code, **strides(a=block)}
-        name = "registers.h", "matrix_cholesky.c"
-        blocks.run_teams(backend, name, len(block), side, {"a": block}, numbers, SIDE=side)
+        down = range(panel.start, size)
+        _cholesky_panel(backend, cut(work, down, panel), cut(out, down, panel))
         if rest := range(panel.stop, size):
-            below, corner = cut(work, rest, panel), cut(work, rest, rest)
-            blocks.substitute(backend, block, diagonal(block), below.mT, lower=True, conjugate=True)
+            below, corner = cut(out, rest, panel), cut(work, rest, rest)
             blocks.subtract_product(
                 backend, corner.mT, below, below.mT, conjugate_a=True, upper_only=True
             )
-    return blocks.triangle(backend, work, lower=True)
+    return blocks.triangle(backend, out, lower=True)
 
 
 def lu(backend: KernelBackend, a: Array) -> LU:
     """LU with partial pivoting."""
     work, (count, size, _) = backend.copy(a.mT).mT, a._shape
     pivots = backend.empty(shape=(count, size), dtype=dtypes.int32)
-    order = backend.empty(shape=(count, size), dtype=dtypes.int64)
-    signs = backend.empty(shape=(count,), dtype=a._dtype)
-    ahead = blocks.ahead(backend, a)
     for panel in panels(size):
-        arrays = {"a": work, "pivots": pivots}
-        numbers = {"size": size, "first": panel.start, "width": len(panel), "count": count}
-        outputs = arrays | {"order": order, "signs": signs}
+        moves = backend.empty(shape=(count, 2, len(panel)), dtype=dtypes.int32)
+        arrays, down = {"a": work, "moves": moves, "pivots": pivots}, range(panel.start, size)
+        numbers = {"size": size, "first": panel.start, "width": len(panel)}
+        blocks.run_strips(backend, "matrix_lu_panel.c", cut(work, down, panel), arrays, numbers)
+        side = 8 if size <= 8 else blocks.BLOCK
         blocks.run_teams(
-            backend,
-            ("registers.h", "matrix_lu_panel.c"),
-            count,
-            size - panel.start,
-            outputs,
-            numbers,
-            AHEAD=ahead,
+            backend, "matrix_lu_swap.c", count * size, side, arrays, numbers, holds=True
         )
-        if len(panel) < size:
-            backend.launcher.run_template("matrix_lu_swap.c", count * size, arrays, numbers)
         if rest := range(panel.stop, size):
             beside = cut(work, panel, rest)
             blocks.substitute(backend, cut(work, panel, panel), None, beside, lower=True)
             blocks.subtract_product(backend, cut(work, rest, rest), cut(work, rest, panel), beside)
-    return LU(work, order, signs, pivots)
+    return LU(work, *row_order(backend, pivots, a._dtype), pivots)
 
 
 def row_order(backend: KernelBackend, pivots: Array, dtype: DType) -> tuple[Array, Array]:
@@ -144,22 +149,12 @@ class Reflectors(NamedTuple):
 
 def _reflect_panel(backend: KernelBackend, panel: Array) -> Reflectors:
     """Leave R at the top of `panel`, and give the reflectors that made it."""
-    (count, rows, width), dtype, limits = panel._shape, panel._dtype, backend.runtime.limits
+    (count, rows, width), dtype = panel._shape, panel._dtype
     vectors = backend.empty(shape=(count, width, rows), dtype=dtype)
     divisors = backend.empty(shape=(count, width), dtype=dtype)
     arrays = {"a": panel, "vectors": vectors, "divisors": divisors}
     numbers = {"rows": rows, "width": width, **strides(a=panel)}
-    chunk = max(min(limits.local_bytes // (2 * limits.group_size * dtype.itemsize), 8), 1)
-    blocks.run_teams(
-        backend,
-        ("registers.h", "matrix_qr_panel.c"),
-        count,
-        rows,
-        arrays,
-        numbers,
-        CHUNK=chunk,
-        AHEAD=blocks.ahead(backend, panel),
-    )
+    blocks.run_strips(backend, "matrix_qr_panel.c", panel, arrays, numbers, sums_columns=True)
     return Reflectors.of(backend, vectors, divisors)
 
 
@@ -202,7 +197,7 @@ def r_factor(backend: KernelBackend, a: Array) -> Array:
     return blocks.triangle(backend, cut(work, range(min(a._shape[1:]))), lower=False)
 
 
-def qr(backend: KernelBackend, a: Array, *, complete: bool) -> list[Array]:
+def qr(backend: KernelBackend, a: Array, complete: bool) -> list[Array]:
     """Q and R."""
     count, rows, columns = a._shape
     if not complete and (pieces := _pieces(backend, a)) is not None:

@@ -3,13 +3,17 @@
 The private functions transform the middle axis of a contiguous (outer, size, inner) array.
 """
 
+import contextlib
+import itertools
 import math
 from typing import Any
 
+import numpy as np
+
 from xtensor._backends.kernels import source
 from xtensor._backends.kernels.backend import KernelBackend
-from xtensor._backends.kernels.runtime import GroupTooLargeError
-from xtensor._backends.kernels.schedule import ceil_div, power_of_two
+from xtensor._backends.kernels.runtime import GroupTooLargeError, planned
+from xtensor._backends.kernels.schedule import Limits, ceil_div, power_of_two
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
@@ -22,6 +26,7 @@ _LARGE = 1 << 19  # from this many elements on, a length is worth kernels of its
 _MOST_CELLS = 4096
 _LEAST_LINES = 8  # that lie side by side, so that a group reads whole stretches of memory
 _MOST_LINES = 128
+_KEPT_ROOTS = 1 << 13
 
 
 def _radices(size: int) -> list[int] | None:
@@ -51,6 +56,8 @@ def _roots(
     inverse: bool,
     is_chirp: bool = False,
 ) -> Array:
+    if count <= _KEPT_ROOTS:  # made now, and kept by the recording that needs them
+        backend = backend.eager
     out = backend.empty(shape=(count,), dtype=dtype)
     copies = 4 if count == period and period % 4 == 0 else 1
     numbers = {"count": count // copies, "copies": copies, "period": period, "is_chirp": is_chirp}
@@ -79,50 +86,78 @@ def _large_radices(x: Array, cells: int) -> list[int]:
     return radices
 
 
+def _cells(x: Array, limits: Limits) -> int:
+    """How many elements a group can have in local memory; 0 if that is not worth a kernel."""
+    # The gaps between the cells, and the places of the lines, take room too.
+    cells = min(power_of_two(limits.local_bytes // (x._dtype.itemsize + 3) + 1) // 2, _MOST_CELLS)
+    return cells * (limits.is_gpu and x.size >= _LARGE and cells >= 16 * _LEAST_LINES)
+
+
+def _twiddles(radix: int, length: int, inverse: bool) -> Any:
+    """The table of a step of `fft_local.c`."""
+    stride = length // radix
+    powers = np.append(np.arange(radix) * stride, np.outer(range(radix), range(stride)))
+    half_turn = np.arccos(np.longdouble(-1))
+    return np.exp((2j if inverse else -2j) * half_turn * powers / length)
+
+
 def _local_pass(
     backend: KernelBackend,
     arrays: dict[str, Array],
     numbers: dict[str, int],
     radix: int,
-    cells: int,
+    inverse: bool,
+    last: str = "LAST",
 ) -> None:
-    x, small, limits = arrays["x"], sorted(_radices(radix) or ()), backend.runtime.limits
-    (_, size, inner), span, lines = x._shape, numbers["span"], cells // radix
+    x, small = arrays["x"], sorted(_radices(radix) or (), reverse=True)
+    (_, size, inner), span = x._shape, numbers["span"]
+    lines = min(_cells(x, backend.runtime.limits) // radix, _MOST_LINES)
+    steps = [(each, math.prod(small[n:])) for n, each in enumerate(small)]
+    tables = [_twiddles(*step, inverse) for step in steps]
+    kinds = ["FIRST", *["MIDDLE"] * (len(steps) - 2), last]
+    starts = itertools.accumulate(map(len, tables), initial=0)
     settings: dict[str, Any] = {
         "RADIX": radix,
         "LINES": lines,
-        "STEPS": " ".join(f"DO({r}, {math.prod(small[n:])})" for n, r in enumerate(small)),
+        "STEPS": " ".join(f"{a}{(*b, c)}" for a, b, c in zip(kinds, steps, starts, strict=False)),
+        "DIGITS": " ".join(f"DIGIT{step}" for step in steps),
         "READS_ALONG": int(size * inner == radix),
         "WRITES_ALONG": int(span * inner == 1),
         "HAS_SPAN": int(span > 1),
         "INDEX": "i32" if x.size < 2**30 else "i64",
+        "MULTIPLY_ADD": backend.runtime.limits.multiply_add,
     }
-    name, groups = ("fft_butterfly.h", "fft_local.c"), ceil_div(x.size // radix, lines)
-    while True:
-        group = settings["group_size"] = limits.group_size
-        try:
-            return backend.launcher.run_template(name, groups * group, arrays, numbers, **settings)
-        except GroupTooLargeError as error:
-            limits = error.within(limits)
+    table = backend.eager.upload(data=np.concatenate(tables).astype(x._dtype._numpy))
+    arrays, name = arrays | {"twiddles": table}, ("fft_butterfly.h", "fft_local.c")
+
+    def launch(limits: Limits) -> None:
+        group = limits.group_size
+        threads = ceil_div(x.size // radix, lines) * group
+        backend.launcher.run_template(name, threads, arrays, numbers, group_size=group, **settings)
+
+    planned(launch, backend.runtime.limits)
 
 
-def _stockham(backend: KernelBackend, x: Array, roots: Array, scale: float) -> Array:
+def _numbers(x: Array, scale: float, span: int, radix: int) -> dict[str, int]:
+    step = x._shape[1] // (span * radix)
+    return {"scale": _word(scale, x._dtype), **_sizes(x), "span": span, "root_step": step}
+
+
+def _stockham(backend: KernelBackend, x: Array, inverse: bool, scale: float) -> Array:
     size, span, limits = x._shape[1], 1, backend.runtime.limits
-    radices = list(_radices(size) or ())
-    # The gaps between the cells, and the places of the lines, take room too.
-    cells = min(power_of_two(limits.local_bytes // (x._dtype.itemsize + 3) + 1) // 2, _MOST_CELLS)
-    if limits.is_gpu and x.size >= _LARGE and cells >= 16 * _LEAST_LINES:
+    radices, roots = list(_radices(size) or ()), _roots(backend, x._dtype, size, size, inverse)
+    if cells := _cells(x, limits):
         radices = min(radices, _large_radices(x, cells), key=len)
     while radices:
         radix, out = radices.pop(0), backend.empty(shape=x._shape, dtype=x._dtype)
-        numbers = {"scale": _word(scale if span == 1 else 1.0, x._dtype), **_sizes(x)}
-        numbers |= {"span": span, "root_step": size // (span * radix)}
+        numbers = _numbers(x, scale if span == 1 else 1.0, span, radix)
         arrays, name = {"x": x, "roots": roots, "out": out}, ("fft_butterfly.h", "fft_pass.c")
         if _radices(radix) == [radix]:
-            backend.launcher.run_template(name, x.size // radix, arrays, numbers, RADIX=radix)
+            settings: dict[str, Any] = {"RADIX": radix, "MULTIPLY_ADD": limits.multiply_add}
+            backend.launcher.run_template(name, x.size // radix, arrays, numbers, **settings)
         else:
             try:
-                _local_pass(backend, arrays, numbers, radix, min(cells, _MOST_LINES * radix))
+                _local_pass(backend, arrays, numbers, radix, inverse)
             except GroupTooLargeError:  # even for one thread: do its steps in global memory
                 radices[:0] = _radices(radix) or ()
                 continue
@@ -142,13 +177,12 @@ def _bluestein(backend: KernelBackend, x: Array, inverse: bool, scale: float) ->
     size, dtype = x._shape[1], x._dtype
     length = min(odd * power_of_two(ceil_div(2 * size - 1, odd)) for odd in (1, 3, 5))
     chirp = _roots(backend, dtype, size, 2 * size, inverse, is_chirp=True)
-    forward, backward = (_roots(backend, dtype, length, length, way) for way in (False, True))
     taps = backend.empty(shape=(1, length, 1), dtype=dtype)
     numbers = {"size": size, "length": length, "scale": _word(1 / length, dtype)}
     backend.launcher.run_template("fft_filter.c", length, {"chirp": chirp, "out": taps}, numbers)
-    x = _stockham(backend, _modulate(backend, x, chirp, length), forward, scale)
-    x = _modulate(backend, x, _stockham(backend, taps, forward, 1.0), length)
-    return _modulate(backend, _stockham(backend, x, backward, 1.0), chirp, size)
+    x = _stockham(backend, _modulate(backend, x, chirp, length), False, scale)
+    x = _modulate(backend, x, _stockham(backend, taps, False, 1.0), length)
+    return _modulate(backend, _stockham(backend, x, True, 1.0), chirp, size)
 
 
 def _transform(backend: KernelBackend, x: Array, inverse: bool, scale: float) -> Array:
@@ -160,7 +194,7 @@ def _transform(backend: KernelBackend, x: Array, inverse: bool, scale: float) ->
         return out
     if _radices(size) is None:
         return _bluestein(backend, x, inverse, scale)
-    return _stockham(backend, x, _roots(backend, x._dtype, size, size, inverse), scale)
+    return _stockham(backend, x, inverse, scale)
 
 
 def _untangle(backend: KernelBackend, x: Array, points: int, length: int, inverse: bool) -> Array:
@@ -170,6 +204,19 @@ def _untangle(backend: KernelBackend, x: Array, points: int, length: int, invers
     arrays = {"x": x, "roots": roots, "out": out}
     backend.launcher.run_template("fft_real.c", out.size, arrays, numbers)
     return out
+
+
+def _half_spectrum(backend: KernelBackend, z: Array, points: int, scale: float) -> Array:
+    """Of real lines as `_untangle` describes them. One that fits a group takes one pass."""
+    (outer, size, inner), length = z._shape, points // 2 + 1
+    fits = inner == 1 and size <= _cells(z, backend.runtime.limits)
+    if fits and points % 2 == 0 and len(_radices(size) or ()) > 1:
+        out = backend.empty(shape=(outer, length, 1), dtype=z._dtype)
+        arrays = {"x": z, "roots": _roots(backend, z._dtype, length, points, False), "out": out}
+        with contextlib.suppress(GroupTooLargeError):
+            _local_pass(backend, arrays, _numbers(z, scale, 1, size), size, False, "UNTANGLE")
+            return out
+    return _untangle(backend, _transform(backend, z, False, scale), points, length, False)
 
 
 def _lines(backend: KernelBackend, x: Array, axis: int) -> Array:
@@ -209,8 +256,9 @@ def rfft(backend: KernelBackend, x: Array, axes: Shape, power: float) -> Array:
     else:
         z, scale = backend.empty(shape=(outer, points // 2, inner), dtype=dtype), scale / 2
         backend.write(_parts(z), _pairs(lines))
-    z = _untangle(backend, _transform(backend, z, False, scale), points, length, False)
-    z = views.reshape(z, with_size(x._shape, axes[-1], length))
+    z = views.reshape(
+        _half_spectrum(backend, z, points, scale), with_size(x._shape, axes[-1], length)
+    )
     return fft(backend, z, axes[:-1], False, power)
 
 

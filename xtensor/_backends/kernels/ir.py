@@ -26,7 +26,8 @@ class Access(NamedTuple):
 class Step(NamedTuple):
     """One scalar value. `args` are the numbers of earlier steps.
 
-    load: the element at `access`. position: that element's number, with nothing read.
+    load: the element at `access`. It may have `args`: a condition, and the value if that fails.
+    position: that element's number, with nothing read.
     constant: `value`. scalar: the launch's scalar from word `value` on. compute: `op(*args)`.
     reduce: `op` over the reduced axes; argmax and argmin take (value, position) and give the best
     value. winner: the position that went with the reduce step `args[0]`.
@@ -153,10 +154,8 @@ class Kernel(NamedTuple):
         for step in self.steps:
             is_reduce = step.kind == "reduce"
             levels.append(max((levels[arg] for arg in step.args), default=0) + is_reduce)
-            if step.access:
-                varies.append(self.sweeps(step.access))
-            else:
-                varies.append(not is_reduce and any(varies[arg] for arg in step.args))
+            sweeps = step.access is not None and self.sweeps(step.access)
+            varies.append(sweeps or (not is_reduce and any(varies[arg] for arg in step.args)))
         return levels, varies
 
     def is_splittable(self) -> bool:

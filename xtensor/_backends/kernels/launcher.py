@@ -8,9 +8,9 @@ from typing import Any
 
 from xtensor._backends.commands import CommandList, Unbuilt, placeholder
 from xtensor._backends.kernels import source
-from xtensor._backends.kernels.render_gpu import Plan
-from xtensor._backends.kernels.runtime import Faults, GroupTooLargeError, Launch, Runtime
-from xtensor._backends.kernels.schedule import ceil_div
+from xtensor._backends.kernels.gpu_passes import Plan
+from xtensor._backends.kernels.runtime import Faults, Launch, Runtime, planned
+from xtensor._backends.kernels.schedule import Limits, ceil_div
 from xtensor._backends.kernels.specialization import EARLY_LAYOUTS, Specializer
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
@@ -73,13 +73,13 @@ class Launcher:
 
         It sees `arrays` as pointers and `numbers` as constants, which may be written into its
         source if `exact`. `$T` is the first array's dtype; `settings` fill the other placeholders.
-        Whoever gives a `group_size` has to plan again after a GroupTooLargeError.
+        Whoever gives a `group_size` has to call it in `planned`.
         """
         if not threads:
             return
-        limits = self.runtime.limits
         pointers = tuple((key, x._dtype) for key, x in arrays.items())
-        while True:
+
+        def kernel(limits: Limits) -> Launch | Unbuilt:
             size = group_size or limits.group_size
             text = source.from_template(
                 limits.dialect, name, pointers, tuple(numbers), tuple(settings.items()), size
@@ -87,14 +87,10 @@ class Launcher:
             words = struct.pack(f"{len(numbers)}q", *numbers.values())
             if exact:
                 text, words = self.specializer.form(text, words, len(arrays), limits)
-            try:
-                launch = self._kernel(text, ceil_div(threads, size), size, words)
-            except GroupTooLargeError as error:
-                if group_size:
-                    raise
-                limits = error.within(limits)
-            else:
-                return self.submit(launch, *arrays.values())
+            return self._kernel(text, ceil_div(threads, size), size, words)
+
+        limits = self.runtime.limits
+        self.submit(kernel(limits) if group_size else planned(kernel, limits), *arrays.values())
 
     def _kernel(self, text: str, groups: int, size: int, words: bytes) -> Launch | Unbuilt:
         runtime = self.runtime
@@ -109,19 +105,22 @@ class Launcher:
 
     def run_plan(self, plan: Plan, arrays: Sequence[Array], scalars: bytes = b"") -> Plan:
         """Launch a generated kernel, and give the plan that was followed in the end."""
-        limits, launches = plan.limits, []
-        try:
-            for each in plan.passes:  # all are built first, since one may write to its operands
+
+        def kernels(limits: Limits) -> tuple[Plan, list[Launch | Unbuilt]]:
+            own, launches = plan if limits is plan.limits else plan.again(limits), []
+            for each in own.passes:
                 text, words = each.source, scalars + each.words
                 if each.exact:
                     pointers = len(each.pointers) + each.raises
                     text, words = self.specializer.form(text, words, pointers, limits)
-                launches.append((self._kernel(text, each.groups, limits.group_size, words), each))
-        except GroupTooLargeError as error:
-            return self.run_plan(plan.again(error.within(limits)), arrays, scalars)
+                launches.append(self._kernel(text, each.groups, limits.group_size, words))
+            return own, launches
+
+        # All are built first, since one may write to its operands.
+        plan, launches = planned(kernels, plan.limits)
         if plan.scratch:
             arrays = [*arrays, *(self.empty(shape=(n,), dtype=dtype) for n, dtype in plan.scratch)]
-        for launch, each in launches:
+        for launch, each in zip(launches, plan.passes, strict=True):
             used = [arrays[pointer] for pointer in each.pointers]
             if each.raises:
                 self.submit(launch, *used, self.faults.buffer)

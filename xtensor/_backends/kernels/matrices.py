@@ -1,7 +1,7 @@
 """Factorizations and Fourier transforms from kernel templates."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from xtensor._backends import lapack
 from xtensor._backends.kernels import blocks, factorizations, fourier, spectra
@@ -15,8 +15,7 @@ from xtensor._core.layout import Shape, with_size
 from xtensor._core.matrix_backend import MatrixBackend
 from xtensor._core.matrix_primitives import SINGULAR, complex_of
 
-# A replay spares the host, but holds the results of all its passes at once.
-_REPLAYED_SIZE = 1 << 24
+R = TypeVar("R")
 
 
 def unstack(results: Sequence[Array], a: Array) -> list[Array]:
@@ -36,14 +35,18 @@ class KernelMatrices(MatrixBackend):
     def _stack(self, x: Array) -> Array:
         return as_stack(self.backend, x)
 
+    def _replayed(self, function: Callable[..., R], x: Array, *options: Any) -> R:
+        """`function(backend, x, *options)`, whose hundreds of launches are planned only once."""
+        return self.backend._cached((function, options), lambda on, x: function(on, x, *options), x)
+
     def _cholesky(self, a: Array) -> Array:
-        return self.backend._cached(("cholesky",), factorizations.cholesky, a)
+        return self._replayed(factorizations.cholesky, a)
 
     def _lu(self, a: Array) -> LU:
-        return LU(*self.backend._cached(("lu",), factorizations.lu, a))
+        return LU(*self._replayed(factorizations.lu, a))
 
     def _qr(self, a: Array, *, complete: bool) -> list[Array]:
-        return factorizations.qr(self.backend, a, complete=complete)
+        return list(self._replayed(factorizations.qr, a, complete))
 
     def _substitute(self, a: Array, b: Array, *, lower: bool, is_unit: bool, name: str) -> None:
         """Overwrite the contiguous `b` with the solution; `name` goes into an error."""
@@ -132,13 +135,13 @@ class KernelMatrices(MatrixBackend):
 
     def _eigh(self, a: Array, *, with_vectors: bool) -> list[Array]:
         if self.backend.runtime.limits.is_gpu:
-            return spectra.eigh(self.backend, a, with_vectors=with_vectors)
+            return list(self._replayed(spectra.eigh, a, with_vectors))
         return self._on_host(lapack.eigh if with_vectors else lapack.eigvalsh, a)
 
     def _svd(self, a: Array, full: bool | None) -> list[Array]:
         """The values alone if `full` is None."""
         if self.backend.runtime.limits.is_gpu:
-            return spectra.svd(self.backend, a, full)
+            return list(self._replayed(spectra.svd, a, full))
         if full is None:
             return self._on_host(lapack.svdvals, a)
         return self._on_host(lapack.svd, a, full=full)
@@ -171,24 +174,19 @@ class KernelMatrices(MatrixBackend):
     def eigvals(self, a: Array) -> Array:
         return self._on_host(lapack.eigvals, a)[0]
 
-    def _transform(self, function: Callable[..., Array], x: Array, *options: Any) -> Array:
-        if x.size > _REPLAYED_SIZE:
-            return function(self.backend, x, *options)
-        return self.backend._cached((function, options), lambda on, x: function(on, x, *options), x)
-
     def fft(self, x: Array, *, axes: Shape, inverse: bool, power: float) -> Array:
         if x.size:
-            return self._transform(fourier.fft, x, axes, inverse, power)
+            return self._replayed(fourier.fft, x, axes, inverse, power)
         return self.backend.copy(x)
 
     def rfft(self, x: Array, *, axes: Shape, power: float) -> Array:
         if x.size:
-            return self._transform(fourier.rfft, x, axes, power)
+            return self._replayed(fourier.rfft, x, axes, power)
         shape = with_size(x._shape, axes[-1], x._shape[axes[-1]] // 2 + 1)
         return self.backend.empty(shape=shape, dtype=complex_of(x._dtype))
 
     def irfft(self, x: Array, *, axes: Shape, size: int, power: float) -> Array:
         if x.size:
-            return self._transform(fourier.irfft, x, axes, size, power)
+            return self._replayed(fourier.irfft, x, axes, size, power)
         shape = with_size(x._shape, axes[-1], size)
         return self.backend.empty(shape=shape, dtype=dtypes.real_of(x._dtype))

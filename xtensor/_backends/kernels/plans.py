@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from xtensor._backends.kernels import render_gpu
+from xtensor._backends.kernels import gpu_passes
+from xtensor._backends.kernels.gpu_passes import Plan
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
-from xtensor._backends.kernels.render_gpu import Plan
 from xtensor._backends.kernels.schedule import Limits, is_aligned
 from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.array import Array
@@ -27,7 +27,7 @@ def _plan(
     stores = (Store(len(steps) - 1, Access(0, strides)),)
     kernel = Kernel(box, axes, tuple(steps), stores, tuple(x._dtype for x in arrays))
     aligned = all(map(is_aligned, arrays))
-    return render_gpu.plan(kernel, limits, aligned=aligned, exact=False, scalar_words=words)
+    return gpu_passes.plan(kernel, limits, aligned=aligned, exact=False, scalar_words=words)
 
 
 def elementwise(op: Elementwise, out: Array, operands: tuple[Any, ...], limits: Limits) -> Plan:
@@ -78,7 +78,7 @@ def reducing(
 def reduction(op: Reduction, out: Array, x: Array, axes: Shape, limits: Limits) -> Plan:
     """It takes the contiguous `out`, and `x`."""
     kernel = reducing(op, out._dtype, x._dtype, x._shape, x._strides, axes)
-    return render_gpu.plan(kernel, limits, aligned=is_aligned(x), exact=False, scalar_words=0)
+    return gpu_passes.plan(kernel, limits, aligned=is_aligned(x), exact=False, scalar_words=0)
 
 
 def summed_products(out: Array, a: Array, b: Array, limits: Limits) -> Plan:

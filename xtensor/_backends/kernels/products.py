@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import math
 import string
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xtensor._backends.kernels import attention, depthwise, plans, source
-from xtensor._backends.kernels.runtime import GroupTooLargeError
+from xtensor._backends.kernels.runtime import planned
 from xtensor._backends.kernels.schedule import VECTOR, Limits, ceil_div
 from xtensor._backends.kernels.tuning import Way
 from xtensor._core import dtypes, elementwise_ops as ops, views
@@ -139,11 +139,11 @@ def _ways(backend: KernelBackend, product: Product, dtype: DType, function: Way)
     }
 
 
-def _multiply_add(dtype: DType, limits: Limits) -> str:
+def _multiply_add(dtype: DType, limits: Limits, *, subtracts: bool) -> str:
     if dtype.kind == "f":
-        return "fma(a, b, c)" if limits.has_fma else "mad(a, b, c)"
+        return f"{limits.multiply_add}({'-' * subtracts}a, b, c)"
     product = source.expression(ops.MULTIPLY, "ab", dtype, dtype)
-    return source.expression(ops.ADD, [product, "c"], dtype, dtype)
+    return source.expression(ops.SUBTRACT if subtracts else ops.ADD, ["c", product], dtype, dtype)
 
 
 class _Factors(NamedTuple):
@@ -153,18 +153,20 @@ class _Factors(NamedTuple):
     b: Operand
     locate: str
     numbers: dict[str, int]
+    is_general: bool = False  # the kernel is to serve other shapes too, however large this one
+    minuend: Array | None = None  # from which a GPU subtracts the product, in place
+    upper_only: bool = False  # it may leave out what lies below the diagonal
 
 
 def _run(
     backend: KernelBackend, shape: Shape, product: Product, shaping: Shaping, factors: _Factors
 ) -> Array:
-    limits = backend.runtime.limits
-    while True:
-        try:
-            return _launch(backend, limits, shape, product, shaping, factors)
-        except GroupTooLargeError as error:
-            limits = error.within(limits)
-            shaping = _shapings(product, factors.a.array._dtype, limits)[0]
+    def launch(limits: Limits) -> Array:
+        is_first = limits is backend.runtime.limits
+        own = shaping if is_first else _shapings(product, factors.a.array._dtype, limits)[0]
+        return _launch(backend, limits, shape, product, own, factors)
+
+    return planned(launch, backend.runtime.limits)
 
 
 def _launch(
@@ -175,36 +177,42 @@ def _launch(
     shaping: Shaping,
     factors: _Factors,
 ) -> Array:
-    a, b, locate, numbers = factors
+    a, b, locate, numbers, is_general, minuend, upper_only = factors
     dtype, (tiling, part_depth) = a.array._dtype, shaping
     size = tiling.threads if limits.is_gpu else 1
     groups = ceil_div(product.rows, tiling.tile_m) * ceil_div(product.columns, tiling.tile_n)
     groups *= product.batches
+    part_depth = part_depth if minuend is None else product.depth
     parts = ceil_div(product.depth, part_depth)
     stored, dtype = dtype, dtype._wide
-    out = backend.empty(
-        shape=(parts, *shape) if parts > 1 else shape, dtype=dtype if parts > 1 else stored
-    )
+    if minuend is not None:
+        out = minuend
+    elif parts > 1:
+        out = backend.empty(shape=(parts, *shape), dtype=dtype)
+    else:
+        out = backend.empty(shape=shape, dtype=stored)
 
-    is_large = math.prod(product[:4]) >= (
-        _COMPILED_EXACT_WORK if backend.launcher.tunes else EXACT_WORK
-    )
+    least = _COMPILED_EXACT_WORK if backend.launcher.tunes else EXACT_WORK
+    is_large = is_general or math.prod(product[:4]) >= least
+    places = product.columns, product.out_batch, product.out_row, out._offset
     reaches = [abs(n) for x in (a.array, b.array, out) for n in extent(x._shape, x._strides, 0)]
     backend.launcher.run_template(
         "product_gpu.c" if limits.is_gpu else "product_cpu.c",
         groups * parts * size,
         {"left_operand": a.array, "right_operand": b.array, "out": out},
         {**product._asdict(), "part_depth": part_depth, **numbers},
-        exact=is_large,
+        exact=is_large and not is_general,
         group_size=size,
         INDEX="i32" if max(*reaches, *product[:4]) < 2**30 else "i64",
         OPERANDS=locate,
-        MULTIPLY_ADD=_multiply_add(dtype, limits),
+        MULTIPLY_ADD=_multiply_add(dtype, limits, subtracts=minuend is not None),
+        SUBTRACTS=int(minuend is not None),
+        UPPER_ONLY=int(upper_only),
         A_ALONG_K=int(a.along_k or not is_large),
         B_ALONG_K=int(b.along_k and is_large),
         A_WIDTH=a.width if is_large else 1,
         B_WIDTH=b.width if is_large else 1,
-        OUT_WIDTH=VECTOR if is_large and product.columns % VECTOR == 0 else 1,
+        OUT_WIDTH=VECTOR if is_large and not any(n % VECTOR for n in places) else 1,
         OUT=out._dtype._bits._code,
         TO_OUT=source.packing(out._dtype),
         HAS_VECTORS=int(dtype.kind == "f"),
@@ -234,16 +242,38 @@ def is_thin(a: Array, b: Array) -> bool:
     return min(rows, columns) <= 2 or rows * columns <= 64
 
 
-def _tiled_matmul(
-    product: Product, shaping: Shaping, backend: KernelBackend, a: Array, b: Array
-) -> Array:
-    shape = (*a._shape[:-1], b._shape[-1])
-    a, b = as_stack(backend, a), as_stack(backend, b)
+def _of_matrices(a: Array, b: Array, **options: Any) -> _Factors:
     names = ("a_batch", "a_row", "a_column", "b_batch", "b_row", "b_column")
     operands = _matrix_operand(a, 2), _matrix_operand(b, 1)
     numbers = dict(zip(names, a._strides + b._strides, strict=True))
-    factors = _Factors(*operands, source.template("operands_matmul.h"), numbers)
-    return _run(backend, shape, product, shaping, factors)
+    return _Factors(*operands, source.template("operands_matmul.h"), numbers, **options)
+
+
+def _tiled_matmul(
+    product: Product, shaping: Shaping, backend: KernelBackend, a: Array, b: Array
+) -> Array:
+    factors = _of_matrices(as_stack(backend, a), as_stack(backend, b))
+    return _run(backend, (*a._shape[:-1], b._shape[-1]), product, shaping, factors)
+
+
+def for_any_shape(
+    backend: KernelBackend,
+    a: Array,
+    b: Array,
+    *,
+    minuend: Array | None = None,
+    upper_only: bool = False,
+) -> Array:
+    """The product of two stacks on a GPU, or else `minuend -= a @ b`, whose rows are contiguous.
+
+    `matmul` would build a kernel for each large shape, and a factorization has hundreds.
+    """
+    (count, rows, depth), columns = a._shape, b._shape[2]
+    strides = (rows * columns, columns) if minuend is None else minuend._strides[:2]
+    product = Product(count, rows, columns, depth, strides[0] * (count > 1), strides[1])
+    factors = _of_matrices(a, b, is_general=True, minuend=minuend, upper_only=upper_only)
+    shaping = _shapings(product, a._dtype, backend.runtime.limits)[0]
+    return _run(backend, (count, rows, columns), product, shaping, factors)
 
 
 def _summed_products(backend: KernelBackend, a: Array, b: Array) -> Array:

@@ -66,6 +66,12 @@ class Renderer:
         step = self.kernel.steps[number]
         return step.kind == "compute" and bool(step.op.costly)
 
+    def load(self, step: Step, address: str, names: list[str]) -> str:
+        """C for a load step whose arguments are called `names`."""
+        assert step.access
+        element = f"p{step.access.pointer}[{address}]"
+        return f"{names[0]} ? {element} : {names[1]}" if names else element
+
     def formula(self, step: Step, names: list[str]) -> str:
         """C for a constant, scalar or compute step whose arguments are called `names`."""
         return formula(step, names, self.kernel.steps)

@@ -6,7 +6,7 @@ The function `run(pointers, first, last)` does a range of independent units of w
 import math
 from typing import NamedTuple
 
-from xtensor._backends.kernels import halves, source
+from xtensor._backends.kernels import halves, patches, source
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store, identity
 from xtensor._backends.kernels.render import NO_POSITION, Renderer, combine
 from xtensor._backends.kernels.schedule import (
@@ -131,6 +131,7 @@ class _CpuRenderer(Renderer):
         can_keep = len(kernel.reduced) == 1 and self.kept_size <= _KEPT_VALUES
         self.kept = frozenset(list(filter(self.is_costly, self.repeated_steps()))[: 8 * can_keep])
         self.known: frozenset[int] = frozenset()
+        self.gathered: set[int] = set()  # patched loads, for the vector loop that is open
         self.streamed: set[int] = set()  # by an earlier loop, so they are in the cache
 
     def render(self) -> list[str]:
@@ -162,6 +163,19 @@ class _CpuRenderer(Renderer):
         count = self.width if stop is None else f"LESSER({stop} - base, {self.width})"
         self.emit(f"const int count = {count};")
 
+    def is_costly(self, number: int) -> bool:
+        return super().is_costly(number) or patches.is_patch(self.kernel.steps[number])
+
+    def _gather(self, numbers: list[int]) -> None:
+        """Prepare the patched loads among the steps of a vector loop."""
+        steps, self.gathered = self.kernel.steps, set()
+        used = {store.step for store in self.kernel.stores}
+        used.update(arg for step in steps if not patches.is_patch(step) for arg in step.args)
+        for number in sorted(used.intersection(numbers)):
+            if lines := patches.gathering(steps, number, self.axis, self.width, self._address):
+                self.emit(*lines)
+                self.gathered.add(number)
+
     def _open_vector(self, start: str = "0", stop: str = "count") -> None:
         self.emit(f"{self.simd}for (int k = {start}; k < {stop}; k++) {{")
         self.emit(f"const i64 i{self.axis} = base + k;")
@@ -170,7 +184,9 @@ class _CpuRenderer(Renderer):
         """For the large arrays that these steps stream, what follows `_LANES` from `first`."""
         kernel, lines = self.kernel, []
         for step in (kernel.steps[number] for number in numbers):
-            if step.kind != "load" or step.access is None or step.access.strides[self.axis] != 1:
+            if step.kind != "load" or step.args or not step.access:
+                continue
+            if step.access.strides[self.axis] != 1:
                 continue
             size, strides = step.dtype.itemsize, step.access.strides
             if math.prod(n for n, s in zip(kernel.shape, strides, strict=True) if s) < 2 * _PART:
@@ -204,13 +220,16 @@ class _CpuRenderer(Renderer):
     def _compute(self, numbers: list[int]) -> None:
         for number in numbers:
             step, name = self.kernel.steps[number], self._name(number)
-            if step.access is not None:
+            names = [self._name(arg) for arg in step.args]
+            if number in self.gathered:
+                value = f"patched{number}[k]"
+            elif step.access is not None:
                 value = self._address(step.access)
-                value = f"p{step.access.pointer}[{value}]" if step.kind == "load" else value
+                value = self.load(step, value, names) if step.kind == "load" else value
             elif step.kind == "winner":
                 value = f"at{step.args[0]}[{'k' if self.along_rows else 0}]"
             else:
-                value = self.formula(step, [self._name(arg) for arg in step.args])
+                value = self.formula(step, names)
             self.emit(f"{'' if '[' in name else f'const {step.dtype._code} '}{name} = {value};")
 
     def _store(self, stores: list[Store]) -> None:
@@ -224,6 +243,7 @@ class _CpuRenderer(Renderer):
         """Compute steps with one value to a row, and store some."""
         for number in filter(self._is_row_array, numbers):
             self.emit(f"{self.kernel.steps[number].dtype._code} v{number}[{self.width}];")
+        self._gather(numbers if self.along_rows else [])
         if self.along_rows:
             self._open_vector()
         self._compute(numbers)
@@ -289,6 +309,7 @@ class _CpuRenderer(Renderer):
             self.emit(f"int turn{numbers[0]} = 0;")
         self._open_columns()
         needed = self.column_steps(roots, self.known)
+        self._gather(needed)
         blocks = self._open_lanes([n for n in needed if n not in self.streamed])
         self.streamed.update(needed)
         self._compute(needed)

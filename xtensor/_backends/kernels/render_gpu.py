@@ -1,12 +1,9 @@
 """A scheduled kernel as CUDA C or OpenCL C."""
 
-import functools
 import math
 import struct
-from collections.abc import Callable
-from typing import NamedTuple
 
-from xtensor._backends.kernels import halves, source
+from xtensor._backends.kernels import source
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store, identity
 from xtensor._backends.kernels.render import NO_POSITION, Renderer, combine
 from xtensor._backends.kernels.schedule import (
@@ -14,108 +11,16 @@ from xtensor._backends.kernels.schedule import (
     Limits,
     Schedule,
     ceil_div,
-    choose,
-    following,
-    in_patches,
     is_vector,
     power_of_two,
     vector_of,
 )
-from xtensor._core import dtypes
-from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape
 from xtensor._core.primitives import SUM
 
 # A row that is read more than once stays in registers if it takes no more than this many.
 _HELD_VALUES = 64
 _STRETCH = 32
-
-
-class Pass(NamedTuple):
-    """One launch: its words are the caller's scalars and then `words`."""
-
-    source: str
-    groups: int
-    words: bytes
-    pointers: tuple[int, ...]
-    raises: bool  # if so, it takes the fault buffer last
-    exact: bool  # its words are worth writing into the source
-
-
-class Plan(NamedTuple):
-    """The launches of a kernel. Scratch arrays follow the kernel's own pointers."""
-
-    passes: tuple[Pass, ...]
-    scratch: tuple[tuple[int, DType], ...]
-    limits: Limits
-    again: Callable[[Limits], "Plan"]  # the same work within other limits
-
-
-def plan(
-    kernel: Kernel,
-    limits: Limits,
-    *,
-    aligned: bool,
-    exact: bool,
-    scalar_words: int,
-    like: Schedule | None = None,
-) -> Plan:
-    """Generate a kernel.
-
-    If `exact`, it is laid out for these very sizes and strides, and no two of its pointers may
-    reach the same memory. With `like`, it reduces in the order of that schedule.
-    """
-    again = functools.partial(plan, kernel, aligned=aligned, exact=exact, scalar_words=scalar_words)
-    passes: list[Pass] = []
-    scratch: list[tuple[int, DType]] = []
-    while True:
-        kernel = in_patches(halves.widened(kernel).simplified(keeps_order=like is not None))
-        schedule = (
-            following(kernel, like)
-            if like
-            else choose(kernel, limits, aligned=aligned, exact=exact)
-        )
-        like = None
-        if schedule.parts == 1:
-            passes.append(_pass([_GpuRenderer(kernel, schedule, limits, exact, scalar_words)]))
-            return Plan(tuple(passes), tuple(scratch), limits, functools.cache(again))
-        known = len(kernel.pointers)
-        partial, kernel = kernel.split(schedule.parts)
-        scratch += [(schedule.parts * kernel.rows, dtype) for dtype in kernel.pointers[known:]]
-        passes.append(_pass([_GpuRenderer(partial, schedule, limits, exact, scalar_words)]))
-
-
-def plan_together(kernels: list[Kernel], aligned: list[bool], limits: Limits) -> Plan:
-    """One launch for several simplified kernels with the same pointers and no reductions."""
-    kernels = list(map(halves.widened, kernels))
-    renderers = [
-        _GpuRenderer(kernel, choose(kernel, limits, aligned=each, exact=True), limits, True, 0)
-        for kernel, each in zip(kernels, aligned, strict=True)
-    ]
-    return Plan((_pass(renderers),), (), limits, functools.partial(plan_together, kernels, aligned))
-
-
-def _pass(renderers: list["_GpuRenderer"]) -> Pass:
-    """A launch in which each renderer's kernel gets a range of the groups."""
-    lines: list[str] = []
-    groups, first, words = 0, renderers[0], b""
-    for renderer in renderers:
-        renderer.words = words
-        start = renderer.word(groups) if groups else "0"
-        body = [f"    const i64 group = (i64)GROUP_ID - {start};", *renderer.render()]
-        groups += renderer.groups
-        if len(renderers) > 1:
-            body = [f"if (GROUP_ID < {renderer.word(groups)}) {{", *body, "return; }"]
-        lines += body
-        words = renderer.words
-    used = sorted({pointer for each in renderers for pointer in each.kernel.used_pointers()})
-    pointers = {f"p{pointer}": first.kernel.pointers[pointer] for pointer in used}
-    if raises := any(each.kernel.raises for each in renderers):
-        pointers["faults"] = dtypes.int64
-    dialect, size, count = first.limits.dialect, first.limits.group_size, renderers[-1].next_word
-    head = source.opening(dialect, pointers, count, size, restrict=first.exact)
-    text = source.complete(dialect, "\n".join((head, *lines, "}")))
-    return Pass(text, groups, words, tuple(used), raises, first.exact)
 
 
 def _is_special(constant: Step) -> bool:
@@ -152,7 +57,7 @@ def _general(kernel: Kernel) -> Kernel:
     return kernel.over(shape, tuple(range(kept + more_kept, len(shape))), strides)
 
 
-class _GpuRenderer(Renderer):
+class GpuRenderer(Renderer):
     """Step n is the array `vn`, with one entry for each element of a thread's vector."""
 
     def __init__(
@@ -196,7 +101,6 @@ class _GpuRenderer(Renderer):
     def render(self) -> list[str]:
         kernel = self.kernel
         self.emit(f"typedef {'i32' if kernel.fits_32_bits() else 'i64'} INDEX;")
-        self._declare_shared()
         self._find_row()
         self._compute(self.row_steps(0))
         self._hold_repeated()
@@ -210,15 +114,12 @@ class _GpuRenderer(Renderer):
         self.emit("}")
         return self.lines
 
-    def _declare_shared(self) -> None:
-        if self.schedule.lanes == 1:
-            return
+    def shared(self) -> list[str]:
+        """The type and name of each local array, which has a cell for each thread and row."""
         totals = [step for step in self.kernel.steps if step.kind == "reduce"]
-        cells = f"[{self.row_width}][GROUP_SIZE];"
-        for code in sorted({step.dtype._code for step in totals}):
-            self.emit(f"SHARED {code} shared_{code}{cells}")
-        if any(step.op.gives_position for step in totals):
-            self.emit(f"SHARED i64 shared_positions{cells}")
+        names = [f"{step.dtype._code} shared_{step.dtype._code}" for step in totals]
+        names += ["i64 shared_positions" for step in totals if step.op.gives_position]
+        return names * (self.schedule.lanes > 1)
 
     def _find_row(self) -> None:
         schedule = self.schedule
@@ -291,11 +192,11 @@ class _GpuRenderer(Renderer):
             code, access, name = step.dtype._code, step.access, self._name(number)
             if number not in self.held:
                 self.emit(f"{code} v{number}[{width}];")
+            names = [self._name(arg) for arg in step.args]
             if access is None:
-                names = [self._name(arg) for arg in step.args]
                 winner = step.kind == "winner"
                 value = f"at{step.args[0]}[k]" if winner else self.formula(step, names)
-            elif step.kind == "load" and width > 1 and is_vector(access, self.axis):
+            elif step.kind == "load" and not names and width > 1 and is_vector(access, self.axis):
                 place = f"p{access.pointer} + {self._address(access)}"
                 for kind, part, fields in self._vectors(number, access):
                     four = f"four{number}_{part}"
@@ -309,7 +210,7 @@ class _GpuRenderer(Renderer):
                 if width > 1:
                     value += f" + k * {self._stride(access.strides[self.axis])}"
                 if step.kind == "load":
-                    value = f"p{access.pointer}[{value}]"
+                    value = self.load(step, value, names)
             self._each(width, f"{name} = {value};")
 
     def _vectors(self, number: int, access: Access) -> list[tuple[str, int, dict[str, list[str]]]]:

@@ -7,7 +7,7 @@ import os
 import threading
 import types
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from xtensor._core.dtypes import int64
 from xtensor._core.errors import DeviceError, fault
 from xtensor._core.storage import Storage
 
+R = TypeVar("R")
 # Something that queues work on arrays, of which it uses only the dtypes and where they start.
 Launch = Callable[..., Any]
 # A pool is looked at each time it has handed out this many bytes, and may always keep as many.
@@ -35,11 +36,16 @@ class GroupTooLargeError(DeviceError):
         )
         self.most = most
 
-    def within(self, limits: Limits) -> Limits:
-        """The limits for the next plan. If not even one thread can run, this error stands."""
-        if not self.most:
-            raise self
-        return limits.with_group_size(self.most)
+
+def planned(work: Callable[[Limits], R], limits: Limits) -> R:
+    """`work(limits)`, and again with fewer threads to a group if one of its kernels needs that."""
+    while True:
+        try:
+            return work(limits)
+        except GroupTooLargeError as error:
+            if not 0 < error.most < limits.group_size:
+                raise
+            limits = limits.with_group_size(error.most)
 
 
 class Runtime(abc.ABC):

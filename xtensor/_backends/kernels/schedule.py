@@ -35,6 +35,11 @@ class Limits(NamedTuple):
         """How many threads it takes to keep the device busy."""
         return self.compute_units * (2048 if self.is_gpu else 4 * self.group_size)
 
+    @property
+    def multiply_add(self) -> str:
+        """The quickest function for `a * b + c`."""
+        return "fma" if self.has_fma else "mad"
+
     def with_group_size(self, most: int) -> "Limits":
         """The limits for a kernel whose groups can have only `most` threads."""
         size = 1 << (min(most, self.group_size).bit_length() - 1)

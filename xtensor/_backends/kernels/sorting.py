@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xtensor._backends.kernels.runtime import GroupTooLargeError
+from xtensor._backends.kernels.runtime import planned
 from xtensor._backends.kernels.schedule import Limits, ceil_div
 from xtensor._core import dtypes, views
 from xtensor._core.array import Array
@@ -139,10 +139,9 @@ def sort(
     backend: KernelBackend, x: Array, descending: bool, with_order: bool, count: int | None
 ) -> tuple[Array, Array]:
     """The sorted rows, and their order if asked for. With that, `count` may cut both short."""
-    limits = backend.runtime.limits
-    while True:
+
+    def work(limits: Limits) -> _Rows:
         sorter = _Sorter(backend, limits, x, descending, with_order)
-        try:
-            return sorter.sort() if count is None else sorter.select(count)
-        except GroupTooLargeError as error:
-            limits = error.within(limits)
+        return sorter.sort() if count is None else sorter.select(count)
+
+    return planned(work, backend.runtime.limits)

@@ -20,6 +20,7 @@ _TEMPLATES = importlib.resources.files(__package__) / "templates"
 _BY_CODE = {dtype._code: dtype for dtype in dtypes.STANDARD}
 _TYPED_CALL = re.compile(rf"\b(\w+)_({'|'.join(_BY_CODE)})[()]")
 _WORD, _BLOCK = re.compile(r"\bWORD\((\d+)\)"), re.compile(r"i64 word\[(\d+)\]")
+_MAY_NEED_MATH = re.compile(r"\b(?!(?:work|run)\()[a-z][a-z0-9]*\(|INF|NAN|IS_FINITE")
 _INLINED_LINES = 16  # inlining longer functions makes a GPU kernel take seconds to build
 _DEFINITION = re.compile(r"^FUNCTION \S+ (\w+)_\$T\(.*?(?=^FUNCTION |\Z)", re.M | re.S)
 
@@ -143,8 +144,10 @@ def complete(dialect: str, text: str) -> str:
                 definitions[call] = definition
 
     collect(text)
-    headers = template(f"dialect_{dialect}.h"), template("common.h")
-    return "\n".join((*headers, *definitions.values(), text))
+    text, names = "\n".join((*definitions.values(), text)), [f"dialect_{dialect}.h", "common.h"]
+    if dialect == "c" and _MAY_NEED_MATH.search(text):  # reading those headers takes 15 ms
+        names.insert(1, "dialect_c_math.h")
+    return "\n".join((*map(template, names), text))
 
 
 def opening(

@@ -3,12 +3,10 @@
 A matrix that fits local memory takes Jacobi's method, and a larger one `tridiagonal`.
 """
 
-import functools
-
 from xtensor._backends.kernels import blocks, factorizations, tridiagonal
 from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.blocks import cut
-from xtensor._backends.kernels.runtime import GroupTooLargeError
+from xtensor._backends.kernels.runtime import planned
 from xtensor._backends.kernels.schedule import Limits, power_of_two
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
@@ -72,35 +70,29 @@ def _teams_that_fit(a: Array, limits: Limits) -> int:
 
 def _jacobi(backend: KernelBackend, a: Array, *, is_hermitian: bool) -> tuple[Array, ...]:
     """The values and vectors; or else `a @ V`, the singular values and Vh."""
-    (count, _, columns), limits, side = a._shape, backend.runtime.limits, _side(a)
+    (count, _, columns), side = a._shape, _side(a)
     values = backend.empty(shape=(count, columns), dtype=dtypes.real_of(a._dtype))
     vectors = backend.empty(shape=(count, columns, columns), dtype=a._dtype)
     left = vectors if is_hermitian else backend.empty(shape=a._shape, dtype=a._dtype)
     arrays = {"a": a, "values": values, "vectors": vectors, "left": left}
     code = fault_code(LinAlgError, NOT_CONVERGED.format(name="eigh" if is_hermitian else "svd"))
     numbers = blocks.sizes(a) | blocks.strides(a=a) | {"code": code}
-    while True:
+
+    def launch(limits: Limits) -> None:
         lanes = min(side * side // 4, limits.group_size)
         size = min(power_of_two(_teams_that_fit(a, limits) + 1) // 2 * lanes, limits.group_size)
-        settings = {
-            "SIDE": side,
-            "LANES": lanes,
-            "HERMITIAN": int(is_hermitian),
-            "group_size": size,
-        }
-        try:
-            blocks.run(backend, "matrix_jacobi.c", count * lanes, arrays, numbers, **settings)
-        except GroupTooLargeError as error:
-            limits = error.within(limits)
-        else:
-            return (values, vectors) if is_hermitian else (left, values, vectors)
+        settings = {"SIDE": side, "LANES": lanes, "HERMITIAN": int(is_hermitian)}
+        name, threads = "matrix_jacobi.c", count * lanes
+        blocks.run(backend, name, threads, arrays, numbers, group_size=size, **settings)
+
+    planned(launch, backend.runtime.limits)
+    return (values, vectors) if is_hermitian else (left, values, vectors)
 
 
-def eigh(backend: KernelBackend, a: Array, *, with_vectors: bool) -> list[Array]:
+def eigh(backend: KernelBackend, a: Array, with_vectors: bool) -> list[Array]:
     """The values, and perhaps the vectors, from the lower triangle."""
     if _teams_that_fit(a, backend.runtime.limits):
-        work = functools.partial(_jacobi, is_hermitian=True)
-        return list(backend._cached(("eigh",), work, a)[: 1 + with_vectors])
+        return list(_jacobi(backend, a, is_hermitian=True)[: 1 + with_vectors])
     a, units = normalized(backend, _hermitian(backend, a))
     return restored(backend, tridiagonal.solve(backend, a, a._shape[1] * with_vectors), 0, units)
 
@@ -156,7 +148,7 @@ def svd(backend: KernelBackend, a: Array, full: bool | None) -> list[Array]:
     if rows < columns:
         return [backend.copy(x.mT) if x.ndim == 3 else x for x in svd(backend, a.mT, full)[::-1]]
     if _teams_that_fit(a, backend.runtime.limits):
-        return list(backend._cached(("svd", full), functools.partial(_small_svd, full=full), a))
+        return list(_small_svd(backend, a, full))
     a, units = normalized(backend, a)
     if rows == columns:
         results = _square_svd(backend, a, with_vectors=full is not None)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from xtensor._backends.commands import CommandList
-from xtensor._backends.kernels import loops, render_gpu
+from xtensor._backends.kernels import gpu_passes, loops
 from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.ir import Kernel
 from xtensor._backends.kernels.loops import LoopKernel
-from xtensor._backends.kernels.runtime import GroupTooLargeError, Launch
+from xtensor._backends.kernels.runtime import Launch, planned
 from xtensor._backends.kernels.schedule import Limits, ceil_div, is_aligned, vector_of
 from xtensor._backends.target import Target
 from xtensor._core import primitives
@@ -51,16 +51,20 @@ class KernelTarget(Target):
         commands: CommandList,
         kernels: list[Kernel],
         arrays: list[Array],
+        *,
+        in_turn: bool,
     ) -> None:
         limits = self.limits
         aligned = [
             all(is_aligned(arrays[pointer]) for pointer in kernel.used_pointers())
             for kernel in kernels
         ]
-        if len(kernels) > 1:
-            plan = render_gpu.plan_together(kernels, aligned, limits)
+        if in_turn:
+            plan = gpu_passes.plan_in_turn(kernels, aligned, limits)
+        elif len(kernels) > 1:
+            plan = gpu_passes.plan_together(kernels, aligned, limits)
         else:
-            plan = render_gpu.plan(
+            plan = gpu_passes.plan(
                 kernels[0], limits, aligned=aligned[0], exact=True, scalar_words=0
             )
         self._backend.onto(commands).launcher.run_plan(plan, arrays)
@@ -79,19 +83,18 @@ class KernelTarget(Target):
 
     def loop_launch(self, commands: CommandList, kernel: LoopKernel) -> Launch:
         runtime, faults = self._runtime, self._backend.faults
-        limits = self.limits.with_group_size(loops.GPU_GROUP)
-        while True:
-            try:
-                program = runtime.program(loops.for_gpu(kernel, limits.dialect, limits.group_size))
-                break
-            except GroupTooLargeError as error:
-                limits = error.within(limits)
-        groups, last = ceil_div(kernel.lanes, limits.group_size), [faults.buffer] * kernel.raises
+
+        def build(limits: Limits) -> tuple[Any, int]:
+            size = limits.group_size
+            return runtime.program(loops.for_gpu(kernel, limits.dialect, size)), size
+
+        program, size = planned(build, self.limits.with_group_size(loops.GPU_GROUP))
+        groups, last = ceil_div(kernel.lanes, size), [faults.buffer] * kernel.raises
         commands.faults.update([faults] * kernel.raises)
 
         def launch(start: int, trips: int, step: int, *arrays: Array) -> None:
             words = struct.pack("3q", start, trips, step)
-            runtime.launch(program, groups, limits.group_size, words, *arrays, *last)
+            runtime.launch(program, groups, size, words, *arrays, *last)
 
         return launch
 

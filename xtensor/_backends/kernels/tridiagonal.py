@@ -89,7 +89,7 @@ def _merge(step: str) -> tuple[str, ...]:
 def solve(backend: KernelBackend, a: Array, wanted: int) -> list[Array]:
     """All the values, ascending, and the vectors of the last `wanted`. It overwrites `a`."""
     size = a._shape[1]
-    values, beside, vectors, divisors = backend._cached(("tridiagonal",), _reduce, a)
+    values, beside, vectors, divisors = _reduce(backend, a)
     basis = _divide_and_conquer(backend, values, beside)
     if not wanted:
         return [values]

@@ -10,8 +10,8 @@ from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.matrices import KernelMatrices
 from xtensor._backends.kernels.products import Products
 from xtensor._backends.kernels.runtime import Faults
+from xtensor._backends.opencl.replay import OpenCLTarget
 from xtensor._backends.opencl.runtime import OpenCLRuntime, list_devices, read_bytes
-from xtensor._backends.opencl.steps import OpenCLTarget
 from xtensor._core import dtypes, host
 from xtensor._core.array import Array
 from xtensor._core.device import Device, narrowed

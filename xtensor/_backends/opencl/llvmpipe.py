@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xtensor._backends.opencl.runtime import OpenCLRuntime, Prepared
+from xtensor._backends.opencl.runtime import OpenCLRuntime
 from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.errors import DeviceError
@@ -52,13 +52,8 @@ class LlvmpipeRuntime(OpenCLRuntime):
             text = f"{found[1]} i64 zero;{found[2]}GLOBAL i32 *was_cut_short, {body}{_CHECK}"
         return super()._program(text)
 
-    def launch(self, program: Any, groups: int, size: int, words: bytes, *arrays: Array) -> None:
-        super().launch(program, groups, size, words, self._flag, *arrays)
-
-    def prepare(
-        self, kernel: Any, arrays: Sequence[Array], strides: list[int], *launch: Any
-    ) -> Prepared:
-        return super().prepare(kernel, [self._flag, *arrays], [0, *strides], *launch)
+    def _arguments(self, words: bytes, arrays: Sequence[Array]) -> list[Any]:
+        return super()._arguments(words, [self._flag, *arrays])
 
     def read(self, source: Array, data: NDArray[np.generic]) -> None:
         super().read(source, data)

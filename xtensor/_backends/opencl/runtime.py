@@ -1,7 +1,10 @@
 """Buffers, programs and a queue from PyOpenCL."""
 
 import contextlib
+import ctypes
 import functools
+import inspect
+import itertools
 import os
 import sqlite3
 import struct
@@ -41,6 +44,9 @@ _EMPTY = "__kernel void run() {}"
 _SPIRV = struct.pack("I", 0x07230203)
 _WORDS = np.dtype("V8")  # to PyOpenCL, any void dtype means that an argument's bytes are its value
 
+# The function that PyOpenCL calls. That always asks for an event, which doubles a GPU's pauses.
+_enqueue = ctypes.CDLL(inspect.getfile(cl.Kernel)).clEnqueueNDRangeKernel
+
 
 @functools.cache
 def list_devices() -> list[Any]:
@@ -76,6 +82,13 @@ def _packer(count: int) -> Callable[..., bytes]:
     return struct.Struct(f"{count}q").pack
 
 
+@functools.lru_cache(4096)
+def _geometry(groups: int, size: int) -> tuple[Any, ...]:
+    """The arguments of `_enqueue` that follow the kernel."""
+    threads, group = (ctypes.byref(ctypes.c_size_t(n)) for n in (groups * size, size))
+    return 1, None, threads, group, 0, None, None
+
+
 def read_bytes(queue: Any, memory: Any, offset: int, data: NDArray[np.generic]) -> None:
     """Fill `data` from a buffer, or from the shared virtual memory of an imported array."""
     if isinstance(memory, cl.SVMPointer):  # a copy from which takes no offset
@@ -86,12 +99,13 @@ def read_bytes(queue: Any, memory: Any, offset: int, data: NDArray[np.generic]) 
 
 
 class Prepared(NamedTuple):
-    """A kernel object whose arguments are set."""
+    """A launch on a kernel object that keeps its arguments."""
 
     kernel: Any
-    sizes: tuple[tuple[int], tuple[int]]  # of the launch and of a group
+    call: tuple[Any, ...]  # for `_enqueue`
+    sizes: tuple[int, int]  # the groups, and the threads of each
     # If its arrays move: their buffers; its words as one number, what each turn adds, their bytes.
-    moving: tuple[list[Any], int, int, int] | None
+    moving: tuple[list[Any], int, int, int] | None = None
 
 
 class OpenCLRuntime(Runtime):
@@ -105,6 +119,7 @@ class OpenCLRuntime(Runtime):
         self.cl_device = device
         self.context = cl.Context([device])
         self.queue = cl.CommandQueue(self.context)
+        self._handle = ctypes.c_void_p(self.queue.int_ptr)
         self.pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.queue))
         self.name = f"{device.name.strip()} ({platform.name})"
         self.has_doubles = "cl_khr_fp64" in device.extensions.split()
@@ -142,6 +157,7 @@ class OpenCLRuntime(Runtime):
         # driver crashes when threads launch and copy at once.
         self._turn = threading.RLock()
         self.has_met_svm = False  # an array over shared virtual memory has been imported
+        self._serials = itertools.count(1)
         self._launches = 0
         self._marker: Any = None
         self._programs = functools.lru_cache(maxsize=cache.LOADED_KERNELS)(self._build)
@@ -161,11 +177,13 @@ class OpenCLRuntime(Runtime):
             return None  # PoCL would grant it, and Linux end the process at the first use
         try:
             with self._turn:
-                return self.pool.allocate(nbytes)
+                buffer = self.pool.allocate(nbytes)
         except cl.Error as error:
             if error.code not in _NO_ROOM:
                 raise self.failure("allocate memory", error) from None
             return None
+        buffer.serial = next(self._serials)  # a handle may come again, for other memory
+        return buffer
 
     def pool_bytes(self) -> tuple[int, int]:
         return self.pool.active_bytes, self.pool.managed_bytes
@@ -258,6 +276,7 @@ class OpenCLRuntime(Runtime):
                 kernel.built_from = program  # Intel frees it once nothing but the kernel holds it
                 if kernel.num_args:  # told nothing, PyOpenCL finds each type by slow trial
                     kernel.set_scalar_arg_dtypes([*[None] * (kernel.num_args - 1), _WORDS])
+                kernel.handle = ctypes.c_void_p(kernel.int_ptr)
         except (OSError, sqlite3.Error) as error:
             raise DeviceError(
                 f"PyOpenCL cannot use its cache ({error}); set PYOPENCL_NO_CACHE=1"
@@ -267,36 +286,42 @@ class OpenCLRuntime(Runtime):
     def launch(self, program: Any, groups: int, size: int, words: bytes, *arrays: Array) -> None:
         if self.was_forked:
             self.refuse_if_forked()
+        arguments = self._arguments(words, arrays)
+        try:
+            with self._turn:
+                if self.has_met_svm and any(isinstance(each, cl.SVMPointer) for each in arguments):
+                    # On NVIDIA's driver, a kernel object that has had one never takes a buffer.
+                    program = self._twin(program)
+                program.set_args(*arguments)
+                if self._timed and threading.get_ident() in self._timed:
+                    return self._launch_timed(program, groups, size)
+                if _enqueue(self._handle, program.handle, *_geometry(groups, size)):
+                    self._launch_slowly(program, groups, size)
+                self._launches += 1
+                if self._launches >= _BACKLOG:
+                    self._wait_for_backlog()
+        except cl.Error as error:
+            raise self.failure(f"run a kernel in groups of {size} threads", error) from None
+
+    def _arguments(self, words: bytes, arrays: Sequence[Array]) -> list[Any]:
         arguments, offsets = [], []
         for x in arrays:
             arguments.append(x._storage.buffer)
             offsets.append(x._offset)
         arguments.append(_packer(len(arrays))(*offsets) + words)
-        try:
-            with self._turn:
-                if self.has_met_svm and any(isinstance(each, cl.SVMPointer) for each in arguments):
-                    # On NVIDIA's driver, a kernel object that has had one never takes a buffer.
-                    program = self.twin(program)
-                program.set_args(*arguments)
-                queue, is_timed = self.queue, self._timed and threading.get_ident() in self._timed
-                if is_timed:
-                    queue.finish()
-                    queue = self._timing_queue
-                event = cl.enqueue_nd_range_kernel(queue, program, (groups * size,), (size,))
-                if is_timed:
-                    event.wait()
-                    self._timed[threading.get_ident()].append(
-                        event.profile.end - event.profile.start
-                    )
-                else:
-                    self._launches += 1
-                    if self._launches >= _BACKLOG:
-                        self._wait_for_backlog(event)
-                del event  # which calls the driver too
-        except cl.Error as error:
-            raise self.failure(f"run a kernel in groups of {size} threads", error) from None
+        return arguments
 
-    def twin(self, kernel: Any) -> Any:
+    def _launch_slowly(self, kernel: Any, groups: int, size: int) -> None:
+        """After a failure. PyOpenCL frees memory and tries again, or raises the driver's error."""
+        cl.enqueue_nd_range_kernel(self.queue, kernel, (groups * size,), (size,))
+
+    def _launch_timed(self, kernel: Any, groups: int, size: int) -> None:
+        self.queue.finish()
+        event = cl.enqueue_nd_range_kernel(self._timing_queue, kernel, (groups * size,), (size,))
+        event.wait()
+        self._timed[threading.get_ident()].append(event.profile.end - event.profile.start)
+
+    def _twin(self, kernel: Any) -> Any:
         """Another object for the same kernel, with arguments of its own."""
         try:
             return self._kernel(kernel.built_from)
@@ -308,40 +333,47 @@ class OpenCLRuntime(Runtime):
         """Whether `launch_prepared` would now do all that `launch` does."""
         return not (self.was_forked or self.has_met_svm or threading.get_ident() in self._timed)
 
-    def prepare(
-        self, kernel: Any, arrays: Sequence[Array], strides: list[int], *launch: Any
-    ) -> Prepared:
-        """Set the arguments of a `twin`. Each array moves by its stride from turn to turn."""
-        groups, size, words = launch
-        words = _packer(len(arrays))(*[x._offset for x in arrays]) + words
-        buffers = [x._storage.buffer for x in arrays]
-        with self._turn:
-            kernel.set_args(*buffers, words)
-        moving = None
-        if any(strides):
-            step = sum(stride << 64 * number for number, stride in enumerate(strides))
-            moving = buffers, int.from_bytes(words, "little"), step, len(words)
-        return Prepared(kernel, ((groups * size,), (size,)), moving)
+    def prepare(self, program: Any, groups: int, size: int, _: bytes) -> Prepared:
+        """A launch with an object of its own, which has no arguments yet."""
+        kernel = self._twin(program)
+        call = self._handle, kernel.handle, *_geometry(groups, size)
+        return Prepared(kernel, call, (groups, size))
 
-    def launch_prepared(self, launches: list[Prepared], turn: int) -> None:
-        """Queue them all, with their arrays where they are at `turn`."""
-        queue, enqueue, event = self.queue, cl.enqueue_nd_range_kernel, None
+    def set_arguments(self, kernel: Any, words: bytes, arrays: Sequence[Array]) -> None:
+        """Give those of a launch to a prepared kernel."""
         try:
             with self._turn:
-                for kernel, sizes, moving in launches:
+                kernel.set_args(*self._arguments(words, arrays))
+        except cl.Error as error:
+            raise self.failure("run a compiled function", error) from None
+
+    def moving(
+        self, launch: Prepared, words: bytes, arrays: Sequence[Array], strides: list[int]
+    ) -> Prepared:
+        """`launch` with arrays that move by their strides from turn to turn."""
+        *buffers, words = self._arguments(words, arrays)
+        first = len(buffers) - len(arrays)
+        step = sum(stride << 64 * number for number, stride in enumerate(strides, first))
+        return launch._replace(moving=(buffers, int.from_bytes(words, "little"), step, len(words)))
+
+    def launch_prepared(self, launches: list[Prepared], turn: int = 0) -> None:
+        """Queue them all, with their arrays where they are at `turn`."""
+        try:
+            with self._turn:
+                for kernel, call, sizes, moving in launches:
                     if moving:  # PyOpenCL sets all the arguments ten times as fast as that one
                         buffers, first, step, count = moving
                         kernel.set_args(*buffers, (first + turn * step).to_bytes(count, "little"))
-                    event = enqueue(queue, kernel, *sizes)
+                    if _enqueue(*call):
+                        self._launch_slowly(kernel, *sizes)
                 self._launches += len(launches)
                 if self._launches >= _BACKLOG:
-                    self._wait_for_backlog(event)
-                del event
+                    self._wait_for_backlog()
         except cl.Error as error:
-            raise self.failure("run the steps of a loop", error) from None
+            raise self.failure("run a compiled function", error) from None
 
-    def _wait_for_backlog(self, latest: Any) -> None:
-        earlier, self._marker, self._launches = self._marker, latest, 0
+    def _wait_for_backlog(self) -> None:
+        earlier, self._marker, self._launches = self._marker, cl.enqueue_marker(self.queue), 0
         if earlier is not None:
             earlier.wait()
 

@@ -4,13 +4,13 @@ import math
 from typing import NamedTuple
 
 from xtensor._backends.kernels.boxes import Walk, are_disjoint
-from xtensor._compile.tasks import HEAVY
 from xtensor._core.elementwise_ops import CAST, Elementwise
 from xtensor._core.layout import overlaps_itself
 from xtensor._core.primitives import EMPTY, WRITE
 from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View
 
 _MOST_PARTS = 16
+_FEWEST_ELEMENTS = 1 << 10
 
 
 class _Filled(NamedTuple):
@@ -39,7 +39,7 @@ def follow_fills(graph: Dataflow) -> Dataflow:
             node = _with_number(node, filled)
         known = filled.get(node.base) if op is WRITE and node.base else None
         target = node.views[0] if known else None
-        if op is CAST and not node.views and result.nbytes >= HEAVY:
+        if op is CAST and not node.views and result.size >= _FEWEST_ELEMENTS:
             filled[result], chains[result] = _Filled(node, ()), [result]
         elif known and target and len(known.parts) < _MOST_PARTS and known.has(target):
             first, parts = known.fill.results[0], (*known.parts, target)

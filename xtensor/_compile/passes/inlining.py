@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 from xtensor._backends.kernels.boxes import Walk, compose, refined
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
+from xtensor._backends.kernels.patches import PATCH
 from xtensor._backends.target import target_of
 from xtensor._compile.tasks import HEAVY, MAX_POINTERS, MAX_STEPS, Steps, Task
 from xtensor._core import dtypes, elementwise_ops as ops
@@ -125,6 +126,7 @@ class _Inliner:
     def __init__(self, graph: Dataflow, fusing: set[Device]) -> None:
         self._nodes, self._fusing = graph.nodes, fusing
         self._stored = set(graph.results)
+        self._stored.update(n.views[-1].value for n in graph.nodes if n.primitive is PATCH)
         self._inlined: dict[Value, Node] = {}
         self._uses: dict[Value, dict[tuple[_Root, Shape, Walk], None]] = defaultdict(dict)
         self._last_read = {v.value: n for n, node in enumerate(graph.nodes) for v in node.views}
@@ -285,8 +287,11 @@ class _Inliner:
                 read(x, next(next_walk))
                 if isinstance(x, View)
                 else steps.add(Step("constant", x.dtype, value=x.number))
-                for x in operands
+                for x in (operands[:2] if op is PATCH else operands)
             )
+            if op is PATCH:
+                access = Access((node.views[-1].value, dtype), *walks[-1])
+                return steps.add(Step("load", dtype, args=args, access=access))
             if op is IOTA:
                 return steps.add(Step("position", dtype, access=Access(None, *own)))
             if op is WRITE or (op is ops.CAST and steps.steps[args[0]].dtype is dtype):

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from xtensor._backends.kernels import render_cpu
 from xtensor._backends.kernels.boxes import common_refinement, refined
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
+from xtensor._backends.kernels.patches import is_patch
 from xtensor._backends.kernels.schedule import Limits, is_worth_one_kernel
 from xtensor._compile.passes.inlining import has_two_forms
 from xtensor._compile.passes.tabulation import tabulate_constants
@@ -80,11 +81,11 @@ def _for_row_start(steps: Steps, number: int, reduced: Shape, device: Device) ->
     """A step that computes what step `number` does for the first element of each row."""
     wanted, new = {number}, dict[int, int]()
     for each in reversed(range(number + 1)):
-        if each in wanted and steps.steps[each].kind == "compute":
+        if each in wanted and steps.steps[each].kind in ("compute", "load"):
             wanted.update(steps.steps[each].args)
     for each in sorted(wanted):
         step = steps.steps[each]
-        if step.kind == "compute":
+        if step.kind in ("compute", "load"):
             step = step._replace(args=tuple(new[arg] for arg in step.args))
         new[each] = steps.add(
             step._replace(access=step.access and _at_row_start(step.access, reduced))
@@ -110,10 +111,11 @@ def _joined(first: Kernel, second: Kernel, device: Device) -> Kernel | None:
     for step in second.steps:
         kind, dtype, op, args, access, _ = step
         number: int | None
-        if args:
-            number = steps.add(Step(kind, dtype, op, tuple([new[arg] for arg in args])))
-        elif not (kind == "load" and access and access.pointer[0] in values):
-            number = steps.add(step)
+        if not (kind == "load" and access and access.pointer[0] in values):
+            renamed = tuple([new[arg] for arg in args])
+            number = steps.add(Step(kind, dtype, op, renamed, access) if args else step)
+        elif args:
+            return None
         elif access in made:
             number = made[access]
         elif access in starts:
@@ -251,11 +253,15 @@ class _Merger:
         return None
 
     def _is_sound(self, kernel: Kernel, device: Device) -> bool:
-        """Whether a joined kernel is fast, and computes once what has two forms."""
+        """Whether a joined kernel is fast, and computes once what has two forms or is gathered."""
         if not any(step.kind == "reduce" for step in kernel.steps) and not kernel.reduced:
             return True
         if (key := (device, form(kernel))) not in self._verdicts:
-            is_risky = kernel.reduced and any(has_two_forms(s.op, device) for s in kernel.steps)
+            is_host = self._limits[device].dialect == "c"
+            is_risky = kernel.reduced and any(
+                has_two_forms(step.op, device) or (is_host and is_patch(step))
+                for step in kernel.steps
+            )
             self._verdicts[key] = is_worth_one_kernel(kernel, self._limits[device]) and not (
                 is_risky and render_cpu.recomputes(unroll(kernel))
             )

@@ -23,8 +23,9 @@ typedef struct { c128 x, y, z, w; } c128x4;
 #define LOCAL __local
 #define RESTRICT restrict
 #define SHARED __local
-#define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
-#define LOCAL_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+// A CPU's driver takes long to build a kernel with barriers, even for a group of one.
+#define BARRIER do { if (GROUP_SIZE > 1) barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); } while (0)
+#define LOCAL_BARRIER do { if (GROUP_SIZE > 1) barrier(CLK_LOCAL_MEM_FENCE); } while (0)
 #define GROUP_ID get_group_id(0)
 #define LOCAL_ID get_local_id(0)
 #define ATOMIC_MAX atomic_max

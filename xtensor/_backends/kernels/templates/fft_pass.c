@@ -12,7 +12,7 @@ $BEGIN
     $T v[RADIX];
     UNROLL for (int r = 0; r < RADIX; r++) v[r] = x[r * share * inner];
     if (span > 1) {
-        UNROLL for (int r = 1; r < RADIX; r++) v[r] = cmul_$T(v[r], roots[r * k * root_step]);
+        UNROLL for (int r = 1; r < RADIX; r++) v[r] = TURNED(v[r], roots[r * k * root_step]);
     }
-    BUTTERFLY(RADIX, share, PUT)
+    BUTTERFLY(RADIX, roots, share, PUT)
 $END

@@ -1,87 +1,69 @@
-// LU with partial pivoting of `width` columns from `first` on, in a column-major square. It goes
-// in Crout's order, in which an element is written once rather than once for each column.
+// LU with partial pivoting of `width` columns from `first` on, in a column-major square. No row
+// moves here: a thread notes the place that each of its rows is to take, and matrix_lu_swap.c
+// puts it there.
 $ARITHMETIC
 #define A(i, j) a[(j) * size + (i)]
-#define AHEAD $AHEAD
-#define DEPTH (AHEAD > 1 ? 64 / (int)sizeof($T) : 1)  // the columns that are loaded together
-#define EACH_DEEP UNROLL for (int d = 0; d < DEPTH; d++)
-#define EARLIER LESSER(k + d, j - 1)
+#define SHARE_PIVOT_ROW \
+    EACH_ROW if (place[n] == j) EACH_COLUMN top[leader + k] = own[n][k]; \
+    LOCAL_BARRIER; \
+    $T above[STRIP]; \
+    EACH_COLUMN above[k] = top[leader + k];
 $BEGIN
     SHARED $R sizes[GROUP_SIZE];
     SHARED int places[GROUP_SIZE];
+    SHARED $T top[GROUP_SIZE];
     JOIN_TEAM
-    a += matrix * size * size;
-    order += matrix * size;
-    const i64 rows = is_active ? size : 0, last = first + width, columns = is_active ? last : 0;
-    const int is_leader = is_active && lane == 0;
-    if (first == 0) {
-        for (i64 i = lane; i < rows; i += lanes) order[i] = i;
-        if (is_leader) signs[matrix] = MAKE(1, 0);
-    }
-    BARRIER;
-    for (i64 j = first; j < last; j++) {
-        $R largest = -1;
-        int place = j;
-        for (i64 i = j + lane; i < rows; i += AHEAD * lanes) {
-            $T values[AHEAD];
-            EACH_AHEAD values[n] = A(ROW_BELOW(rows), j);
-            for (i64 k = first; k < j; k += DEPTH) {
-                $T left[DEPTH][AHEAD], above[DEPTH];
-                EACH_DEEP {
-                    above[d] = A(EARLIER, j);
-                    EACH_AHEAD left[d][n] = A(ROW_BELOW(rows), EARLIER);
-                }
-                EACH_DEEP EACH_AHEAD values[n] = k + d < j ? MINUS_PRODUCT(values[n], left[d][n], above[d]) : values[n];
-            }
-            EACH_AHEAD if (HAS_ROW(rows)) {
-                A(i + n * lanes, j) = values[n];
+    a += (matrix * size + first) * size + first;
+    const int own_rows = is_active ? size - first : 0;
+    $T own[OWN][STRIP];
+    int place[OWN];
+    EACH_ROW place[n] = ROW < own_rows ? ROW : -1;
+    for (int start = 0; start < width; start += STRIP) {
+        EACH_ROW EACH_COLUMN own[n][k] = ROW < own_rows && start + k < width ? A(ROW, start + k) : MAKE(0, 0);
+        for (int j = 0; j < start; j++) {
+            $T factors[OWN];
+            EACH_ROW factors[n] = ROW < own_rows ? A(ROW, j) : MAKE(0, 0);
+            SHARE_PIVOT_ROW
+            EACH_ROW if (place[n] > j) EACH_COLUMN own[n][k] = MINUS_PRODUCT(own[n][k], factors[n], above[k]);
+            LOCAL_BARRIER;
+        }
+        for (int j = start; j < LESSER(start + STRIP, width); j++) {
+            $R largest = -1;
+            int best = j;
+            EACH_ROW {
                 // NaN is the best pivot, or a zero beside it would make the matrix count as singular.
-                const $R measure = fabs(RE(values[n])) + fabs(IM(values[n]));
-                if (!(measure <= largest)) {
-                    largest = measure == measure ? measure : INFINITY;
-                    place = i + n * lanes;
+                $R measure = fabs(RE(own[n][0])) + fabs(IM(own[n][0]));
+                measure = measure == measure ? measure : INFINITY;
+                if (place[n] >= j && (measure > largest || (measure == largest && place[n] < best))) {
+                    largest = measure;
+                    best = place[n];
                 }
             }
-        }
-        sizes[me] = largest;
-        places[me] = place;
-        TEAM_REDUCE(
-            if (sizes[other] > sizes[me] || (sizes[other] == sizes[me] && places[other] < places[me])) {
-                sizes[me] = sizes[other];
-                places[me] = places[other];
-            }
-        )
-        BARRIER;
-        place = places[leader];
-        for (i64 k = first + lane; k < columns; k += lanes) {
-            const $T held = A(j, k);
-            A(j, k) = A(place, k);
-            A(place, k) = held;
-        }
-        if (is_leader) {
-            const i64 held = order[j];
-            order[j] = order[place];
-            order[place] = held;
-            pivots[matrix * size + j] = place;
-            if (place != j) signs[matrix] = MAKE(-RE(signs[matrix]), 0);
-        }
-        BARRIER;
-        const $T pivot = is_active ? A(j, j) : MAKE(0, 0);
-        if (!IS_ZERO(pivot)) {
-            for (i64 i = j + 1 + lane; i < rows; i += AHEAD * lanes) {
-                $T values[AHEAD];
-                EACH_AHEAD values[n] = A(ROW_BELOW(rows), j);
-                EACH_AHEAD if (HAS_ROW(rows)) A(i + n * lanes, j) = OVER(values[n], pivot);
+            sizes[me] = largest;
+            places[me] = best;
+            TEAM_REDUCE(
+                if (sizes[other] > sizes[me] || (sizes[other] == sizes[me] && places[other] < places[me])) {
+                    sizes[me] = sizes[other];
+                    places[me] = places[other];
+                }
+            )
+            best = places[leader];
+            if (is_active && lane == 0) pivots[matrix * size + first + j] = first + best;
+            EACH_ROW place[n] = place[n] == best ? j : place[n] == j ? best : place[n];
+            SHARE_PIVOT_ROW
+            EACH_ROW {
+                const int is_below = place[n] > j;
+                $T done = own[n][0];
+                if (is_below && !IS_ZERO(above[0])) done = OVER(done, above[0]);
+                if (ROW < own_rows) A(ROW, j) = done;
+                EACH_LATER_COLUMN own[n][k - 1] = is_below ? MINUS_PRODUCT(own[n][k], done, above[k]) : own[n][k];
             }
         }
-        for (i64 column = j + 1 + lane; column < columns; column += lanes) {
-            $T value = A(j, column);
-            for (i64 k = first; k < j; k += DEPTH) EACH_DEEP {
-                const $T left = A(j, EARLIER), above = A(EARLIER, column);
-                value = k + d < j ? MINUS_PRODUCT(value, left, above) : value;
-            }
-            A(j, column) = value;
-        }
-        BARRIER;
+        LOCAL_BARRIER;
+    }
+    moves += matrix * 2 * width;
+    EACH_ROW if (ROW < own_rows) {
+        if (place[n] < width) moves[place[n]] = ROW;
+        if (ROW < width) moves[width + ROW] = place[n];
     }
 $END

@@ -1,12 +1,20 @@
-// Repeats a panel's row swaps in the other columns of a column-major square, one to a thread.
+// Moves rows as a panel has found, with a team for each column of a column-major square. For each
+// of the `width` rows from `first` on, `moves` has the row that comes there, and where it goes itself.
+$ARITHMETIC
+#define ROW (lane + n * (int)lanes)
+#define EACH_ROW for (int n = 0; n < $OWN; n++) if (is_active && ROW < width)
 $BEGIN
-    const i64 column = THREAD_ID % size, matrix = THREAD_ID / size;
-    if (matrix >= count || (column >= first && column < first + width)) return;
-    a += THREAD_ID * size;
-    for (i64 j = first; j < first + width; j++) {
-        const i64 place = pivots[matrix * size + j];
-        const $T held = a[j];
-        a[j] = a[place];
-        a[place] = held;
+    JOIN_TEAM
+    a += matrix * size + first;
+    moves += matrix / size * 2 * width;
+    $T coming[$OWN], going[$OWN];
+    EACH_ROW {
+        coming[n] = a[moves[ROW]];
+        going[n] = a[ROW];
+    }
+    BARRIER;
+    EACH_ROW {
+        a[ROW] = coming[n];
+        if (moves[width + ROW] >= width) a[moves[width + ROW]] = going[n];
     }
 $END

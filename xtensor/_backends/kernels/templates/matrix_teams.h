@@ -16,10 +16,12 @@
     const int is_active = THREAD_ID / lanes < count; \
     const i64 matrix = is_active ? THREAD_ID / lanes : 0;
 
-// Combines the team's cells of local arrays into the leader's; STEP folds `other` into `me`.
-#define TEAM_REDUCE(STEP) \
+// Combines the team's cells of local arrays into the leader's, or into the first FEW.
+// STEP folds `other` into `me`.
+#define TEAM_REDUCE(STEP) TEAM_REDUCE_TO(1, STEP)
+#define TEAM_REDUCE_TO(FEW, STEP) \
     LOCAL_BARRIER; \
-    for (int gap = lanes / 2; gap > 0; gap /= 2) { \
+    for (int gap = lanes / 2; gap >= FEW; gap /= 2) { \
         const int other = me + gap; \
         if (lane < gap) { STEP } \
         LOCAL_BARRIER; \
@@ -31,9 +33,3 @@
     TEAM_REDUCE(sums[me] += sums[other];) \
     variable = sums[leader]; \
     LOCAL_BARRIER;
-
-// For a thread that takes AHEAD of its rows at a time, from row i on and below `limit`. Beyond that
-// it loads row i again: loads overlap only if nothing is between them.
-#define EACH_AHEAD UNROLL for (int n = 0; n < AHEAD; n++)
-#define HAS_ROW(limit) (i + n * lanes < (limit))
-#define ROW_BELOW(limit) (HAS_ROW(limit) ? i + n * lanes : i)

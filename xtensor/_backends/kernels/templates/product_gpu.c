@@ -1,6 +1,7 @@
 // A tiled matrix product for GPUs. A group computes TILE_M x TILE_N of the result and a thread
 // OWN_M x OWN_N of that, in blocks of four. The next tiles of the operands travel through registers
-// into a second local buffer while the present ones are multiplied.
+// into a second local buffer while the present ones are multiplied. If it SUBTRACTS, the product is
+// taken from what `out` has; with UPPER_ONLY, not in the tiles below the diagonal.
 $OPERANDS
 #define TILE_M $TILE_M
 #define TILE_N $TILE_N
@@ -50,6 +51,13 @@ $OPERANDS
         values[4 * block] = four.x; values[4 * block + 1] = four.y; \
         values[4 * block + 2] = four.z; values[4 * block + 3] = four.w; \
     }
+#define EACH_FOUR \
+    UNROLL for (int m = 0; m < OWN_M; m++) UNROLL for (int n = 0; n < OWN_N; n += 4) { \
+        const INDEX row = first_m + (thread_m + m / 4 * THREADS_M) * 4 + m % 4; \
+        const INDEX column = first_n + (thread_n + n / 4 * THREADS_N) * 4; \
+        const int is_inside = row < rows && column < columns && !is_spared; \
+        GLOBAL $OUT *cells = result + (is_inside ? row * out_row + column : 0); \
+        if (is_inside)
 
 $BEGIN
     SHARED ${T}x4 tile_a[2][TILE_K][TILE_M / 4 + 1];  // the spare column spreads the memory banks
@@ -62,11 +70,23 @@ $BEGIN
     const INDEX group = GROUP_ID, job = group / (tiles_m * tiles_n);
     const INDEX first_n = group % tiles_n * TILE_N, first_m = group / tiles_n % tiles_m * TILE_M;
     const INDEX batch = job % batches, part = job / batches;
-    const INDEX last_k = LESSER((part + 1) * part_depth, depth);
+    const int is_spared = $UPPER_ONLY && first_n + TILE_N <= first_m;
+    const INDEX last_k = is_spared ? 0 : LESSER((part + 1) * part_depth, depth);
     INDEX next_k = part * part_depth;
 
     $T total[OWN_M][OWN_N];
     UNROLL for (int m = 0; m < OWN_M; m++) UNROLL for (int n = 0; n < OWN_N; n++) total[m][n] = $ZERO;
+    GLOBAL $OUT *result = out + part * (batches * rows * columns) + batch * out_batch;
+#if $SUBTRACTS
+    EACH_FOUR {
+        if ($OUT_WIDTH == 4) {
+            const ${T}x4 four = *(GLOBAL ${T}x4 *)cells;
+            total[m][n] = four.x; total[m][n + 1] = four.y; total[m][n + 2] = four.z; total[m][n + 3] = four.w;
+        } else {
+            UNROLL for (int j = 0; j < 4; j++) if (column + j < columns) total[m][n + j] = cells[j];
+        }
+    }}
+#endif
     ${S}x4 held_a[TURNS(TILE_M, $A_WIDTH)], held_b[TURNS(TILE_N, $B_WIDTH)];
     FETCH_BOTH
     for (int side = 0; next_k < last_k; side ^= 1) {
@@ -86,20 +106,14 @@ $BEGIN
         }
     }
 
-    GLOBAL $OUT *result = out + part * (batches * rows * columns) + batch * out_batch;
-    UNROLL for (int m = 0; m < OWN_M; m++) UNROLL for (int n = 0; n < OWN_N; n += 4) {
-        const INDEX row = first_m + (thread_m + m / 4 * THREADS_M) * 4 + m % 4;
-        const INDEX column = first_n + (thread_n + n / 4 * THREADS_N) * 4;
-        if (row < rows && column < columns) {
-            GLOBAL $OUT *cells = result + row * out_row + column;
-            if ($OUT_WIDTH == 4) {
-                ${OUT}x4 four;
-                four.x = $TO_OUT(total[m][n]); four.y = $TO_OUT(total[m][n + 1]);
-                four.z = $TO_OUT(total[m][n + 2]); four.w = $TO_OUT(total[m][n + 3]);
-                *(GLOBAL ${OUT}x4 *)cells = four;
-            } else {
-                UNROLL for (int j = 0; j < 4; j++) if (column + j < columns) cells[j] = $TO_OUT(total[m][n + j]);
-            }
+    EACH_FOUR {
+        if ($OUT_WIDTH == 4) {
+            ${OUT}x4 four;
+            four.x = $TO_OUT(total[m][n]); four.y = $TO_OUT(total[m][n + 1]);
+            four.z = $TO_OUT(total[m][n + 2]); four.w = $TO_OUT(total[m][n + 3]);
+            *(GLOBAL ${OUT}x4 *)cells = four;
+        } else {
+            UNROLL for (int j = 0; j < 4; j++) if (column + j < columns) cells[j] = $TO_OUT(total[m][n + j]);
         }
-    }
+    }}
 $END
