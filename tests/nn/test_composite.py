@@ -28,8 +28,9 @@ def log():
 def scaled_exp(device, log):
     """exp(x) * w. Its kernel takes matrices only, and its derivative keeps exp(x)."""
 
-    def launch(backend, x, w):
+    def launch(x, w):
         log.append("kernel")
+        backend = x.device._backend
         powers = backend.map(ops.EXP, (x,), x.shape, x.dtype)
         return backend.map(ops.MULTIPLY, (powers, w), x.shape, x.dtype), powers
 

@@ -16,7 +16,6 @@ from xtensor._compile.passes.bundling import bundle
 from xtensor._compile.passes.common_subexpressions import share_common_subexpressions
 from xtensor._compile.passes.constant_folding import fold_constants
 from xtensor._compile.passes.dead_code import remove_dead_code
-from xtensor._compile.passes.fills import follow_fills
 from xtensor._compile.passes.inlining import inline
 from xtensor._compile.passes.memory_plan import Lifetime, plan_memory
 from xtensor._compile.passes.merging import merge
@@ -41,7 +40,6 @@ def simplified(graph: Dataflow) -> Dataflow:
         fold_constants,
         spell_out_products,
         simplify,
-        follow_fills,
         share_common_subexpressions,
         drop_marks,
         remove_dead_code,

@@ -112,7 +112,7 @@ class _Recomputation:
 
     def enter(self, cotangents: Cotangents) -> None:
         """The backward pass has come to the end of the call."""
-        latest = next((g for g in reversed(cotangents.totals.values()) if g.size), None)
+        latest = cotangents.latest()
         if latest is not None and dispatch.current_tracer() and dispatch.is_current(self._tracer):
             first = latest._view((), ())
             self._token = first != first

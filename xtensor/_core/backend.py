@@ -58,12 +58,6 @@ class Backend(abc.ABC):
     matrices: MatrixBackend
     target: Any  # for the compiler: a `Target` of `_backends`, which is above this layer
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            """Primitives look all their methods up here."""
-            return getattr(object.__getattribute__(self, "matrices"), name)
-
     def defers(
         self, op: Elementwise, operands: tuple[Any, ...], shape: Shape, dtype: DType
     ) -> bool:

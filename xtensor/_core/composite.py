@@ -11,6 +11,7 @@ from xtensor._core.backend import Backend
 from xtensor._core.dispatch import interceptor
 from xtensor._core.elementwise_ops import AFTER
 from xtensor._core.primitives import CALL, Primitive
+from xtensor._core.storage import hidden
 from xtensor._core.terms import ALIGNMENT
 
 P = ParamSpec("P")
@@ -36,7 +37,7 @@ class Composite:
     """A function that takes an array first, and gives a new array or a tuple of new arrays.
 
     `kernels` has a function for some kinds of device. From the layouts of the body's arguments it
-    gives `launch(backend, *arrays)`, or None where it does not apply. Failing that, a Composite
+    gives `launch(*arrays)`, or None where it does not apply. Failing that, a Composite
     that `fuses` gets a kernel made from its body's trace, in eager code on a GPU. A kernel's
     gradient is another Composite, which computes the body again, unless `derivative` is given.
     For large arrays on a GPU, a compiled gradient computes it again too.
@@ -84,7 +85,7 @@ class Composite:
                 arrays.append(x)
                 is_followed = is_followed or x._storage.slots
         if hook is None:
-            result = launch(backend, *arrays)
+            result = launch(*arrays)
         else:
             # A tracer needs the results' shapes. Nothing will read the body's nodes.
             body = functools.partial(self.body, *args, **options)
@@ -197,8 +198,11 @@ def partly(function: Function, args: Sequence[Any], flags: Sequence[bool]) -> Fu
 
 def recorders_of(args: Sequence[Any]) -> set[Any]:
     """Those that follow any array among `args`."""
-    followed = [x._storage for x in args if isinstance(x, Array) and x._storage.slots]
-    return {each for storage in followed for each in storage.open_tapes()}
+    found: set[Any] = set()
+    for x in args:
+        if isinstance(x, Array) and (slots := x._storage.slots):
+            found.update(slots)
+    return {each for each in found if each.is_open}.difference(hidden.get()) if found else found
 
 
 class _Launched(Primitive):
@@ -211,7 +215,7 @@ class _Launched(Primitive):
         self._launch = launch
 
     def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
-        return self._launch(backend, *operands)
+        return self._launch(*operands)
 
 
 def composite(name: str, **traits: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:

@@ -66,6 +66,8 @@ def _resolved(name: str, obj: Any, copy: bool | None) -> Any:
 def _converted(
     x: Array, dtype: DType | None, device: Device | str | None, copy: bool | None
 ) -> Array:
+    if device is None and not copy and (dtype is None or dtype is x._dtype):
+        return x
     dtype, target = dtype or x._dtype, x.device if device is None else Device(device)
     if copy is False and (dtype is not x._dtype or target is not x.device):
         raise ValueError(

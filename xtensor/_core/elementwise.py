@@ -21,6 +21,7 @@ from xtensor._core.weak import Weak
 
 _SCALAR_KINDS: dict[type, str] = {bool: "b", int: "i", float: "f", complex: "c"}
 _PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+_PLAIN = {Array, *_SCALAR_KINDS}
 _COMPARISONS = {ops.EQUAL, ops.NOT_EQUAL, ops.LESS, ops.LESS_EQUAL, ops.GREATER, ops.GREATER_EQUAL}
 OPERAND_TYPES = (Array, int, float, complex, np.number, np.bool_, np.ndarray, LateFloat)
 
@@ -42,8 +43,14 @@ def binary(op: Elementwise, a: Any, b: Any) -> Array:
     if not isinstance(b, Array):
         return _with_scalar(op, a, b, first=False)
     storage, shape, dtype = a._storage, a._shape, op.results.get(a._dtype)
-    if dtype is None or b._dtype is not a._dtype or b._storage.device is not storage.device:
+    if dtype is None or b._storage.device is not storage.device:
         return call(op, a, b)
+    if b._dtype is not a._dtype:
+        if type(a) is Weak or type(b) is Weak or (a._dtype.kind, b._dtype.kind) != ("f", "f"):
+            return call(op, a, b)
+        broadcast_shapes(op.name, shape, b._shape)
+        common = dtypes.promote(a._dtype, b._dtype)
+        return binary(op, cast(a, common), cast(b, common))
     if b._shape != shape:
         shape = broadcast_shapes(op.name, shape, b._shape)
     elif _is_small_on_host(op, a) and b._host is not None:
@@ -179,7 +186,9 @@ def scalar_kind(value: Any) -> str:
 
 def unify(name: str, operands: tuple[Any, ...]) -> tuple[list[Any], Device, DType]:
     """The operands as arrays and scalars, their device, and the dtype they promote to."""
-    values = [as_operand(name, value) for value in beside(*operands)]
+    values = list(operands)
+    if not _PLAIN.issuperset(map(type, values)):
+        values = [as_operand(name, value) for value in beside(*operands)]
     arrays = [value for value in values if isinstance(value, Array)]
     if not arrays:
         device = resolve(None)

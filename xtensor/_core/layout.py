@@ -169,6 +169,8 @@ def as_axes(name: str, axis: Any, ndim: int) -> Shape:
     """A checked argument of one axis, several, or None for all; in the order given."""
     if axis is None:
         return tuple(range(ndim))
+    if type(axis) is int:
+        return (as_axis(name, axis, ndim),)
     axes = tuple(as_axis(name, each, ndim) for each in as_integers(name, "axis", axis))
     if len(set(axes)) < len(axes):
         raise ValueError(f"{name}: repeated axis in {axis}")

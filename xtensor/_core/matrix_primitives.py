@@ -20,7 +20,14 @@ INDEFINITE = (
 NOT_CONVERGED = "{name}: the iteration did not converge; try float64, or balance the matrix"
 
 
-class Fallible(Primitive):
+class OfMatrices(Primitive):
+    """A primitive that the back end's part `matrices` computes."""
+
+    def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        return getattr(backend.matrices, self.name)(*operands, **params)
+
+
+class Fallible(OfMatrices):
     """A primitive that reports a LinAlgError for some values."""
 
     raises = True
@@ -89,11 +96,11 @@ CHOLESKY = Fallible("cholesky", like_operand)
 SOLVE = Fallible("solve", _like_right_side)
 SOLVE_TRIANGULAR = Fallible("solve_triangular", _like_right_side)
 INV = Fallible("inv", like_operand)
-LU = Primitive("lu", _lu)
-ROW_ORDER = Primitive("row_order", lambda pivots: (pivots._shape, dtypes.int64))
-DET = Primitive("det", lambda a: (a._shape[:-2], a._dtype))
-SLOGDET = Primitive("slogdet", _slogdet)
-QR = Primitive("qr", _qr)
+LU = OfMatrices("lu", _lu)
+ROW_ORDER = OfMatrices("row_order", lambda pivots: (pivots._shape, dtypes.int64))
+DET = OfMatrices("det", lambda a: (a._shape[:-2], a._dtype))
+SLOGDET = OfMatrices("slogdet", _slogdet)
+QR = OfMatrices("qr", _qr)
 EIGH = Fallible("eigh", lambda a: [_real_values(a), like_operand(a)])
 EIGVALSH = Fallible("eigvalsh", _real_values)
 SVD = Fallible("svd", _svd)
@@ -105,6 +112,6 @@ PINV = Labelled("pinv")  # of (x, U, S, Vh, which singular values are kept)
 P_NORM = Labelled("p_norm")  # of (x,), with the parameters `axes`, which are kept, and `order`
 COFACTORS = Labelled("cofactors")  # of (x,)
 
-FFT = Primitive("fft", like_operand)
-RFFT = Primitive("rfft", _rfft)
-IRFFT = Primitive("irfft", _irfft)
+FFT = OfMatrices("fft", like_operand)
+RFFT = OfMatrices("rfft", _rfft)
+IRFFT = OfMatrices("irfft", _irfft)

@@ -154,12 +154,13 @@ def start(
 ) -> Array:
     """`backend.map`, whose result is left pending if it is large and that is safe."""
     size = math.prod(shape)
+    # Waiting costs the host microseconds, in which a larger GPU gets through a larger array.
+    is_large = size > (LEAST - 1) * backend.breadth
+    if op.raises or not (is_large or (size and any(map(waits, operands)))):
+        return backend.map(op, operands, shape, dtype)
     with _lock:
-        is_fit = size and not op.raises and backend.defers(op, operands, shape, dtype)
-        are_private = _are_private(operands) if is_fit else None
-        # Waiting costs the host microseconds, in which a larger GPU gets through a larger array.
-        is_large = size > (LEAST - 1) * backend.breadth
-        if are_private is not None and (is_large or any(map(waits, operands))):
+        are_private = _are_private(operands) if backend.defers(op, operands, shape, dtype) else None
+        if are_private is not None:
             term = _term(op, operands, shape, dtype, backend.device)
             root = Pending(size, dtype, backend.device)
             _attach(root, term)

@@ -55,7 +55,10 @@ def autocast(dtype: DType | None, /) -> Iterator[None]:
 
 def are_single_or_half(*operands: Any) -> bool:
     """Whether all the arrays among them compute in float32."""
-    return all(x._dtype._wide is dtypes.float32 for x in operands if isinstance(x, Array))
+    for x in operands:
+        if isinstance(x, Array) and x._dtype._wide is not dtypes.float32:
+            return False
+    return True
 
 
 def autocasted(*operands: Any) -> tuple[Array, ...]:

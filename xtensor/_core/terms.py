@@ -26,19 +26,20 @@ Formula = tuple[Any, Shape, tuple[Any, ...]]
 class Term(Storage):
     """The contents of a storage at one time: memory that will not change, a formula, or both."""
 
+    buffer: Any = None
+    formula: Formula | None = None
+    sources: Sequence[Term] = ()
+    holder: weakref.ref[Storage] | None = None  # the storage whose contents these are
+    is_costly = False  # the op of one of its members is
+    readers = 0  # how often it has become an operand
+    viewed = 0  # the elements that have been asked of it through views
+    uses = 0.0  # how often it has been computed without being stored
+
     def __init__(self, size: int, dtype: DType, device: Device) -> None:
         self.size, self.dtype, self.device = size, dtype, device
-        self.buffer: Any = None
         self.nbytes = self.promise = size * dtype.itemsize  # the promise: what it has yet to take
-        self.formula: Formula | None = None
-        self.sources: Sequence[Term] = ()
-        self.holder: weakref.ref[Storage] | None = None  # the storage whose contents these are
         self.serial = serial = next(_serials)
         self.members = {serial}  # it and all under it, as numbers, which keep no memory alive
-        self.is_costly = False  # the op of one of those is
-        self.readers = 0  # how often it has become an operand
-        self.viewed = 0  # the elements that have been asked of it through views
-        self.uses = 0.0  # how often it has been computed without being stored
 
     def set_formula(self, formula: Formula, sources: Sequence[Term]) -> None:
         """`sources` are the storages of its operands."""

@@ -6,7 +6,6 @@ from typing import Any
 
 from xtensor._backends.kernels import gpu_passes, source
 from xtensor._backends.kernels.ir import COMBINERS, Access, Kernel, Step, Store
-from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.schedule import is_aligned, is_worth_one_kernel
 from xtensor._core import dtypes
 from xtensor._core.array import Array
@@ -17,6 +16,8 @@ from xtensor._core.layout import Shape, broadcast_shapes, broadcast_strides, con
 from xtensor._core.primitives import IOTA
 from xtensor._graph.dataflow import Node, Scalar, Value, View
 from xtensor._graph.tracer import Tracer
+
+_EXACT_SIZE = 1 << 22
 
 
 class UnfitError(Exception):
@@ -32,7 +33,7 @@ def make(body: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         return False
 
 
-def _launch(body: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any]:
+def _launch(body: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     arrays = [x for x in args if isinstance(x, Array)]
     if not all(x.size for x in arrays):
         raise UnfitError
@@ -48,19 +49,21 @@ def _launch(body: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., An
         raise UnfitError
     scalars, forms = single.scalars, [(each.shape, each.dtype) for each in single.outputs]
     aligned = all(map(is_aligned, arrays))
+    # Rows that are read several times can stay in registers, which takes a build for their length.
+    exact = limits.is_gpu and max(single.kernel.phases()[0]) > 0 and arrays[0].size >= _EXACT_SIZE
     plan = gpu_passes.plan(
-        single.kernel, limits, aligned=aligned, exact=False, scalar_words=len(scalars) // 8
+        single.kernel, limits, aligned=aligned, exact=exact, scalar_words=len(scalars) // 8
     )
     if not all(limits.takes(len(each.pointers), scalars + each.words) for each in plan.passes):
         raise UnfitError
     wanted = 0 if isinstance(result, Array) else slice(len(results))
 
-    def launch(backend: Launcher, *operands: Array) -> Any:
+    def work(backend: Any, *operands: Array) -> Any:
         outputs = tuple([backend.empty(shape=shape, dtype=dtype) for shape, dtype in forms])
         backend.run_plan(plan, operands + outputs, scalars)
         return outputs[wanted]
 
-    return launch
+    return backend.shortcut(work, arrays, is_hot=True)
 
 
 class SingleKernel:

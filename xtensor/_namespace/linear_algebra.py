@@ -7,7 +7,7 @@ from typing import Any
 from xtensor._core import dispatch, dtypes, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.composite import composite
-from xtensor._core.layout import as_axes, as_axis, broadcast_shapes
+from xtensor._core.layout import Shape, as_axes, as_axis, broadcast_shapes
 from xtensor._core.precision import autocasted, rounded_once, widened
 from xtensor._core.primitives import CONCAT, FEW_ROWS, MATMUL, SUM
 from xtensor._namespace import checks, statistics
@@ -44,6 +44,14 @@ def _summed_products(x: Array, w: Array) -> Array:
     return elementwise.cast(total, x._dtype)
 
 
+def _by_matrix(x: Array, matrix: Array, columns: Shape) -> Array:
+    """One tall product is faster than a stack of short ones."""
+    if len(x._shape) == 2 and columns:
+        return dispatch.apply(MATMUL, x, matrix)
+    rows = views.reshape(x, (math.prod(x._shape[:-1]), x._shape[-1]))
+    return views.reshape(dispatch.apply(MATMUL, rows, matrix), x._shape[:-1] + columns)
+
+
 def matmul(x1: Array, x2: Array, /) -> Array:
     """The matrix product. Leading axes broadcast; a 1-D operand is a row or a column."""
     x1, x2 = autocasted(x1, x2)
@@ -51,8 +59,8 @@ def matmul(x1: Array, x2: Array, /) -> Array:
         rows = views.reshape(x1, (x1.size // len(x2), len(x2)))
         return views.reshape(_from_narrow(rows, x2), (*x1._shape[:-1], x2._shape[1]))
     x1, x2 = checks.promoted("matmul", x1, x2)
-    if len(x1._shape) == len(x2._shape) == 2 and x1._shape[1] == x2._shape[0]:
-        return dispatch.apply(MATMUL, x1, x2)
+    if len(x2._shape) == 2 and x1._shape[-1:] == x2._shape[:1]:
+        return _by_matrix(x1, x2, x2._shape[1:])
     if not (x1.ndim and x2.ndim) or x1._shape[-1] != x2._shape[-min(x2.ndim, 2)]:
         raise ValueError(
             f"matmul: shapes {x1._shape} and {x2._shape} do not fit; the last size of the first "
@@ -60,9 +68,8 @@ def matmul(x1: Array, x2: Array, /) -> Array:
         )
     columns = x2._shape[-1:] if x2.ndim > 1 else ()
     b = x2 if columns else x2[:, None]
-    if b.ndim == 2:  # one tall product is faster than a stack of short ones
-        a = views.reshape(x1, (math.prod(x1._shape[:-1]), x1._shape[-1]))
-        return views.reshape(dispatch.apply(MATMUL, a, b), x1._shape[:-1] + columns)
+    if not columns:
+        return _by_matrix(x1, b, ())
     a = x1 if x1.ndim > 1 else x1[None]
     name = f"matmul of {x1._shape} and {x2._shape}: the batch"
     batch = broadcast_shapes(name, a._shape[:-2], b._shape[:-2])

@@ -163,7 +163,7 @@ def _from_plain_mean(backend: Backend, x: Array, axes: Shape, near: float) -> tu
 
 
 def _on_cpu(x: Array, axes: Shape, near: float) -> Any:
-    return lambda backend, x: dispatch.quiet.copy().run(_from_plain_mean, backend, x, axes, near)
+    return lambda x: dispatch.quiet.copy().run(_from_plain_mean, x.device._backend, x, axes, near)
 
 
 def _spelled_out(x: Array, axes: Shape, near: float) -> tuple[Array, ...]:

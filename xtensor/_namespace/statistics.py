@@ -23,7 +23,7 @@ _ACCUMULATORS = {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}
 
 
 def _axes(name: str, x: Array, axis: Axes) -> Shape:
-    return tuple(sorted(as_axes(name, axis, x.ndim)))
+    return tuple(sorted(as_axes(name, axis, len(x._shape))))
 
 
 def _widened(name: str, x: Array, dtype: DType | None) -> Array:

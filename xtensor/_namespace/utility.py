@@ -2,25 +2,32 @@
 
 import operator
 
-from xtensor._core import dtypes, elementwise, views
+from xtensor._core import dispatch, dtypes, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.layout import as_axes, as_axis, with_size
 from xtensor._core.precision import rounded_once
-from xtensor._namespace import checks, statistics
+from xtensor._core.primitives import PROD, SUM, Reduction
+from xtensor._namespace import checks
 from xtensor._namespace.checks import Axes
 from xtensor._namespace.manipulation import concat
 
 
+def _truth(op: Reduction, name: str, x: Array, axis: Axes, keepdims: bool) -> Array:
+    given = checks.array(name, x)
+    x, axes = elementwise.cast(given, dtypes.bool), as_axes(name, axis, given.ndim)
+    if not axes and x is not given:  # as libraries test one element
+        return x
+    return dispatch.apply(op, x, axes=tuple(sorted(axes)), keepdims=keepdims)
+
+
 def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Whether every element along `axis` is nonzero; true for no elements."""
-    x = elementwise.cast(checks.array("all", x), dtypes.bool)
-    return statistics.prod(x, axis=as_axes("all", axis, x.ndim), dtype=x._dtype, keepdims=keepdims)
+    return _truth(PROD, "all", x, axis, keepdims)
 
 
 def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Whether some element along `axis` is nonzero; false for no elements."""
-    x = elementwise.cast(checks.array("any", x), dtypes.bool)
-    return statistics.sum(x, axis=as_axes("any", axis, x.ndim), dtype=x._dtype, keepdims=keepdims)
+    return _truth(SUM, "any", x, axis, keepdims)
 
 
 @rounded_once

@@ -7,12 +7,15 @@ back over a write clears the part that was written, which leaves the gradient of
 import functools
 import math
 
+from xtensor._backends.kernels.boxes import Walk, are_disjoint
 from xtensor._core import dispatch, dtypes, elementwise, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.layout import Shape, contiguous_strides, overlaps_itself, with_size
-from xtensor._core.primitives import SUM
+from xtensor._core.primitives import EMPTY, SUM
 from xtensor._core.storage import Storage
+
+_LARGE, _MOST_PARTS = 1 << 10, 16
 
 
 class Slot:
@@ -68,7 +71,8 @@ class Cotangents:
     marks_all = True  # whether a watched view that gets a gradient counts as read all over
 
     def __init__(self) -> None:
-        self.totals: dict[Slot, Array] = {}
+        self._totals: dict[Slot, Array] = {}
+        self._parts: dict[Slot, list[tuple[Place, Array]]] = {}  # of slots that have no total yet
         self.seeds: list[Array] = []
         self._owned: set[Slot] = set()
         self._sums: set[Slot] = set()  # the half slots that have had two terms
@@ -89,9 +93,20 @@ class Cotangents:
         self.add(place, g)
         self.marks_all = True
 
+    def __contains__(self, slot: Slot) -> bool:
+        """Whether it has a gradient."""
+        return slot in self._totals or slot in self._parts
+
+    def latest(self) -> Array | None:
+        """One of the last gradients to have come that has elements."""
+        parts = [g for each in self._parts.values() for _, g in each]
+        return next((g for g in reversed([*self._totals.values(), *parts]) if g.size), None)
+
     def pop(self, slot: Slot, shape: Shape) -> Array | None:
         """Remove a slot's gradient, and give it in `shape`; None stands for zeros."""
-        total = self.totals.pop(slot, None)
+        if slot in self._parts:
+            self._assemble(slot)
+        total = self._totals.pop(slot, None)
         self._owned.discard(slot)
         if total is not None and total._dtype is not slot.dtype:
             total = elementwise.copy(total, slot.dtype)
@@ -99,15 +114,17 @@ class Cotangents:
 
     def own(self, slot: Slot) -> Array:
         """A slot's gradient as an array that may be changed in place."""
-        total = self.totals.get(slot)
+        if slot in self._parts:
+            self._assemble(slot)
+        total = self._totals.get(slot)
         is_ready = total is not None and total._dtype is slot.dtype and views.is_whole(total)
         if not (is_ready and slot in self._owned):
             if total is not None:
-                self.totals[slot] = elementwise.copy(total, slot.dtype)
+                self._totals[slot] = elementwise.copy(total, slot.dtype)
             else:
-                self.totals[slot] = elementwise.fill((slot.size,), 0, slot.dtype, slot.device)
+                self._totals[slot] = elementwise.fill((slot.size,), 0, slot.dtype, slot.device)
             self._owned.add(slot)
-        return self.totals[slot]
+        return self._totals[slot]
 
     def add(self, place: Place, g: Array, *, is_new: bool = False) -> None:
         """Add the gradient of a view. `is_new` says that nothing else refers to its memory."""
@@ -125,7 +142,9 @@ class Cotangents:
             self._add_view(place, g, is_new)
 
     def _add_whole(self, slot: Slot, g: Array, is_new: bool) -> None:
-        total = self.totals.get(slot)
+        if slot in self._parts:
+            self._assemble(slot)
+        total = self._totals.get(slot)
         if total is not None:
             if total._shape != g._shape:
                 total = views.reshape(total, g._shape)
@@ -134,7 +153,7 @@ class Cotangents:
             elif slot.dtype._is_half:
                 self._sums.add(slot)
             g, is_new = total + g, True
-        self.totals[slot] = g
+        self._totals[slot] = g
         if is_new:
             self._owned.add(slot)
 
@@ -154,13 +173,38 @@ class Cotangents:
                     g = views.flip(g, axis)
             order = sorted(axes, key=lambda axis: -abs(place.strides[axis]))
             self._add_whole(slot, views.permute(g, tuple(order)), is_new)
+        elif self._is_new_part(place):
+            self._parts.setdefault(slot, []).append((place, g))
         else:
-            is_first = slot not in self.totals
+            is_first = slot not in self
             view = place.over(self.own(slot))
             if is_first:
                 elementwise.write(view, g)
             else:
                 view += g
+
+    def _is_new_part(self, place: Place) -> bool:
+        """Whether it is a large part of its slot that has had nothing yet, as in a split."""
+        slot, own = place.slot, (place.shape, Walk(place.strides, place.offset))
+        is_large = _LARGE <= slot.size <= _MOST_PARTS * math.prod(place.shape)
+        if not is_large or place.dtype is not slot.dtype or slot in self._totals:
+            return False
+        earlier = (each for each, _ in self._parts.get(slot, ()))
+        return all(are_disjoint(x.shape, Walk(x.strides, x.offset), *own) for x in earlier)
+
+    def _assemble(self, slot: Slot) -> None:
+        """Write the parts to a total, which needs no zeros if they cover it."""
+        parts = self._parts.pop(slot)
+        if sum(g.size for _, g in parts) < slot.size:
+            total = elementwise.fill((slot.size,), 0, slot.dtype, slot.device)
+        else:
+            total = dispatch.run(
+                EMPTY, slot.device, (), {"shape": (slot.size,), "dtype": slot.dtype}
+            )
+        for place, g in parts:
+            elementwise.write(place.over(total), g)
+        self._totals[slot] = total
+        self._owned.add(slot)
 
 
 def marks_like(place: Place, is_read: Array) -> Array:
@@ -173,6 +217,8 @@ def _fitted(g: Array, place: Place) -> Array:
     """Undo the broadcasting and promotion that an operand went through."""
     if g._dtype.kind == "c" and place.dtype.kind != "c":
         g = g.real
+    if g._shape == place.shape:
+        return elementwise.cast(g, place.dtype)
     extra = max(g.ndim - len(place.shape), 0)
     wanted = ((1,) * extra + place.shape)[-g.ndim :] if g.ndim else ()
     axes = tuple(a for a, size in enumerate(wanted) if size == 1 and g._shape[a] != 1)

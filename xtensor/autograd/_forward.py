@@ -181,11 +181,12 @@ def fitted(t: Array, y: Array, *, is_new: bool) -> Array:
 def give(pairs: Iterable[tuple[Place, Array]], strays: Mapping[Slot, Exception]) -> None:
     """Set the arguments' tangents, and the errors of the weights that can have none."""
     sums = Cotangents()  # a Parameter may be given more than once
+    slots = {}
     for place, t in pairs:
         sums.add(place, t)
-    whole = {
-        slot: t if views.is_whole(t) else elementwise.copy(t) for slot, t in sums.totals.items()
-    }
+        slots[place.slot] = place.shape if place.is_whole() else (place.slot.size,)
+    found = {slot: x for slot, shape in slots.items() if (x := sums.pop(slot, shape)) is not None}
+    whole = {slot: t if views.is_whole(t) else elementwise.copy(t) for slot, t in found.items()}
     for slot, values in {**whole, **strays}.items():
         assert isinstance(slot, Tangent)
         slot.values = save(values)

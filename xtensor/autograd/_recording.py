@@ -97,8 +97,8 @@ class Recording:
             differentiating.set((*was_differentiating, self._recorder))
             followed = list(args)
             for number in argnums:
-                followed[number] = self._follow_argument(args[number])
-            self.inputs = [self._places(differentiable(followed[n])) for n in argnums]
+                followed[number], own = self._follow_argument(args[number])
+                self.inputs.append(self._places(own))
             self._follow_strays()
             result = function(*followed)
             return trees.map_leaves(self._release, result), self._places(result)
@@ -133,16 +133,17 @@ class Recording:
         self._recorder.follow(twin._storage)
         return twin
 
-    def _follow_argument(self, tree: Any) -> Any:
+    def _follow_argument(self, tree: Any) -> tuple[Any, Any]:
+        """The stand-in for an argument, and that as `differentiable` gives it."""
         entries = trees.traverse(tree)
         leaves = [node for _, node, role in entries if role == trees.LEAF]
         given = {id(leaf) for leaf in leaves}
         holders = [leaf for leaf in leaves if isinstance(leaf, (trees.Stateful, Parameter))]
         # For each memory, the weights in it, each with the identity that it and its views get.
         followed: dict[Storage, list[tuple[Parameter, Storage]]] = {}
-        weights = trees.owned(holders[0] if len(holders) == 1 else holders).values()
-        owners = {x._storage.root for x in weights}
-        for x in weights:
+        weights = trees.owned(holders[0] if len(holders) == 1 else holders) if holders else {}
+        owners = {x._storage.root for x in weights.values()}
+        for x in weights.values():
             if isinstance(x, Parameter) and (x.trainable or id(x) in given):
                 storage = self._follow(views.whole(x._storage))._storage
                 followed.setdefault(x._storage.root, []).append((x, storage))
@@ -173,7 +174,10 @@ class Recording:
         twin = trees.map_leaves(follow_leaf, tree)
         if any(role > 0 and trees.is_record(node) for _, node, role in entries):
             stand_in.rebind_records(tree, twin)
-        return twin
+        if not isinstance(tree, trees.Stateful):
+            return twin, differentiable(twin) if holders else twin
+        learned = ((k, x) for k, x in weights.items() if isinstance(x, Parameter) and x.trainable)
+        return twin, {path: stand_in.copy(x) for path, x in learned}
 
     def _follow_strays(self) -> None:
         """Follow the weights that no copy stands in for, to notice if the result needs them."""
@@ -196,7 +200,7 @@ class Recording:
     def gradients(self, cotangents: Cotangents) -> tuple[Any, ...]:
         """For each followed argument, its gradient as a tree of new arrays."""
         for slot, error in self.strays.items():
-            if slot in cotangents.totals:
+            if slot in cotangents:
                 raise error
 
         def gradient(place: Place | None) -> Array | None:

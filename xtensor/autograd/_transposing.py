@@ -68,7 +68,7 @@ def transposed(
 
     def tangent(y: Array) -> Array | None:
         slot = slots.get(id(y))
-        if slot is None or slot not in back.totals:
+        if slot is None or slot not in back:
             return None
         return Place.whole(slot, y._shape).over(back.own(slot))
 

@@ -67,17 +67,21 @@ class Cublas:
         compute = _COMPUTE_TF32 if tf32_is_allowed() and not dtype._is_half else _COMPUTE_32F
         compute = _COMPUTE_64F if dtype in dtypes.SINGLE_OF else compute
 
+        # cuBLAS goes by columns, so it is asked for the transpose: b^T a^T.
+        sizes, zero = (b_flag, a_flag, columns, rows, depth, one), one + dtype._wide.itemsize
+        function, of_out = cublas.gemm_strided_batched_ex, [columns, rows * columns, batches]
+        if batches == 1:  # only the plain product splits a long sum among the cores
+            function, a_steps, b_steps, of_out = (
+                cublas.gemm_ex,
+                a_steps[:1],
+                b_steps[:1],
+                of_out[:1],
+            )
+
         def launch(a: Array, b: Array, out: Array) -> None:
-            # cuBLAS goes by columns, so it is asked for the transpose: b^T a^T.
-            sizes, zero = (b_flag, a_flag, columns, rows, depth, one), one + dtype._wide.itemsize
-            first, second = (address(b), kind, *b_steps), (address(a), kind, *a_steps)
-            result = address(out), kind, columns, rows * columns
-            if batches == 1:  # only the plain product splits a long sum among the cores
-                call = cublas.gemm_ex, *sizes, *first[:3], *second[:3], zero, *result[:3]
-            else:
-                call = cublas.gemm_strided_batched_ex, *sizes, *first, *second, zero, *result
-                call += (batches,)
-            self._runtime.call(self._gemm, *call, compute)
+            operands = address(b), kind, *b_steps, address(a), kind, *a_steps
+            result = zero, address(out), kind, *of_out, compute
+            self._runtime.call(self._gemm, function, *sizes, *operands, *result)
 
         out = backend.empty(shape=shape, dtype=dtype)
         backend.launcher.submit(launch, a, b, out)

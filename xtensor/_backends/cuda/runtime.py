@@ -20,6 +20,7 @@ from xtensor._backends.kernels.schedule import Limits
 from xtensor._core.array import Array
 from xtensor._core.storage import Storage
 
+_FEW_BYTES = 256
 _PARAMETER_WORDS = 512  # CUDA allows a kernel 4 KiB of parameters
 # Larger blocks come in 16 sizes between two powers of two, and no further apart than this step.
 _EXACT_BYTES, _COARSEST_STEP = 1 << 20, 2 << 20
@@ -44,6 +45,12 @@ class _PerThread(threading.local):
         places = range(start, start + 8 * _PARAMETER_WORDS, 8)
         self._places = (ctypes.c_uint64 * _PARAMETER_WORDS)(*places)
         self.use(cupy.cuda.Stream.null)
+        self.landing: Any = None
+
+    def pin(self) -> Any:
+        """Host memory for small reads, which the GPU then fills without a copy by the driver."""
+        self.landing = cupy.cuda.alloc_pinned_memory(_FEW_BYTES)
+        return self.landing
 
     def use(self, stream: Any) -> None:
         self.stream = stream
@@ -112,8 +119,7 @@ class CudaRuntime(Runtime):
             return None
 
     def pool_bytes(self) -> tuple[int, int]:
-        with self.current():
-            return self.pool.used_bytes(), self.pool.total_bytes()
+        return self.call(self.pool.used_bytes), self.call(self.pool.total_bytes)
 
     def release_pool(self) -> None:
         self.call(self.pool.free_all_blocks)
@@ -128,8 +134,15 @@ class CudaRuntime(Runtime):
         self.call(runtime.memcpyAsync, *ends, data.nbytes, runtime.memcpyHostToDevice, 0)
 
     def read(self, source: Array, data: NDArray[np.generic]) -> None:
-        ends = data.ctypes.data, address(source)
-        self.call(runtime.memcpy, *ends, data.nbytes, runtime.memcpyDeviceToHost)
+        start, nbytes = address(source), data.nbytes
+        if nbytes > _FEW_BYTES:
+            self.call(runtime.memcpy, data.ctypes.data, start, nbytes, runtime.memcpyDeviceToHost)
+            return
+        pinned = self._thread.landing
+        if pinned is None:
+            pinned = self.call(self._thread.pin)
+        self.call(runtime.memcpy, pinned.ptr, start, nbytes, runtime.memcpyDeviceToHost)
+        data[...] = np.ndarray(data.shape, data.dtype, pinned)
 
     def program(self, source: str) -> Any:
         return self._programs(source)

@@ -132,7 +132,7 @@ class KernelBackend(Backend):
         self.runtime.refuse_if_forked()
         data = np.empty(x._shape, x._dtype._numpy)
         if data.size:
-            self.runtime.read(self.contiguous(x), data)
+            self.runtime.read(x if data.size == 1 else self.contiguous(x), data)
         self.faults.check()
         return data
 
@@ -213,7 +213,7 @@ class KernelBackend(Backend):
         self, op: Elementwise, operands: tuple[Any, ...], shape: Shape, dtype: DType
     ) -> bool:
         # A CPU's driver has vector forms of its functions, with other last bits.
-        is_steady = self.runtime.limits.is_gpu or not op.costly
+        is_steady = not op.costly or self.runtime.limits.is_gpu
         fits = math.prod(shape) * dtype.itemsize <= self.runtime.capacity
         is_usable = not self.runtime.was_forked and (
             self.has_doubles or dtype not in dtypes.SINGLE_OF

@@ -3,6 +3,7 @@
 A walk gives, for each index of a box, a position in a value: `offset + sum(index * strides)`.
 """
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -99,6 +100,7 @@ def _split(box: Shape, line: Shape, size: int) -> Shape | None:
     return None
 
 
+@functools.lru_cache(4096)
 def are_disjoint(box: Shape, walk: Walk, other_box: Shape, other: Walk) -> bool:
     """Whether two walks surely never meet, as two bands of rows or of columns never do."""
 

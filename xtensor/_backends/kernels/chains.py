@@ -1,5 +1,6 @@
 """The kernel of a chain of pending results, which gives the bits that its ops would one by one."""
 
+import functools
 import os
 import threading
 import types
@@ -7,7 +8,6 @@ from typing import Any
 
 from xtensor._backends.kernels import gpu_passes, halves, plans, source
 from xtensor._backends.kernels.boxes import Walk, compose, refined
-from xtensor._backends.kernels.gpu_passes import Plan
 from xtensor._backends.kernels.ir import Access, Kernel, Step, Store
 from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.schedule import OrderError, Schedule, choose, vector_of
@@ -16,6 +16,7 @@ from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.errors import DeviceError
 from xtensor._core.layout import Shape, broadcast_strides, contiguous_strides
+from xtensor._core.storage import Storage
 from xtensor._core.terms import Edge, Outline
 
 PATIENCE = 16  # a chain that has run so often will run on, and waits for its kernel
@@ -121,16 +122,17 @@ class Fused:
         self._launcher, self._outline = launcher, outline
         self._runs, self._thread = 0, None
         self._scalars: list[tuple[int, DType]] = []
-        self._plan: Plan | bool | None = None
+        self._scratch: tuple[tuple[int, DType], ...] = ()
+        self._passes: list[Any] | None = None  # empty if there can be none
 
     def if_ready(self) -> Any:
         """The launch; None while it is not built, and False if there can be none."""
-        if self._plan is None:
+        if self._passes is None:
             self._runs += 1
             if self._runs >= PATIENCE:
                 if self._thread is not None:
                     self._thread.join()
-                if self._plan is None:
+                if self._passes is None:
                     self._build()
             elif self._runs > 1 and self._thread is None and _has_idle_core():
                 self._thread = threading.Thread(target=self._build, name=_BUILDER, daemon=False)  # type: ignore[assignment]
@@ -138,11 +140,16 @@ class Fused:
                     self._thread.start()  # type: ignore[attr-defined]
                 except RuntimeError:  # the interpreter is ending
                     self._thread = None
-        return self._plan and self._launch
+        return None if self._passes is None else bool(self._passes) and self._launch
 
     def _launch(self, arrays: list[Array], scalars: list[Any]) -> None:
         words = b"".join([source.scalar_words(scalars[n], dtype) for n, dtype in self._scalars])
-        self._launcher.run_plan(self._plan, arrays, words)  # type: ignore[arg-type]
+        runtime, device = self._launcher.runtime, self._launcher.device
+        for size, dtype in self._scratch:
+            memory = Storage(runtime.allocate(size * dtype.itemsize), size, dtype, device)
+            arrays.append(Array(memory, dtype, (), ()))
+        for launch, own, pointers in self._passes or ():
+            launch(words + own, *map(arrays.__getitem__, pointers))
 
     def _build(self) -> None:
         runtime, order, schedule = self._launcher.runtime, None, None
@@ -153,13 +160,16 @@ class Fused:
             plan = gpu_passes.plan(
                 kernel, runtime.limits, aligned=True, exact=False, scalar_words=words, like=schedule
             )
+            passes, threads = [], runtime.limits.group_size
             for each in plan.passes:
                 if not runtime.limits.takes(len(each.pointers), bytes(8 * words) + each.words):
                     raise UnfitError
-                runtime.program(each.source)
-            self._plan = plan
+                program = runtime.program(each.source)
+                launch = functools.partial(runtime.launch, program, each.groups, threads)
+                passes.append((launch, each.words, each.pointers))
+            self._scratch, self._passes = plan.scratch, passes
         except (UnfitError, OrderError, DeviceError):  # the ops still run one by one
-            self._plan = False
+            self._passes = []
 
     def _unfused_reduction(self) -> tuple[Shape, Schedule]:
         """The order of the axes and the schedule, which fix the order of a sum's terms."""

@@ -22,7 +22,7 @@ from xtensor._core.storage import Storage
 R = TypeVar("R")
 # Something that queues work on arrays, of which it uses only the dtypes and where they start.
 Launch = Callable[..., Any]
-# A pool is looked at each time it has handed out this many bytes, and may always keep as many.
+# A pool is looked at after it has handed out at least this many bytes, and may always keep as many.
 _POOL_SLACK = 64 << 20
 
 
@@ -111,9 +111,9 @@ class Runtime(abc.ABC):
 
     def _trim_pool(self) -> None:
         """Shapes that keep changing leave idle blocks of every size, which would fill a device."""
-        self._until_trim = _POOL_SLACK
         used, held = self.pool_bytes()
         self._pool_allowance = max(self._pool_allowance, 3 * used)
+        self._until_trim = max(_POOL_SLACK, used // 4)  # a look takes time for each block
         if held > self._pool_allowance + _POOL_SLACK:
             self.release_pool()
             # A block that is partly in use stays, and trying again at once would only cost time.

@@ -49,7 +49,7 @@ def _take(
         if (g := take(cotangents)) is None:
             return
         index = restore(saved)
-        if is_sparse and source.slot in cotangents.totals:
+        if is_sparse and source.slot in cotangents:
             view, sums = source.over(cotangents.own(source.slot)), g
             if index.size > 1:  # equal indices get the same sum
                 _, last = _last_picks(index, size)
@@ -75,7 +75,7 @@ def _write(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], _: Any
         return None
 
     def step(cotangents: Cotangents) -> None:
-        if target.slot not in cotangents.totals:
+        if target.slot not in cotangents:
             return
         if target.is_whole():
             g = cotangents.pop(target.slot, target.shape)
@@ -99,7 +99,7 @@ def _scatter(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], _: A
     saved, axis, shape = save(operands[2]), params["axis"], operands[1]._shape
 
     def step(cotangents: Cotangents) -> None:
-        if target.slot not in cotangents.totals:
+        if target.slot not in cotangents:
             return
         view, index = target.over(cotangents.own(target.slot)), restore(saved)
         g = None if source is None else dispatch.apply(TAKE, view, index, axis=axis)
