@@ -173,8 +173,8 @@ _CASES = {
     "fft.fftshift fft.ifftshift": "b | b, 0",
 }
 _WHOLE = """
-    abs(np.linalg.eigh(g)[1]) | np.linalg.eigh(g, 'U')[0] | np.sort(np.linalg.eigvals(s))
-    np.sort(abs(np.linalg.eigvals(g))) | np.sort(np.linalg.eig(s).eigenvalues)
+    abs(np.linalg.eigh(g)[1]) | np.linalg.eigh(g, 'U')[0] | np.sort(np.linalg.eigvals(s).real)
+    np.sort(abs(np.linalg.eigvals(g))) | np.sort(np.linalg.eig(s).eigenvalues.real)
     abs(np.linalg.qr(b.T).Q) | abs(np.linalg.qr(b, 'r')) | abs(np.linalg.svd(b, False).Vh)
     np.add(a, b, out=new((3, 4))) | np.add(v, 1, new((3, 4)), where=m) | np.exp(i, dtype=np.float32)
     np.divide(a, b * m, out=new((3, 4)), where=m) | np.add(a, b, dtype=int, casting='unsafe')

@@ -33,8 +33,8 @@ MAPPED = list(filter(is_mapped, CASES))
 
 @pytest.fixture(autouse=True)
 def no_host(monkeypatch):
-    def refuse(name, *rest):
-        operands.on_host(name, *rest)  # which may raise NumPy's own error
+    def refuse(name, *rest, **options):
+        operands.on_host(name, *rest, **options)  # which may raise NumPy's own error
         raise AssertionError(f"{name} went to the host")
 
     monkeypatch.setattr(protocols, "on_host", refuse)

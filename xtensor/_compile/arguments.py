@@ -78,6 +78,9 @@ class Arguments:
                     self._add(node)
                 elif kind is Parameter or isinstance(node, trees.Stateful):
                     key.append(kind)
+                elif kind is list:
+                    key += (kind, len(node))
+                    self._visit(node, True)
                 else:
                     self._visit_other(node, kind)
 
@@ -87,7 +90,7 @@ class Arguments:
             self._add(self.uploads.setdefault(id(node), asarray(node)))
         elif isinstance(node, (list, tuple)):
             key += (kind, len(node))
-            self._visit(node if kind is list else [x for _, x in trees.children(node)], True)
+            self._visit([x for _, x in trees.children(node)], True)
         elif is_taken_apart(node):
             entries = node if kind is dict else dict(trees.children(node))
             key += (kind, len(entries), *map(_name, entries))

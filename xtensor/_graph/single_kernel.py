@@ -17,8 +17,6 @@ from xtensor._core.primitives import IOTA
 from xtensor._graph.dataflow import Node, Scalar, Value, View
 from xtensor._graph.tracer import Tracer
 
-_EXACT_SIZE = 1 << 22
-
 
 class UnfitError(Exception):
     """The trace is more than one kernel can do."""
@@ -49,10 +47,8 @@ def _launch(body: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         raise UnfitError
     scalars, forms = single.scalars, [(each.shape, each.dtype) for each in single.outputs]
     aligned = all(map(is_aligned, arrays))
-    # Rows that are read several times can stay in registers, which takes a build for their length.
-    exact = limits.is_gpu and max(single.kernel.phases()[0]) > 0 and arrays[0].size >= _EXACT_SIZE
     plan = gpu_passes.plan(
-        single.kernel, limits, aligned=aligned, exact=exact, scalar_words=len(scalars) // 8
+        single.kernel, limits, aligned=aligned, exact=False, scalar_words=len(scalars) // 8
     )
     if not all(limits.takes(len(each.pointers), scalars + each.words) for each in plan.passes):
         raise UnfitError
@@ -63,7 +59,7 @@ def _launch(body: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         backend.run_plan(plan, operands + outputs, scalars)
         return outputs[wanted]
 
-    return backend.shortcut(work, arrays, is_hot=True)
+    return backend.shortcut(work, arrays)
 
 
 class SingleKernel:

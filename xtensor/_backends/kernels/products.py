@@ -75,6 +75,7 @@ class Product(NamedTuple):
 # Each with a rough share of the speed of the best: smaller tiles load more for each product.
 GPU_TILINGS = {
     Tiling(128, 128, 8, 8, 8): 0.95,
+    Tiling(128, 128, 16, 8, 8): 0.93,
     Tiling(128, 64, 8, 8, 8): 1.0,
     Tiling(64, 128, 8, 8, 8): 0.9,
     Tiling(128, 64, 16, 8, 4): 0.85,
@@ -82,7 +83,7 @@ GPU_TILINGS = {
     Tiling(128, 32, 16, 4, 4): 0.65,
     Tiling(32, 32, 16, 4, 4): 0.5,
 }
-_TRIED_TILINGS = 3
+_TRIED_TILINGS = 4
 
 
 def _shapings(product: Product, dtype: DType, limits: Limits) -> list[Shaping]:
@@ -125,7 +126,7 @@ def _shapings(product: Product, dtype: DType, limits: Limits) -> list[Shaping]:
     shapings = [
         (tiling, part_depth(tiling, units * max(threads // tiling.threads, 1), shallowest))
         for tiling in tilings
-        for threads, shallowest in ((512, 128), (1024, 48))
+        for threads, shallowest in ((512, 128), (1024, 48), (2048, 1024))
     ]
     return list(dict.fromkeys(shapings))
 

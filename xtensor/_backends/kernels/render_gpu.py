@@ -267,7 +267,8 @@ class GpuRenderer(Renderer):
             split = self.schedule.parts > 1
             start = "part * stretch" if split else "0"
             stop = "LESSER((part + 1) * stretch, columns)" if split else "columns"
-            unroll = '_Pragma("unroll 4") ' if self.limits.is_gpu and self.turns > 4 else ""
+            count = 8 if self.width == 1 and self.turns <= 16 else 4
+            unroll = f'_Pragma("unroll {count}") ' if self.limits.is_gpu and self.turns > 4 else ""
             outer = "{"
             if in_stretches:
                 step = f"{_STRETCH} * lanes"

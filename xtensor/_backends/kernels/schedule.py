@@ -15,6 +15,7 @@ SERIAL_TERMS = 1024
 # Below this size an eager kernel takes the most general form, since building is the main cost.
 SMALL = 1 << 14
 SMALLEST_TEAM = 16  # a GPU's smallest product needs these threads
+_FEW_PARTS = 128
 _FEW_STEPS = 32  # take a thread less time than a second launch would
 
 
@@ -131,6 +132,12 @@ def _takes_long_vectors(kernel: Kernel, axis: int, limits: Limits) -> bool:
     )
 
 
+def _streams(kernel: Kernel) -> int:
+    """How many of its loads move along every axis."""
+    loads = (step.access for step in kernel.steps if step.kind == "load" and step.access)
+    return max(sum(all(access.strides) for access in loads), 1)
+
+
 def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Schedule:
     """The schedule for a simplified kernel. `aligned` says that all its pointers are."""
     size, rows, columns = kernel.rows * kernel.columns, kernel.rows, kernel.columns
@@ -142,6 +149,8 @@ def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Sch
     is_worthwhile = size >= 4 * SMALL if limits.is_gpu else has_long_rows and size >= SMALL
     if limits.is_gpu and along_rows:  # a vector is then several rows
         is_worthwhile &= VECTOR * limits.group_size * _shared_bytes(kernel) < limits.local_bytes
+        # The sum of a few parts would have too few groups.
+        is_worthwhile &= not (4 < columns <= _FEW_PARTS and rows <= SMALL)
     if is_worthwhile and aligned and kernel.shape[axis] % VECTOR == 0:
         has_vectors = any(is_vector(access, axis) for access in kernel.accesses())
         if has_vectors and all(dtype.kind != "c" for dtype in kernel.pointers):
@@ -149,8 +158,10 @@ def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Sch
     rows, columns = (rows // width, columns) if along_rows else (rows, columns // width)
 
     lanes = min(power_of_two(columns), limits.group_size) if limits.is_gpu else 1
+    streams = _streams(kernel) if limits.is_gpu and along_rows and width > VECTOR else 1
     if along_rows:
-        lanes = min(lanes, max(limits.group_size // min(power_of_two(rows), 32), 1))
+        side_by_side = min(power_of_two(rows), 32 if streams == 1 else 16)
+        lanes = min(lanes, max(limits.group_size // side_by_side, 1))
     # Sharing a row costs barriers: with rows to spare, give each thread more to do.
     fewest = 1 if along_rows or columns <= 16 else 8
     enough = SERIAL_TERMS if along_rows else 8
@@ -164,7 +175,9 @@ def choose(kernel: Kernel, limits: Limits, *, aligned: bool, exact: bool) -> Sch
         most = steps // (8 if limits.is_gpu else 512)
         if limits.is_gpu:  # short parts are better than idle compute units
             most = max(most, min(steps, limits.compute_units * limits.group_size // (rows * lanes)))
-        to_fill = min(limits.threads // (rows * lanes), most)
+        # A thread that reads several arrays has more registers, so fewer run at once.
+        threads = limits.threads * max(8 // streams, 3) // 8
+        to_fill = min(threads // (rows * lanes), most)
         worthwhile = steps > _FEW_STEPS
         parts = max(ceil_div(steps, SERIAL_TERMS), to_fill if worthwhile else 1, 1)
     return Schedule(along_rows, width, lanes, parts, not exact and size < SMALL)
