@@ -83,7 +83,9 @@ def check_svd(rows, columns, dtype, full):
     assert (wide(values)[:-1] >= 0).all()
 
 
-@pytest.mark.parametrize(("dtype", "sizes"), [("float32", (1, 3, 67)), ("complex128", (7, 33))])
+@pytest.mark.parametrize(
+    ("dtype", "sizes"), [("float32", (1, 3, 67, 260)), ("complex128", (7, 33))]
+)
 def test_eigh(dtype, sizes):
     for size in sizes:
         check_eigh(size, dtype)

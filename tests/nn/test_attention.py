@@ -100,6 +100,14 @@ def test_halves(half, way):
     compare(*operands(half, key_heads=2), is_causal=True, limit=limit, transform=xt.compile)
 
 
+def test_one_query_among_many_keys(way):
+    q, k, v = operands(batch=1, rows=1, keys=700, width=8, values=140)
+    order = xt.arange(700)
+    # The peak comes late, and far above the rest; the first hundreds of keys are hidden.
+    for mask in (order >= 300, xt.where(order >= 300, order.astype(f32) / 4 - 174, -np.inf)):
+        compare(q, k, v, mask=mask)
+
+
 def test_scores_may_exceed_a_half_before_they_are_scaled(way):
     q, k, v = operands(xt.float16)
     compare(q * 200, k * 200, v, scale=1e-5, limit=2e-3)

@@ -30,6 +30,7 @@ _LOWER = 0  # CUBLAS_FILL_MODE_LOWER
 # cuSOLVER factorizes matrices beyond this size, if there are at most so many.
 _SMALL, _FEW = 128, 4
 _TALL = 512  # rows to a column
+_OWN_SVD = range(256, 4097)  # sides at which ours is worth its build and its memory
 _LAPACK_ITERATES = 25  # up to this size NumPy's SVD runs the same iteration as cuSOLVER's
 _FFT_LIMIT = 1 << 30  # CuPy's plans count elements in 32 bits
 # CuPy's `norm` that leaves a forward and an inverse transform unscaled.
@@ -164,7 +165,8 @@ class CudaMatrices(KernelMatrices):
 
     def _svd(self, a: Array, full: bool | None) -> list[Array]:
         rows, columns = a._shape[1:]
-        if _suits_kernels(a) or rows >= _TALL * max(columns, 64):  # our QR cuts it into many parts
+        is_tall = rows >= _TALL * max(columns, 64)  # our QR cuts it into many parts
+        if _suits_kernels(a) or is_tall or min(rows, columns) in _OWN_SVD:
             return super()._svd(a, full)
         if full is None:
             return self._decompose(cupy.linalg.svd, a, 0, compute_uv=False)

@@ -243,16 +243,19 @@ class GpuRenderer(Renderer):
         """Keep in registers what several loops would read from memory, or work hard for."""
         if not self.exact or not self.limits.is_gpu or self.schedule.parts > 1:
             return
-        repeated = self.repeated_steps()
-        loads = [number for number in repeated if self.kernel.steps[number].kind == "load"]
-        room = _HELD_VALUES // (self.turns * self.width)
-        held = [*loads, *filter(self.is_costly, repeated)][:room]
+        steps, repeated = self.kernel.steps, self.repeated_steps()
+        held = [number for number in repeated if steps[number].kind == "load"]
+        held += filter(self.is_costly, repeated)
+        if held and self.groups < self.limits.compute_units:  # no other group hides a late load
+            late = self.column_steps(self.loops[-1], frozenset(repeated))
+            held += (n for n in late if steps[n].kind == "load" and not steps[n].args)
+        held = held[: _HELD_VALUES // (self.turns * self.width)]
         for number in held:
             code = self.kernel.steps[number].dtype._code
             self.emit(f"{code} v{number}[{power_of_two(self.turns)}][{self.width}];")
         self.held = frozenset(held)
         if held:  # in a loop of their own, all the loads are under way at once
-            self._open_loop(loads[:room])
+            self._open_loop([number for number in held if steps[number].kind == "load"])
             self.emit("}", "}")
 
     def _open_loop(self, roots: list[int], *, in_stretches: bool = False) -> None:
@@ -267,7 +270,8 @@ class GpuRenderer(Renderer):
             split = self.schedule.parts > 1
             start = "part * stretch" if split else "0"
             stop = "LESSER((part + 1) * stretch, columns)" if split else "columns"
-            count = 8 if self.width == 1 and self.turns <= 16 else 4
+            is_sum_of_parts = self.schedule.along_rows and self.width == 1 and self.turns <= 16
+            count = 8 if is_sum_of_parts else 4
             unroll = f'_Pragma("unroll {count}") ' if self.limits.is_gpu and self.turns > 4 else ""
             outer = "{"
             if in_stretches:

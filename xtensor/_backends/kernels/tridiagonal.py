@@ -4,11 +4,14 @@ Reflections make each matrix real and tridiagonal, and Cuppen's divide and conqu
 No step depends on the values, so the host never waits, and nothing can fail to converge.
 """
 
+import functools
+
 from xtensor._backends.kernels import blocks
 from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.blocks import cut, panels
 from xtensor._backends.kernels.factorizations import Reflectors
-from xtensor._backends.kernels.schedule import ceil_div
+from xtensor._backends.kernels.runtime import planned
+from xtensor._backends.kernels.schedule import Limits, ceil_div, power_of_two
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
 
@@ -28,12 +31,24 @@ def _reduce(backend: KernelBackend, a: Array) -> tuple[Array, ...]:
     )
     w, products = (backend.zeros((count, size), dtype) for _ in "ab")
     results = {"diagonal": diagonal, "beside": beside, "divisors": divisors}
-    for j in range(size):
-        arrays, numbers = {"a": a, "w": w, "vectors": vectors}, {"size": size, "j": j}
-        blocks.run_teams(
-            backend, "tridiagonal_reflect.c", count, size - j, arrays | results, numbers
+
+    def reflect(j: int, limits: Limits) -> bool:
+        """Launch step `j`, and say whether that finishes the others too."""
+        lanes = min(power_of_two(size - j), blocks.team_size(limits))
+        has_room = 4 * dtype.itemsize * limits.group_size <= limits.local_bytes
+        finishes = size - j <= lanes and has_room and limits.is_gpu and not limits.trips
+        used, numbers = {"a": a, "w": w, "vectors": vectors} | results, {"size": size, "first": j}
+        settings = {"FINISHES": int(finishes)}
+        blocks.launch_teams(
+            backend, limits, "tridiagonal_reflect.c", count, lanes, used, numbers, settings
         )
-        rest, arrays["products"] = size - j - 1, products
+        return finishes
+
+    for j in range(size):
+        if planned(functools.partial(reflect, j), backend.runtime.limits):
+            break
+        arrays = {"a": a, "w": w, "vectors": vectors, "products": products}
+        rest, numbers = size - j - 1, {"size": size, "j": j}
         lanes = max(ceil_div(rest, _TERMS), min(ceil_div(rest, 4), blocks.WARP))
         blocks.run_teams(backend, "tridiagonal_update.c", count * rest, lanes, arrays, numbers)
         w, products = products, w

@@ -12,13 +12,18 @@ $BEGIN
     const i64 key_head_number = head / (heads / key_heads), first_key = part * $KEYS;
     // A group without keys goes through the barriers too: PoCL miscompiles a return before them.
     const int count = GREATER(LESSER($SEEN - first_key, $KEYS), 0);
+    // The first column of values travels beside the keys.
+    GLOBAL const $S *from = HEAD(value, key_head_number) + first_key * value_row;
+    $S values[$KEYS];
+#define FETCH(e) UNROLL for (int n = 0; n < $KEYS; n++) values[n] = from[LESSER(n, count - 1) * value_row + e];
+    if (count && thread < $VALUE_WIDTH) FETCH(thread)
     $T product = 0;
     if (own < count) {
         GLOBAL const $S *a = HEAD(query, head) + row * query_row;
         GLOBAL const $S *b = HEAD(key, key_head_number) + (first_key + own) * key_row;
         const $T scale = BITS_AS_$T(scale_bits);
-        _Pragma("unroll 8") for (int from = 0; from < $KEY_WIDTH; from += LANES * STEP) {
-            const int e = from + thread % LANES * STEP, at = LESSER(e, $KEY_WIDTH - STEP);
+        _Pragma("unroll 8") for (int start = 0; start < $KEY_WIDTH; start += LANES * STEP) {
+            const int e = start + thread % LANES * STEP, at = LESSER(e, $KEY_WIDTH - STEP);
 #if $HAS_VECTORS
             const ${S}x4 q = *(GLOBAL const ${S}x4 *)(a + at), k = *(GLOBAL const ${S}x4 *)(b + at);
 #define TERM(part) ($UNPACK(q.part) * scale * $UNPACK(k.part))
@@ -54,9 +59,7 @@ $BEGIN
 
     GLOBAL $T *share = shares + (line * parts + part) * ($VALUE_WIDTH + 2);
     for (int e = thread; count && e < $VALUE_WIDTH; e += GROUP_SIZE) {
-        GLOBAL const $S *from = HEAD(value, key_head_number) + first_key * value_row + e;
-        $S values[$KEYS];
-        UNROLL for (int n = 0; n < $KEYS; n++) values[n] = from[LESSER(n, count - 1) * value_row];
+        if (e > thread) FETCH(e)
         $T total = 0, sum = 0;
         UNROLL for (int n = 0; n < $KEYS; n++) {
             total += n < count ? powers[n] * $UNPACK(values[n]) : 0;

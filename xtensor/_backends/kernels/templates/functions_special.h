@@ -4,14 +4,20 @@ FUNCTION $T epsilon_$T(void) {
     return sizeof($T) == 4 ? 0x1p-24$F : 0x1p-53$F;
 }
 
+// The normal distribution's tail over its density, fitted to 4 parts in 2^24.
+FUNCTION $T tail_ratio_$T($T size) {
+    const $T scale = 1 / (size + 2), v = size * scale;
+    $T fit = fma(fma(0.0571276248$F, v, -0.0999099985$F), v, -0.0157118142$F);
+    fit = fma(fma(fma(fit, v, 0.0372890942$F), v, 0.00573116494$F), v, 0.118786827$F);
+    fit = fma(fma(fma(fit, v, 0.0828089267$F), v, -0.191362843$F), v, -0.595773816$F);
+    return fma(fit, v, 1.0$F) * scale;
+}
+
 // The tail magnifies the rounding of an argument by x^2, so that rounding is taken back.
 FUNCTION $T ndtr_$T($T x) {
-    if (sizeof($T) == 4) {  // as GELU's main cost: a fit of tail / density, to 4 parts in 2^24
-        const $T size = fabs(x), scale = 1 / (size + 2), v = size * scale, slope = -0.5$F * x;
-        $T fit = (0.0571276248$F * v - 0.0999099985$F) * v - 0.0157118142$F;
-        fit = ((fit * v + 0.0372890942$F) * v + 0.00573116494$F) * v + 0.118786827$F;
-        fit = (((fit * v + 0.0828089267$F) * v - 0.191362843$F) * v - 0.595773816$F) * v + 1;
-        const $T tail = size > 15 ? 0 : fit * scale * (1 + fma(slope, x, -(slope * x))) * exp(slope * x);
+    if (sizeof($T) == 4) {  // GELU's main cost
+        const $T slope = -0.5$F * x, density = (1 + fma(slope, x, -(slope * x))) * exp(slope * x);
+        const $T tail = fabs(x) > 15 ? 0 : tail_ratio_$T(fabs(x)) * density;
         return x > 0 ? 1 - tail : tail;
     }
     const $T root = 0.70710678118654752440$F, root_error = -4.8336466567264565e-17$F;

@@ -99,7 +99,8 @@ $BEGIN
             $T from_a[OWN_M], from_b[OWN_N];
             SPREAD(from_a, OWN_M, tile_a, thread_m, THREADS_M)
             SPREAD(from_b, OWN_N, tile_b, thread_n, THREADS_N)
-            UNROLL for (int m = 0; m < OWN_M; m++) UNROLL for (int n = 0; n < OWN_N; n++) {
+            UNROLL for (int m = 0; m < OWN_M; m++) UNROLL for (int j = 0; j < OWN_N; j++) {
+                const int n = m % 2 ? OWN_N - 1 - j : j;  // to and fro, so a step keeps one operand
                 const $T a = from_a[m], b = from_b[n], c = total[m][n];
                 total[m][n] = $MULTIPLY_ADD;
             }
