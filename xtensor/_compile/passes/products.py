@@ -9,7 +9,6 @@ from xtensor._core.primitives import FEW_ROWS, MATMUL, SUM
 from xtensor._graph.dataflow import Dataflow, Node, Value, elementwise_node
 
 _LARGE = 1 << 16  # elements of a matrix
-_LIGHT = range(1 << 16, 1 << 22)  # multiplications
 
 
 def _streams(node: Node) -> bool:
@@ -17,15 +16,6 @@ def _streams(node: Node) -> bool:
     (a, b), (result,) = node.views, node.results
     is_thin = len(b.shape) == 2 and a.shape[0] <= FEW_ROWS and math.prod(b.shape) >= _LARGE
     return is_thin and result.dtype.kind == "f" and target_of(result.device).limits is not None
-
-
-def _is_light(node: Node) -> bool:
-    """Whether a GPU would take less time over it than the host over a launch of its own."""
-    (a, _), (result,) = node.views, node.results
-    target = target_of(result.device)
-    pays_each_launch = bool(target.limits and target.limits.is_gpu and not target.has_graphs)
-    is_plain = result.dtype.kind == "f" and not result.dtype._is_half
-    return pays_each_launch and is_plain and result.size * a.shape[-1] in _LIGHT
 
 
 def spell_out_products(
@@ -38,9 +28,7 @@ def spell_out_products(
             return [node]
         (a, b), (result,) = node.views, node.results
         depth, columns = b.shape[-2:]
-        if not (
-            is_small(result.size // columns, depth, columns) or _streams(node) or _is_light(node)
-        ):
+        if not (is_small(result.size // columns, depth, columns) or _streams(node)):
             return [node]
         if result.dtype._is_half and depth > 1:
             return _widened(node, rewrite)
