@@ -32,23 +32,24 @@ def _reduce(backend: KernelBackend, a: Array) -> tuple[Array, ...]:
     w, products = (backend.zeros((count, size), dtype) for _ in "ab")
     results = {"diagonal": diagonal, "beside": beside, "divisors": divisors}
 
-    def reflect(j: int, limits: Limits) -> bool:
-        """Launch step `j`, and say whether that finishes the others too."""
-        lanes = min(power_of_two(size - j), blocks.team_size(limits))
-        has_room = 4 * dtype.itemsize * limits.group_size <= limits.local_bytes
-        finishes = size - j <= lanes and has_room and limits.is_gpu and not limits.trips
+    def finish(j: int, limits: Limits) -> bool:
+        """Launch all the steps from `j` on at once, if a GPU's group can do them."""
+        has_room = 8 * dtype.itemsize * limits.group_size <= limits.local_bytes
+        if size - j > limits.group_size or not (has_room and limits.is_gpu) or limits.trips:
+            return False
         used, numbers = {"a": a, "w": w, "vectors": vectors} | results, {"size": size, "first": j}
-        settings = {"FINISHES": int(finishes)}
-        blocks.launch_teams(
-            backend, limits, "tridiagonal_reflect.c", count, lanes, used, numbers, settings
-        )
-        return finishes
+        teams = count, power_of_two(size - j)
+        blocks.launch_teams(backend, limits, "tridiagonal_finish.c", *teams, used, numbers, {})
+        return True
 
     for j in range(size):
-        if planned(functools.partial(reflect, j), backend.runtime.limits):
+        if planned(functools.partial(finish, j), backend.runtime.limits):
             break
-        arrays = {"a": a, "w": w, "vectors": vectors, "products": products}
-        rest, numbers = size - j - 1, {"size": size, "j": j}
+        arrays, numbers = {"a": a, "w": w, "vectors": vectors}, {"size": size, "j": j}
+        blocks.run_teams(
+            backend, "tridiagonal_reflect.c", count, size - j, arrays | results, numbers
+        )
+        rest, arrays["products"] = size - j - 1, products
         lanes = max(ceil_div(rest, _TERMS), min(ceil_div(rest, 4), blocks.WARP))
         blocks.run_teams(backend, "tridiagonal_update.c", count * rest, lanes, arrays, numbers)
         w, products = products, w

@@ -169,6 +169,12 @@ class OpenCLRuntime(Runtime):
                 _KERNEL_LIMITS[0], device
             )
             self.limits = self.limits.with_group_size(most)
+        os.register_at_fork(before=self._settle)
+
+    def _settle(self) -> None:
+        """A busy driver's threads hold locks, for which a forked child would wait at its exit."""
+        with contextlib.suppress(DeviceError, MemoryError):
+            self.finish()
 
     def take(self, nbytes: int) -> Any:
         if self.was_forked:

@@ -1,25 +1,15 @@
 // Step j of Householder's reduction, for a team. `w` has the matrix times the previous reflector u,
 // and becomes the vector with which that reflection is A - u w^H - w u^H. Column j of the result
 // then gives an element of the diagonal, the one below it, and reflector j.
-// A team with a thread for each column that is left FINISHES: it does tridiagonal_update.c's work
-// too, and all further steps.
 $ARITHMETIC
 #define OWN(from) _Pragma("unroll 4") for (i64 i = (from) + lane; i < own_size; i += lanes)
-#define COLUMN(i) MINUS(CONJUGATE_IF(1, row[i]), RANK_TWO(u[i], w[i], u_j, w_j))
-#define AHEAD 16  // all their loads go before the stores, so that they overlap
 $BEGIN
     SHARED $R sums[GROUP_SIZE];
     JOIN_TEAM
-    const i64 own_size = is_active ? size : 0;
+    const i64 own_size = is_active ? size : 0, at = matrix * size + j;
+    a += at * size;
     w += matrix * size;
-    i64 j = first;
-#if $FINISHES
-    SHARED $T us[GROUP_SIZE], ws[GROUP_SIZE], vs[GROUP_SIZE];
-    do {
-#endif
-    const i64 at = matrix * size + j;
-    GLOBAL $T *row = a + at * size, *v = vectors + at * size;
-    GLOBAL const $T *u = j ? v - size : v;  // the reflectors start as zeros
+    GLOBAL $T *v = vectors + at * size, *u = j ? v - size : v;  // the reflectors start as zeros
     const $T before = j && is_active ? OVER(MAKE(1, 0), divisors[at - 1]) : MAKE(0, 0);
     $R total = 0;
     OWN(j) total += RE(u[i]) * RE(w[i]) + IM(u[i]) * IM(w[i]);
@@ -28,6 +18,7 @@ $BEGIN
     OWN(j) w[i] = PLUS(TIMES(before, w[i]), TIMES_REAL(u[i], -overlap));
     BARRIER;
 
+    #define COLUMN(i) MINUS(CONJUGATE_IF(1, a[i]), RANK_TWO(u[i], w[i], u_j, w_j))
     const $T u_j = is_active ? u[j] : MAKE(0, 0), w_j = is_active ? w[j] : MAKE(0, 0);
     const $T top = j + 1 < own_size ? COLUMN(j + 1) : MAKE(0, 0);
     total = 0;
@@ -50,26 +41,4 @@ $BEGIN
         const $T value = COLUMN(i);
         v[i] = i == j + 1 ? one : OVER(value, head);
     }
-#if $FINISHES
-    const int column = j + 1 + lane, rest = column < own_size ? size - j - 1 : 0, step = size;
-    if (rest) us[me] = u[column], ws[me] = w[column], vs[me] = v[column];
-    BARRIER;
-    const $T own_u = us[me], own_w = ws[me];
-    GLOBAL $T *cells = row + size + column;
-    $T product = MAKE(0, 0);
-    for (int start = 0; start < rest; start += AHEAD) {
-        $T values[AHEAD], part = MAKE(0, 0);
-        UNROLL for (int k = 0; k < AHEAD; k++) values[k] = cells[LESSER(start + k, rest - 1) * step];
-        UNROLL for (int k = 0; k < AHEAD; k++) if (start + k < rest) {
-            const int other = leader + start + k;
-            const $T value = MINUS(values[k], RANK_TWO(us[other], ws[other], own_u, own_w));
-            cells[(start + k) * step] = value;
-            part = MINUS_PRODUCT(part, CONJUGATE_IF(1, value), vs[other]);
-        }
-        product = MINUS(product, part);
-    }
-    if (rest) w[column] = product;
-    BARRIER;
-    } while (++j < size);
-#endif
 $END
