@@ -174,3 +174,12 @@ def test_argument_that_escapes_an_inner_gradient(writes_to, compiled):
     value, g = (xt.compile(both) if compiled else both)(arr([1.0, 2.0]))
     check(value, 4 * 46)
     check(g, [72, 144])
+
+
+@pytest.mark.devices("cpu")
+def test_cycles_are_collected_while_a_function_is_differentiated():
+    def f(x):
+        assert gc.isenabled()
+        return x * x
+
+    check(xt.grad(f)(arr(3.0)), 6.0)

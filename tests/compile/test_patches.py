@@ -73,10 +73,12 @@ def test_an_argument_that_is_rolled_onto_itself(schedules):
 
 
 @pytest.mark.parametrize(("f", "most"), [(laplacian, 1), (conjugate_step, 3)])
-def test_launches(gpu_shapes, f, most, monkeypatch):
+def test_launches(gpu_shapes, device, f, most, monkeypatch):
     built, build = [], program.Program.__init__
     monkeypatch.setattr(program.Program, "__init__", lambda *a: built.append(a[0]) or build(*a))
-    xt.compile(lambda u: f(xt, u))(xt.ones((256, 256), dtype=xt.float32))
+    limits = device._backend.target.limits
+    side = limits.group_size if limits.is_gpu else 256  # smaller groups finish fewer parts at once
+    xt.compile(lambda u: f(xt, u))(xt.ones((side, side), dtype=xt.float32))
     assert len(built[0].commands) <= most
 
 

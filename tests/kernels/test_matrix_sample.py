@@ -44,15 +44,20 @@ def test_transforms(size):
 
 
 @pytest.mark.devices("cuda", "opencl")
-def test_spectra(gpu_shapes, monkeypatch):
+def test_spectra(gpu_shapes, device, monkeypatch):
     decompose((2, 3, 3), "float32")
     monkeypatch.setattr("xtensor._backends.kernels.spectra._LARGEST_SIDE", 0)
     monkeypatch.setattr("xtensor._backends.kernels.spectra._CAPPED_SIDE", 0)
-    decompose((2, 3, 3), "float32")
+    runtime = device._backend.runtime  # so few threads that the first steps have launches
+    monkeypatch.setattr(runtime, "limits", runtime.limits.with_group_size(16))
+    monkeypatch.setattr(device._backend, "shortcuts", {})
+    decompose((1, 9, 9), "float32")
 
 
 @pytest.mark.devices("opencl")
-def test_the_templates_build_as_cuda(gpu_shapes, monkeypatch):
+def test_the_templates_build_as_cuda(gpu_shapes, device, monkeypatch):
+    runtime = device._backend.runtime
+    monkeypatch.setattr(runtime, "limits", runtime.limits._replace(has_fma=True))
     sources, from_template = set(), source.from_template
 
     def both_dialects(dialect, *rest):

@@ -1,8 +1,10 @@
 """A graph as a compiled function of arrays, whose derivatives are such functions too."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from xtensor._backends.kernels.specialization import EARLY_PROGRAMS, Specializer
@@ -12,7 +14,6 @@ from xtensor._compile.program import Program, alignments, optimize
 from xtensor._core import dispatch
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
-from xtensor._core.collector import without_collections
 from xtensor._core.locks import new_lock
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow
@@ -29,6 +30,21 @@ from xtensor.autograd._graphs import (
     scattered,
     tangent_graph,
 )
+
+_LONG = 1000  # nodes
+
+
+@contextlib.contextmanager
+def _without_collections(nodes: int) -> Iterator[None]:
+    """The passes make no cycles, and Python would search all of a long graph for them, often."""
+    pauses = nodes >= _LONG and gc.isenabled()
+    try:
+        if pauses:
+            gc.disable()
+        yield
+    finally:
+        if pauses:
+            gc.enable()
 
 
 class Callee(Differentiable):
@@ -55,14 +71,14 @@ class Callee(Differentiable):
             misaligned = tuple(n for n, step in enumerate(self._flat[1]) if starts[n] % step)
         program = self._programs.get(misaligned)
         if program is None or program.specializer.turns_hot():
-            program = without_collections(self._replace, program, misaligned)
+            program = self._replace(program, misaligned)
         hook = dispatch.interceptor.get()
         profiler = hook.find(Profiler) if hook else None
         return program.run(storages, starts, profiler.observe if profiler else None)
 
     def _replace(self, old: Program | None, misaligned: tuple[int, ...]) -> Program:
         """The first program, or the one that follows `old`, with every kernel its own."""
-        with self._building:
+        with self._building, _without_collections(len(self._graph.nodes)):
             if self._programs.get(misaligned) is old:  # or another thread was quicker
                 specializer = Specializer(EARLY_PROGRAMS) if old is None else Specializer()
                 self._programs[misaligned] = Program(self._flat[0], misaligned, specializer)

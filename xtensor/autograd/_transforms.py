@@ -6,7 +6,6 @@ from typing import Any
 
 from xtensor._core import elementwise, trees
 from xtensor._core.array import Array
-from xtensor._core.collector import without_collections
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
 from xtensor._core.errors import GradientError
@@ -79,17 +78,14 @@ def _check_scalar(name: str, value: Any) -> None:
 
 
 def _value_and_grad(name: str, function: Function, argnums: Argnums, has_aux: bool) -> Function:
-    def both(call: Function, args: tuple[Any, ...]) -> tuple[Any, Any]:
+    @functools.wraps(function, updated=())
+    def differentiated(*args: Any, **options: Any) -> tuple[Any, Any]:
+        call = functools.partial(function, **options)
         recording, value, place, aux = record(name, call, args, argnums, has_aux)
         _check_scalar(name, value)
         seeds = [(place, elementwise.fill((), 1, value._dtype, value.device))] if place else []
         gradients = recording.gradients(walk_back(recording.steps, seeds))
         return (value, aux) if has_aux else value, one_or_all(gradients, argnums)
-
-    @functools.wraps(function, updated=())
-    def differentiated(*args: Any, **options: Any) -> tuple[Any, Any]:
-        # The collector would search the tape again and again, which is gone by the end.
-        return without_collections(both, functools.partial(function, **options), args)
 
     return differentiated
 

@@ -165,7 +165,7 @@ def run_strips(
             8 if width <= 8 else BLOCK, size, max(power_of_two(room // itemsize + 1) // 2, 1)
         )
         lanes = max(min(power_of_two(rows), size), strip)
-        is_unrolled = limits.is_gpu and own * itemsize <= _STRIP_BYTES
+        is_unrolled = limits.is_gpu and not limits.trips and own * itemsize <= _STRIP_BYTES
         settings: dict[str, Any] = {"OWN": own, "STRIP": strip, "IS_UNROLLED": int(is_unrolled)}
         settings["INDEX"] = "i32" if reach < 2**30 else "i64"
         names = "registers.h", "matrix_strips.h", name

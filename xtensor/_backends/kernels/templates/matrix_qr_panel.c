@@ -61,7 +61,7 @@ $BEGIN
             const $T head = MAKE(RE(scaled) - beta, IM(scaled));
             const $T tau = is_done ? one : OVER_REAL(head, -beta);
             const $T factor = is_done ? zero : OVER(one, head);
-            if (is_active && lane == 0) {
+            if (is_active && lane == j % (int)lanes) {  // which has read that element
                 A(j, j) = is_done ? corner : MAKE(beta * unit, 0);
                 divisors[j] = OVER(one, tau);
             }
