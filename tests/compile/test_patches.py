@@ -77,8 +77,8 @@ def test_launches(gpu_shapes, device, f, most, monkeypatch):
     built, build = [], program.Program.__init__
     monkeypatch.setattr(program.Program, "__init__", lambda *a: built.append(a[0]) or build(*a))
     limits = device._backend.target.limits
-    side = 64 if limits.is_gpu and limits.group_size < 256 else 256  # they finish fewer parts
-    xt.compile(lambda u: f(xt, u))(xt.ones((side, side), dtype=xt.float32))
+    rows = limits.group_size**2 // 256 if limits.is_gpu else 256  # a group finishes so many
+    xt.compile(lambda u: f(xt, u))(xt.ones((rows, 256), dtype=xt.float32))
     assert len(built[0].commands) <= most
 
 
