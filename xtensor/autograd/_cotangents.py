@@ -104,9 +104,8 @@ class Cotangents:
 
     def pop(self, slot: Slot, shape: Shape) -> Array | None:
         """Remove a slot's gradient, and give it in `shape`; None stands for zeros."""
-        if slot in self._parts:
-            self._assemble(slot)
-        total = self._totals.pop(slot, None)
+        total = self._total(slot)
+        self._totals.pop(slot, None)
         self._owned.discard(slot)
         if total is not None and total._dtype is not slot.dtype:
             total = elementwise.copy(total, slot.dtype)
@@ -114,9 +113,7 @@ class Cotangents:
 
     def own(self, slot: Slot) -> Array:
         """A slot's gradient as an array that may be changed in place."""
-        if slot in self._parts:
-            self._assemble(slot)
-        total = self._totals.get(slot)
+        total = self._total(slot)
         is_ready = total is not None and total._dtype is slot.dtype and views.is_whole(total)
         if not (is_ready and slot in self._owned):
             if total is not None:
@@ -142,9 +139,7 @@ class Cotangents:
             self._add_view(place, g, is_new)
 
     def _add_whole(self, slot: Slot, g: Array, is_new: bool) -> None:
-        if slot in self._parts:
-            self._assemble(slot)
-        total = self._totals.get(slot)
+        total = self._total(slot)
         if total is not None:
             if total._shape != g._shape:
                 total = views.reshape(total, g._shape)
@@ -192,8 +187,10 @@ class Cotangents:
         earlier = (each for each, _ in self._parts.get(slot, ()))
         return all(are_disjoint(x.shape, Walk(x.strides, x.offset), *own) for x in earlier)
 
-    def _assemble(self, slot: Slot) -> None:
-        """Write the parts to a total, which needs no zeros if they cover it."""
+    def _total(self, slot: Slot) -> Array | None:
+        """Its gradient so far. Parts become a total, which needs no zeros if they cover it."""
+        if slot not in self._parts:
+            return self._totals.get(slot)
         parts = self._parts.pop(slot)
         if sum(g.size for _, g in parts) < slot.size:
             total = elementwise.fill((slot.size,), 0, slot.dtype, slot.device)
@@ -205,6 +202,7 @@ class Cotangents:
             elementwise.write(place.over(total), g)
         self._totals[slot] = total
         self._owned.add(slot)
+        return self._totals[slot]
 
 
 def marks_like(place: Place, is_read: Array) -> Array:
