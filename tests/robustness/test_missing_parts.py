@@ -1,7 +1,6 @@
 """What is missing or broken on a machine gives one message, with the remedy."""
 
 import ast
-import functools
 import sys
 from types import SimpleNamespace
 
@@ -132,18 +131,19 @@ def test_small_work_groups(device, gpu_shapes, monkeypatch):
 
 
 @pytest.mark.devices("cuda")
-def test_no_cudnn_and_no_cublas(monkeypatch):
-    from xtensor._backends.cuda import products
+def test_none_of_nvidias_libraries(monkeypatch):
+    from xtensor._backends.cuda import libraries
 
-    for loader, module in (("_cudnn", "convolution"), ("_cublas", "cublas")):
+    for name, module in (("cuDNN", "convolution"), ("cuBLAS", "cublas"), ("cuFFT", "cufft")):
         monkeypatch.setitem(sys.modules, f"xtensor._backends.cuda.{module}", None)
-        unused = functools.cache(getattr(products, loader).__wrapped__)
-        monkeypatch.setattr(products, loader, unused)
+        unused = libraries._optional(getattr(libraries, f"_{name.lower()}"), name)
+        monkeypatch.setattr(libraries, name.lower(), unused)
     x, w = (xt.ones(shape, dtype=xt.float32) for shape in [(16, 56, 56, 64), (3, 3, 64, 64)])
     a = xt.ones((512, 512), dtype=xt.float32)
     for library, compute, wanted in (
         ("cuDNN", lambda: xt.nn.conv2d(x, w), 576),
         ("cuBLAS", lambda: a @ a, 512),
+        ("cuFFT", lambda: xt.fft.rfft(a)[:, 0], 512),
     ):
         with pytest.warns(UserWarning, match=rf"{library} .*install xtensor\[cuda12\]") as caught:
             assert xt.all(compute() == wanted)

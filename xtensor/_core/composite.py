@@ -9,7 +9,9 @@ from xtensor._core import dispatch, views
 from xtensor._core.array import Array
 from xtensor._core.backend import Backend
 from xtensor._core.dispatch import interceptor
+from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import AFTER
+from xtensor._core.precision import tf32_is_allowed
 from xtensor._core.primitives import CALL, Primitive
 from xtensor._core.storage import hidden
 from xtensor._core.terms import ALIGNMENT
@@ -113,18 +115,19 @@ class Composite:
         return result
 
     def _generated(self, backend: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        """The launch of the body as one kernel, or False."""
-        key: tuple[Any, ...] = (self, repr(options)) if options else (self,)
+        """The launch that is made from the body's trace, or False."""
+        key: tuple[Any, ...] = (self, tf32_is_allowed(), repr(options) if options else None)
         for x in args:
             if isinstance(x, Array) and x._storage.device is backend.device:
                 key += (x._dtype, x._shape, x._strides, x._offset % ALIGNMENT)
-            elif type(x) in _SETTINGS:
+            elif type(x) in _SETTINGS or isinstance(x, DType):
                 key += (repr(x),)  # which tells -0.0 from 0.0
             else:
                 return False
         launch = backend.shortcuts.get(key)
-        if launch is None:
-            launch = Composite.make_kernel(functools.partial(self.body, **options), args)
+        if launch is None or (launch and launch.specializer.turns_hot()):
+            body = functools.partial(self.body, **options)
+            launch = Composite.make_kernel(body, args, launch is not None)
             backend.remember(key, launch)
         return launch
 
@@ -143,7 +146,8 @@ class Composite:
         return result
 
     def _pullback(self, options: dict[str, Any], kept: Any, gs: Any, wanted: Any) -> list[Any]:
-        shares = iter(self._gradient(*map(again, kept), *gs, tuple(wanted), **options))
+        kept = map(again, kept) if interceptor.get() else kept
+        shares = iter(self._gradient(*kept, *gs, tuple(wanted), **options))
         return [next(shares) if each else None for each in wanted]
 
     @functools.cached_property
@@ -223,7 +227,8 @@ def composite(name: str, **traits: Any) -> Callable[[Callable[P, R]], Callable[P
 
     def decorate(body: Callable[P, R]) -> Callable[P, R]:
         whole = Composite(name, body, **traits)
-        call = whole.__call__
+        is_only_named = traits == {"fuses": False}
+        call: Function = body if is_only_named else whole.__call__
 
         @functools.wraps(body)
         def announced(*args: P.args, **options: P.kwargs) -> Any:

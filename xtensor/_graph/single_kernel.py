@@ -1,5 +1,9 @@
-"""A short trace as one kernel whose sizes are arguments, so that all shapes share its source."""
+"""A short trace as one kernel whose sizes are arguments, so that all shapes share its source.
 
+One with matrix products keeps its ops apart, and is spared their dispatch.
+"""
+
+import functools
 from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any
@@ -13,8 +17,8 @@ from xtensor._core.dispatch import interceptor
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.errors import TraceError
 from xtensor._core.layout import Shape, broadcast_shapes, broadcast_strides, contiguous_strides
-from xtensor._core.primitives import IOTA
-from xtensor._graph.dataflow import Node, Scalar, Value, View
+from xtensor._core.primitives import IOTA, MATMUL
+from xtensor._graph.dataflow import Node, Scalar, Value, View, needed_for
 from xtensor._graph.tracer import Tracer
 
 
@@ -22,16 +26,16 @@ class UnfitError(Exception):
     """The trace is more than one kernel can do."""
 
 
-def make(body: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def make(body: Callable[..., Any], args: tuple[Any, ...], is_hot: bool) -> Any:
     """The launch of `body` for arguments with the layouts of `args`, or False if it is unfit."""
     try:
         # In a context of its own, so that no Ctrl-C can leave the tracer switched on.
-        return copy_context().run(_launch, body, args)
+        return copy_context().run(_launch, body, args, is_hot)
     except (UnfitError, TraceError):
         return False
 
 
-def _launch(body: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def _launch(body: Callable[..., Any], args: tuple[Any, ...], is_hot: bool) -> Any:
     arrays = [x for x in args if isinstance(x, Array)]
     if not all(x.size for x in arrays):
         raise UnfitError
@@ -42,7 +46,13 @@ def _launch(body: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     interceptor.set(tracer)
     result = body(*[next(traced) if isinstance(x, Array) else x for x in args])
     results = [result] if isinstance(result, Array) else result
-    single = SingleKernel(tracer.nodes, inputs, arrays, list(map(tracer.view, results)))
+    views = list(map(tracer.view, results))
+    wanted = 0 if isinstance(result, Array) else slice(len(results))
+    if any(node.primitive is MATMUL for node in tracer.nodes):
+        nodes = needed_for(tracer.nodes, [view.value for view in views])
+        each_op = functools.partial(_op_by_op, nodes, inputs, views)
+        return backend.shortcut(lambda *given: each_op(*given)[wanted], arrays, is_hot=is_hot)
+    single = SingleKernel(tracer.nodes, inputs, arrays, views)
     if not is_worth_one_kernel(single.kernel, limits):
         raise UnfitError
     scalars, forms = single.scalars, [(each.shape, each.dtype) for each in single.outputs]
@@ -52,7 +62,6 @@ def _launch(body: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     )
     if not all(limits.takes(len(each.pointers), scalars + each.words) for each in plan.passes):
         raise UnfitError
-    wanted = 0 if isinstance(result, Array) else slice(len(results))
 
     def work(backend: Any, *operands: Array) -> Any:
         outputs = tuple([backend.empty(shape=shape, dtype=dtype) for shape, dtype in forms])
@@ -60,6 +69,17 @@ def _launch(body: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         return outputs[wanted]
 
     return backend.shortcut(work, arrays)
+
+
+def _op_by_op(
+    nodes: list[Node], inputs: list[Value], results: list[View], backend: Any, *operands: Array
+) -> tuple[Array, ...]:
+    """The results of nodes that each give one array."""
+    known = dict(zip(inputs, map(backend.contiguous, operands), strict=True))
+    for node in nodes:
+        given = [x.over(known[x.value]) if isinstance(x, View) else x.number for x in node.operands]
+        known[node.results[0]] = node.primitive.execute(backend, tuple(given), node.params)
+    return tuple([view.over(known[view.value]) for view in results])
 
 
 class SingleKernel:

@@ -60,6 +60,9 @@ class Place:
         return Place(self.slot, self.dtype, shape, self.strides, offset)
 
 
+Results = list[tuple[Slot, Shape] | None]  # of one operation; None for those without a gradient
+
+
 class Cotangents:
     """The gradients of one backward pass.
 
@@ -104,12 +107,22 @@ class Cotangents:
 
     def pop(self, slot: Slot, shape: Shape) -> Array | None:
         """Remove a slot's gradient, and give it in `shape`; None stands for zeros."""
-        total = self._total(slot)
-        self._totals.pop(slot, None)
+        if slot in self._parts:
+            self._assemble(slot)
+        if (total := self._totals.pop(slot, None)) is None:
+            return None
         self._owned.discard(slot)
-        if total is not None and total._dtype is not slot.dtype:
+        if total._dtype is not slot.dtype:
             total = elementwise.copy(total, slot.dtype)
-        return total if total is None or total._shape == shape else views.reshape(total, shape)
+        return total if total._shape == shape else views.reshape(total, shape)
+
+    def pop_all(self, results: Results) -> tuple[Array | None, ...] | None:
+        """`pop` for each; None if all are zeros."""
+        gs, has_any = [], False
+        for each in results:
+            gs.append(g := each and self.pop(*each))
+            has_any |= g is not None
+        return tuple(gs) if has_any else None
 
     def own(self, slot: Slot) -> Array:
         """A slot's gradient as an array that may be changed in place."""
@@ -188,9 +201,12 @@ class Cotangents:
         return all(are_disjoint(x.shape, Walk(x.strides, x.offset), *own) for x in earlier)
 
     def _total(self, slot: Slot) -> Array | None:
-        """Its gradient so far. Parts become a total, which needs no zeros if they cover it."""
-        if slot not in self._parts:
-            return self._totals.get(slot)
+        if slot in self._parts:
+            self._assemble(slot)
+        return self._totals.get(slot)
+
+    def _assemble(self, slot: Slot) -> None:
+        """Make a total of its parts, which needs no zeros if they cover it."""
         parts = self._parts.pop(slot)
         if sum(g.size for _, g in parts) < slot.size:
             total = elementwise.fill((slot.size,), 0, slot.dtype, slot.device)
@@ -202,7 +218,6 @@ class Cotangents:
             elementwise.write(place.over(total), g)
         self._totals[slot] = total
         self._owned.add(slot)
-        return self._totals[slot]
 
 
 def marks_like(place: Place, is_read: Array) -> Array:

@@ -18,7 +18,7 @@ class Saved:
 
     def __init__(self, array: Array) -> None:
         self.array: Array | None = array
-        self.tracer, self.is_detached = current_tracer(), False
+        self.tracer, self.is_detached = interceptor.get() and current_tracer(), False
 
     def forget(self, recall: Callable[[], Array]) -> None:
         """Let go of the memory, since `recall` can give the array again."""

@@ -4,13 +4,15 @@ import math
 
 from xtensor._core import dispatch, elementwise, indexing, views
 from xtensor._core.array import Array
-from xtensor._core.composite import composite
+from xtensor._core.composite import Composite, composite, recorders_of
 from xtensor._core.dtypes import DType, as_dtype, float32
-from xtensor._core.layout import as_axis
-from xtensor._core.precision import autocasted
+from xtensor._core.elementwise import cast
+from xtensor._core.layout import as_axis, is_contiguous
+from xtensor._core.precision import are_single_or_half, autocast_dtype
 from xtensor._namespace import checks
 from xtensor._namespace.creation import iota
 from xtensor.autograd import stop_gradient
+from xtensor.autograd._tape import Tape
 from xtensor.nn import _checks
 from xtensor.nn._module import Module
 from xtensor.nn.init._initializers import Initializer, Where, by_fan, normal, parameter
@@ -19,21 +21,38 @@ from xtensor.nn.init._initializers import Initializer, Where, by_fan, normal, pa
 def dense(x: Array, w: Array, b: Array | None = None) -> Array:
     """x @ w + b, for x (..., in), w (in, units) and b (units,) or (1, units)."""
     x = _checks.alike("dense", x, w, b)
-    if w.ndim != 2 or x.shape[-1:] != w.shape[:1]:
+    if len(w._shape) != 2 or x._shape[-1:] != w._shape[:1]:
         raise ValueError(
             f"dense: input {x.shape} and weights {w.shape} do not fit; "
             "they must be (..., in) and (in, units)"
         )
-    x, w, b = autocasted(x, w, b)
     if b is None:
         return x @ w
-    units = w.shape[1]
-    if b.shape not in ((units,), (1, units)):
+    units = w._shape[1]
+    if b._shape not in ((units,), (1, units)):
         raise ValueError(
             f"dense: weights {w.shape} need a bias of shape ({units},) or (1, {units}), "
             f"not {b.shape}"
         )
-    return x @ w + (b if b.ndim == 1 else b[0])
+    way = _as_one_op if _waits_for_python(x, w, b) else _affine
+    dtype = (are_single_or_half(x) and autocast_dtype()) or x._dtype
+    return way(x, w, b if len(b._shape) == 1 else b[0], dtype)
+
+
+def _affine(x: Array, w: Array, b: Array, dtype: DType) -> Array:
+    x, w, b = cast(x, dtype), cast(w, dtype), cast(b, dtype)
+    return x @ w + b
+
+
+_as_one_op = Composite("dense", _affine)
+
+
+def _waits_for_python(x: Array, w: Array, b: Array) -> bool:
+    """Whether one tape is to record a dozen small steps, for which a GPU would wait."""
+    if x._storage.device.kind == "cpu" or dispatch.current_tracer():
+        return False
+    recorders = [type(each) for each in recorders_of((x, w, b))]
+    return recorders == [Tape] and views.is_whole(w) and is_contiguous(x._shape, x._strides)
 
 
 def bias_add(x: Array, b: Array, *, data_format: str = "NHWC") -> Array:
@@ -46,7 +65,7 @@ def bias_add(x: Array, b: Array, *, data_format: str = "NHWC") -> Array:
             f"bias_add: a bias of shape {b.shape} does not fit {data_format} input of shape "
             f"{x.shape}; it needs one value for each channel"
         )
-    return x + views.reshape(elementwise.cast(b, x.dtype), b.shape + (1,) * (x.ndim - 1 - axis))
+    return x + views.reshape(cast(b, x.dtype), b.shape + (1,) * (x.ndim - 1 - axis))
 
 
 def require_below(name: str, what: str, indices: Array, limit: int, hint: str = "") -> None:
@@ -66,7 +85,7 @@ def one_hot(labels: Array, num_classes: int, *, dtype: DType = float32) -> Array
     labels = checks.integers("one_hot", "labels", labels)
     classes = _checks.size("one_hot", "num_classes", num_classes)
     require_below("one_hot", "a label", labels, classes)
-    return elementwise.cast(labels[..., None] == iota(classes, labels.device), as_dtype(dtype))
+    return cast(labels[..., None] == iota(classes, labels.device), as_dtype(dtype))
 
 
 def embedding(indices: Array, table: Array, *, padding_idx: int | None = None) -> Array:

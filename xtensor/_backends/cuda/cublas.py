@@ -1,98 +1,132 @@
-"""Matrix products by cuBLAS, called directly so that they can be captured in a CUDA graph."""
+"""Matrix products by cuBLASLt, called directly so that they can be captured in a CUDA graph.
 
-import threading
+Unlike plain cuBLAS it can keep its choice of a kernel, which takes longer than a small product.
+"""
+
+import functools
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from nvmath.bindings import cublas
+from nvmath.bindings import cublasLt as lt
 
-from xtensor._backends.cuda.runtime import CudaRuntime, address
+from xtensor._backends.cuda.runtime import DATA_TYPES, CudaRuntime, address
 from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.products import as_stack
 from xtensor._core import dtypes
 from xtensor._core.array import Array
+from xtensor._core.dtypes import DType
 from xtensor._core.precision import tf32_is_allowed
 
 _WORKSPACE_BYTES = 32 << 20  # what NVIDIA advises for Hopper
-_DATA_TYPES = {
-    **{"float32": 0, "float64": 1, "complex64": 4, "complex128": 5},
-    **{"float16": 2, "bfloat16": 14},
-}
-_NO_NARROW_SUMS = 16  # a math mode, without which the parts of a long sum may be rounded to halves
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
-_DEFAULT_ALGORITHM = -1
+_BEST_ALIGNMENT = 16  # bytes
+_CHOICE_BYTES = 96  # of a heuristic's result, which begins with the algorithm
 _FACTORS = {
     dtype: np.array([1, 0], dtype._numpy) for dtype in dtypes.STANDARD if dtype.kind in "fc"
 }
 _ONE = {dtype: factors.ctypes.data for dtype, factors in _FACTORS.items()}
 
 
-def _layout(x: Array) -> tuple[int, int, int] | None:
-    """For a stack that cuBLAS can read: if it is transposed, its leading size, its batch step."""
+class _Layout(NamedTuple):
+    """A stack of matrices as cuBLAS, which goes by columns, sees their transposes."""
+
+    is_turned: bool  # it has to transpose what lies in memory
+    rows: int
+    columns: int
+    leading: int
+    batch_step: int
+
+
+def _layout(x: Array) -> _Layout | None:
     (batches, rows, columns), (batch_step, row_step, column_step) = x._shape, x._strides
     batch_step = batch_step if batches > 1 else 0
     if batch_step < 0 or max(row_step, column_step) >= 2**31:
         return None
     if (column_step == 1 or columns == 1) and (row_step >= columns or rows == 1):
-        return 0, row_step if rows > 1 else columns, batch_step
+        return _Layout(False, columns, rows, row_step if rows > 1 else columns, batch_step)
     if (row_step == 1 or rows == 1) and (column_step >= rows or columns == 1):
-        return 1, column_step if columns > 1 else rows, batch_step
+        return _Layout(True, rows, columns, column_step if columns > 1 else rows, batch_step)
     return None
 
 
+def _set(setter: Callable[..., None], target: int, attribute: int, value: np.integer[Any]) -> None:
+    data = np.array(value)
+    setter(target, attribute, data.ctypes.data, data.nbytes)
+
+
 class Cublas:
-    """One handle, which one thread at a time may use."""
+    """A handle and a workspace, which launches on one stream can share."""
 
     def __init__(self, runtime: CudaRuntime) -> None:
-        self._runtime, self._lock = runtime, threading.Lock()
-        self._handle = runtime.call(cublas.create)
-        cublas.set_math_mode(self._handle, _NO_NARROW_SUMS)
-        self._workspace = runtime.allocate(_WORKSPACE_BYTES)
-        self._stream = None
+        self.runtime, self.handle = runtime, runtime.call(lt.create)
+        self.workspace = runtime.allocate(_WORKSPACE_BYTES)
 
     def matmul(self, backend: KernelBackend, a: Array, b: Array) -> Array | None:
         """The products of two stacks; None for dtypes and sizes that cuBLAS does not take."""
         dtype, shape = a._dtype, (*a._shape[:-1], b._shape[-1])
-        if dtype.name not in _DATA_TYPES or not (a.size and b.size):
+        if dtype.name not in DATA_TYPES or not (a.size and b.size):
             return None
         a, b = as_stack(backend, a), as_stack(backend, b)
         (batches, rows, depth), columns = a._shape, b._shape[2]
         if max(batches, rows, depth, columns) >= 2**31:
             return None
         a, b = (x if _layout(x) else backend.copy(x) for x in (a, b))
-        layouts: Any = _layout(a), _layout(b)
-        (a_flag, *a_steps), (b_flag, *b_steps) = layouts
-        kind, one = _DATA_TYPES[dtype.name], _ONE[dtype._wide]
-        compute = _COMPUTE_TF32 if tf32_is_allowed() and not dtype._is_half else _COMPUTE_32F
-        compute = _COMPUTE_64F if dtype in dtypes.SINGLE_OF else compute
-
-        # cuBLAS goes by columns, so it is asked for the transpose: b^T a^T.
-        sizes, zero = (b_flag, a_flag, columns, rows, depth, one), one + dtype._wide.itemsize
-        function, of_out = cublas.gemm_strided_batched_ex, [columns, rows * columns, batches]
-        if batches == 1:  # only the plain product splits a long sum among the cores
-            function, a_steps, b_steps, of_out = (
-                cublas.gemm_ex,
-                a_steps[:1],
-                b_steps[:1],
-                of_out[:1],
-            )
-
-        def launch(a: Array, b: Array, out: Array) -> None:
-            operands = address(b), kind, *b_steps, address(a), kind, *a_steps
-            result = zero, address(out), kind, *of_out, compute
-            self._runtime.call(self._gemm, function, *sizes, *operands, *result)
-
+        of_out = _Layout(False, columns, rows, columns, rows * columns)
+        layouts: Any = _layout(b), _layout(a), of_out  # it computes the transpose, b^T a^T
         out = backend.empty(shape=shape, dtype=dtype)
-        backend.launcher.submit(launch, a, b, out)
+        backend.launcher.submit(_Product(self, dtype, batches, layouts).launch, b, a, out)
         return out
 
-    def _gemm(self, function: Callable[..., None], *arguments: int) -> None:
-        stream = self._runtime.stream
-        with self._lock:
-            if stream is not self._stream:
-                self._stream = None  # in case of Ctrl-C before the end
-                cublas.set_stream(self._handle, stream.ptr)  # which also forgets the workspace
-                cublas.set_workspace(self._handle, self._workspace.ptr, _WORKSPACE_BYTES)
-                self._stream = stream
-            function(self._handle, *arguments, _DEFAULT_ALGORITHM)
+
+class _Product:
+    """The descriptions of one product, and its algorithm for each alignment of the memory."""
+
+    def __init__(
+        self, library: Cublas, dtype: DType, batches: int, layouts: tuple[_Layout, ...]
+    ) -> None:
+        self._library, self._choices = library, dict[int, tuple[int, Any]]()
+        self._one, self._zero = _ONE[dtype._wide], _ONE[dtype._wide] + dtype._wide.itemsize
+        compute = _COMPUTE_TF32 if tf32_is_allowed() and not dtype._is_half else _COMPUTE_32F
+        compute = _COMPUTE_64F if dtype in dtypes.SINGLE_OF else compute
+        self._product = lt.matmul_desc_create(compute, DATA_TYPES[dtype._wide.name])
+        weakref.finalize(self, lt.matmul_desc_destroy, self._product)
+        flags = lt.MatmulDescAttribute.TRANSA, lt.MatmulDescAttribute.TRANSB
+        for flag, layout in zip(flags, layouts, strict=False):
+            _set(lt.matmul_desc_set_attribute, self._product, flag, np.int32(layout.is_turned))
+        self._matrices = []
+        for _, *sizes, batch_step in layouts:
+            self._matrices.append(matrix := lt.matrix_layout_create(DATA_TYPES[dtype.name], *sizes))
+            weakref.finalize(self, lt.matrix_layout_destroy, matrix)
+            if batches > 1:
+                describe = functools.partial(_set, lt.matrix_layout_set_attribute, matrix)
+                describe(lt.MatrixLayoutAttribute.BATCH_COUNT, np.int32(batches))
+                describe(lt.MatrixLayoutAttribute.STRIDED_BATCH_OFFSET, np.int64(batch_step))
+
+    def _choose(self, alignment: int) -> tuple[int, Any]:
+        """The address of the best algorithm, and the memory that it is in."""
+        wishes, names = lt.matmul_preference_create(), lt.MatmulPreferenceAttribute
+        choice, count = np.zeros(_CHOICE_BYTES, np.uint8), np.zeros(1, np.int32)
+        try:
+            wish = functools.partial(_set, lt.matmul_preference_set_attribute, wishes)
+            wish(names.MAX_WORKSPACE_BYTES, np.uint64(_WORKSPACE_BYTES))
+            # Other ways to add up the parts of a long sum round them to halves, or race.
+            wish(names.REDUCTION_SCHEME_MASK, np.uint32(lt.ReductionScheme.COMPUTE_TYPE))
+            for matrix in "ABCD":
+                wish(names[f"MIN_ALIGNMENT_{matrix}_BYTES"], np.uint32(alignment))
+            question = self._library.handle, self._product, *self._matrices, self._matrices[2]
+            answer = 1, choice.ctypes.data, count.ctypes.data
+            self._library.runtime.call(lt.matmul_algo_get_heuristic, *question, wishes, *answer)
+        finally:
+            lt.matmul_preference_destroy(wishes)
+        return self._choices.setdefault(alignment, (choice.ctypes.data, choice))
+
+    def launch(self, *arrays: Array) -> None:
+        """Queue the product of the first two into the third."""
+        (a, b, out), (of_a, of_b, of_out) = map(address, arrays), self._matrices
+        bits, library = a | b | out | _BEST_ALIGNMENT, self._library
+        algorithm, _ = self._choices.get(bits & -bits) or self._choose(bits & -bits)
+        operands = self._one, a, of_a, b, of_b, self._zero, out, of_out, out, of_out
+        where = library.workspace.ptr, _WORKSPACE_BYTES, library.runtime.stream.ptr
+        library.runtime.call(lt.matmul, library.handle, self._product, *operands, algorithm, *where)

@@ -11,14 +11,14 @@ import cupy
 import cupyx
 import numpy as np
 
+from xtensor._backends.cuda import libraries
 from xtensor._backends.cuda.runtime import address
 from xtensor._backends.kernels import blocks, spectra
 from xtensor._backends.kernels.factorizations import LU, row_order
 from xtensor._backends.kernels.matrices import KernelMatrices
-from xtensor._core import dtypes, elementwise_ops as ops, views
+from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.array import Array
 from xtensor._core.errors import LinAlgError, fault_code
-from xtensor._core.layout import Shape
 from xtensor._core.matrix_primitives import INDEFINITE, NOT_CONVERGED, SINGULAR
 from xtensor._core.primitives import MAX, SUM
 
@@ -32,9 +32,6 @@ _SMALL, _FEW = 128, 4
 _TALL = 512  # rows to a column
 _OWN_SVD = range(256, 4097)  # sides at which ours is worth its build and its memory
 _LAPACK_ITERATES = 25  # up to this size NumPy's SVD runs the same iteration as cuSOLVER's
-_FFT_LIMIT = 1 << 30  # CuPy's plans count elements in 32 bits
-# CuPy's `norm` that leaves a forward and an inverse transform unscaled.
-_UNSCALED = {False: "backward", True: "forward"}
 
 
 def _suits_library(a: Array) -> bool:
@@ -44,10 +41,6 @@ def _suits_library(a: Array) -> bool:
 def _suits_kernels(a: Array) -> bool:
     """Whether our own `eigh` and `svd`, which take a whole stack at once, are the ones to use."""
     return a._shape[0] > (1 if max(a._shape[1:]) <= _SMALL else _FEW)
-
-
-def _suits_cufft(x: Array, sizes: list[int]) -> bool:
-    return 0 < x.size < _FFT_LIMIT and min(sizes) > 1
 
 
 def _as_list(results: Any) -> list[Any]:
@@ -201,45 +194,6 @@ class CudaMatrices(KernelMatrices):
             self._orient_like_lapack(a, u, vh[: len(a)])
         return [u, s, vh]
 
-    def _cufft(
-        self, function: Callable[..., Any], x: Array, divisor: float, **options: Any
-    ) -> Array:
-        # cuFFT reads real input as if it were complex, and needs it aligned like that.
-        is_aligned = x._dtype.kind != "f" or x._offset % 2 == 0
-        x = self.backend.contiguous(x) if is_aligned else self.backend.copy(x)
-        with self.backend.with_cupy():
-            out = self.backend.adopt(function(self.backend.to_native(x), **options))
-        if divisor != 1:
-            parts = views.reinterpret(out, dtypes.real_of(out._dtype))
-            self.backend.map(ops.MULTIPLY, (parts, 1 / divisor), parts._shape, parts._dtype, parts)
-        return out
-
-    def fft(self, x: Array, *, axes: Shape, inverse: bool, power: float) -> Array:
-        sizes = [x._shape[axis] for axis in axes]
-        if not _suits_cufft(x, sizes):
-            return super().fft(x, axes=axes, inverse=inverse, power=power)
-        function = cupy.fft.ifftn if inverse else cupy.fft.fftn
-        return self._cufft(
-            function, x, math.prod(sizes) ** power, axes=axes, norm=_UNSCALED[inverse]
-        )
-
-    def rfft(self, x: Array, *, axes: Shape, power: float) -> Array:
-        sizes = [x._shape[axis] for axis in axes]
-        if not _suits_cufft(x, sizes):
-            return super().rfft(x, axes=axes, power=power)
-        return self._cufft(cupy.fft.rfftn, x, math.prod(sizes) ** power, axes=axes)
-
-    def irfft(self, x: Array, *, axes: Shape, size: int, power: float) -> Array:
-        if not _suits_cufft(x, [size]):
-            return super().irfft(x, axes=axes, size=size, power=power)
-        # cuFFT's result is undefined unless a spectrum is exactly that of a real signal. So the
-        # other axes go first, and then the imaginary parts of the end bins are cleared.
-        *others, axis = axes
-        if others:
-            x = self.fft(x, axes=tuple(others), inverse=True, power=power)
-        else:
-            x = self.backend.copy(x)
-        ends = views.narrow(x, axis, 0, 1 if size % 2 else 2, size // 2)
-        self.backend.write(ends.imag, 0.0)
-        options = {"n": size, "axis": axis, "norm": _UNSCALED[True]}
-        return self._cufft(cupy.fft.irfft, x, size**power, **options)
+    def _fourier(self, name: str) -> Callable[..., Array]:
+        library = libraries.cufft(self.backend.runtime)
+        return getattr(library, name) if library else super()._fourier(name)

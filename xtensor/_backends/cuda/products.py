@@ -2,10 +2,9 @@
 
 import functools
 import math
-import threading
-import warnings
 from typing import TYPE_CHECKING
 
+from xtensor._backends.cuda import libraries
 from xtensor._backends.cuda.runtime import CudaRuntime
 from xtensor._backends.kernels import products
 from xtensor._backends.kernels.attention import SCRATCH_SHARE
@@ -21,46 +20,12 @@ from xtensor._core.primitives import CONV, Convolution, Primitive
 
 if TYPE_CHECKING:
     from xtensor._backends.cuda.attention import Attention
-    from xtensor._backends.cuda.convolution import Convolutions
-    from xtensor._backends.cuda.cublas import Cublas
 
 _CUDNN_WORK = 1 << 30  # the multiplications from which cuDNN is worth loading
 _CUBLAS_WORK = 1 << 28  # and those from which a compiled function tries cuBLAS
 _ATTENTION_WORK = 1 << 28
 _CUDNN_PLANS = 2  # how many of them a compiled function tries
 _LARGEST_RIVALLED = 1 << 32  # beyond this many multiplications our own product never wins
-_loading = threading.RLock()
-
-
-@functools.cache
-def _cublas(runtime: CudaRuntime) -> "Cublas | None":
-    try:
-        from xtensor._backends.cuda.cublas import Cublas
-
-        return Cublas(runtime)
-    except (ImportError, OSError, RuntimeError) as error:
-        _warn("cuBLAS", error)
-        return None
-
-
-@functools.cache
-def _cudnn(runtime: CudaRuntime) -> "tuple[Convolutions, Attention] | None":
-    try:
-        from xtensor._backends.cuda import attention, convolution, dnn
-
-        library = dnn.Cudnn(runtime)
-        return convolution.Convolutions(library), attention.Attention(library)
-    except (ImportError, OSError, RuntimeError) as error:
-        _warn("cuDNN", error)
-        return None
-
-
-def _warn(library: str, error: Exception) -> None:
-    warnings.warn(
-        f"{library} cannot be loaded ({error}), so cuda uses xtensor's own kernels in its place, "
-        "which can be slower; install xtensor[cuda12] or xtensor[cuda13]",
-        stacklevel=2,
-    )
 
 
 def _or_else(way: Way, others: dict[str, Way]) -> Way:
@@ -93,8 +58,7 @@ class CudaProducts(products.Products):
         is_large = query.size * keys >= _ATTENTION_WORK and not given.are_few
         if not (query._dtype._is_half and is_plain and fits and is_large):
             return None
-        with _loading:
-            handle = _cudnn(self._runtime)
+        handle = libraries.cudnn(self._runtime)
         return handle and handle[1]
 
     def attention(self, backend: KernelBackend, form: Form, given: Operands) -> Outcome:
@@ -111,8 +75,7 @@ class CudaProducts(products.Products):
 
     def matmul_ways(self, backend: KernelBackend, a: Array, b: Array) -> dict[str, Way]:
         def library(backend: KernelBackend, a: Array, b: Array) -> Array | None:
-            with _loading:
-                handle = _cublas(self._runtime)
+            handle = libraries.cublas(self._runtime)
             return handle.matmul(backend, a, b) if handle else None
 
         own, work = super().matmul_ways(backend, a, b), a.size * b._shape[-1]
@@ -130,8 +93,7 @@ class CudaProducts(products.Products):
         self, backend: KernelBackend, op: Primitive, geometry: Convolution, dtype: DType
     ) -> dict[str, Way]:
         def library(rank: int, backend: KernelBackend, a: Array, b: Array) -> Array | None:
-            with _loading:
-                handle = _cudnn(self._runtime)
+            handle = libraries.cudnn(self._runtime)
             return handle[0].convolve(op, geometry, rank, backend, a, b) if handle else None
 
         own = super().conv_ways(backend, op, geometry, dtype)

@@ -20,6 +20,11 @@ from xtensor._backends.kernels.schedule import Limits
 from xtensor._core.array import Array
 from xtensor._core.storage import Storage
 
+# The numbers by which NVIDIA's libraries know the dtypes.
+DATA_TYPES = {
+    **{"float32": 0, "float64": 1, "complex64": 4, "complex128": 5},
+    **{"float16": 2, "bfloat16": 14},
+}
 _FEW_BYTES = 256
 _PARAMETER_WORDS = 512  # CUDA allows a kernel 4 KiB of parameters
 # Larger blocks come in 16 sizes between two powers of two, and no further apart than this step.

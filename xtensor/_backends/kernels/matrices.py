@@ -32,6 +32,10 @@ class KernelMatrices(MatrixBackend):
     def __init__(self, backend: KernelBackend) -> None:
         self.backend = backend
 
+    def _fourier(self, name: str) -> Callable[..., Array]:
+        """The function of that module, or one like it."""
+        return getattr(fourier, name)  # type: ignore[no-any-return]
+
     def _stack(self, x: Array) -> Array:
         return as_stack(self.backend, x)
 
@@ -176,17 +180,17 @@ class KernelMatrices(MatrixBackend):
 
     def fft(self, x: Array, *, axes: Shape, inverse: bool, power: float) -> Array:
         if x.size:
-            return self._replayed(fourier.fft, x, axes, inverse, power)
+            return self._replayed(self._fourier("fft"), x, axes, inverse, power)
         return self.backend.copy(x)
 
     def rfft(self, x: Array, *, axes: Shape, power: float) -> Array:
         if x.size:
-            return self._replayed(fourier.rfft, x, axes, power)
+            return self._replayed(self._fourier("rfft"), x, axes, power)
         shape = with_size(x._shape, axes[-1], x._shape[axes[-1]] // 2 + 1)
         return self.backend.empty(shape=shape, dtype=complex_of(x._dtype))
 
     def irfft(self, x: Array, *, axes: Shape, size: int, power: float) -> Array:
         if x.size:
-            return self._replayed(fourier.irfft, x, axes, size, power)
+            return self._replayed(self._fourier("irfft"), x, axes, size, power)
         shape = with_size(x._shape, axes[-1], size)
         return self.backend.empty(shape=shape, dtype=dtypes.real_of(x._dtype))

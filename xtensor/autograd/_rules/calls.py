@@ -15,23 +15,28 @@ from typing import Any
 
 from xtensor._core.primitives import CALL
 from xtensor.autograd._cotangents import Cotangents
-from xtensor.autograd._rules.define import follow_results
+from xtensor.autograd._rules.define import follow_all
 from xtensor.autograd._saved import restore, save
-from xtensor.autograd._tape import RULES, Step, Tape
+from xtensor.autograd._tape import RULES, Tape
 
 
-def _rule(tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], result: Any) -> Step:
-    places = [tape.place(x) for x in operands]
-    wanted = tuple([place is not None for place in places])
-    pullback, kept, take = params["pullback"], save(params["kept"]), follow_results(tape, result)
+class _Step:
+    __slots__ = ("_kept", "_places", "_pullback", "_results")
 
-    def step(cotangents: Cotangents) -> None:
-        if (gs := take(cotangents)) is not None:
-            for place, share in zip(places, pullback(restore(kept), gs, wanted), strict=True):
+    def __init__(
+        self, tape: Tape, operands: tuple[Any, ...], params: dict[str, Any], results: Any
+    ) -> None:
+        self._places = tuple(map(tape.place, operands))
+        self._pullback, self._kept = params["pullback"], save(params["kept"])
+        self._results = follow_all(tape, results)
+
+    def __call__(self, cotangents: Cotangents) -> None:
+        if (gs := cotangents.pop_all(self._results)) is not None:
+            wanted = tuple(map(bool, self._places))
+            shares = self._pullback(restore(self._kept), gs, wanted)
+            for place, share in zip(self._places, shares, strict=True):
                 if place is not None and share is not None:
                     cotangents.add(place, share, is_new=True)
 
-    return step
 
-
-RULES[CALL] = _rule
+RULES[CALL] = _Step

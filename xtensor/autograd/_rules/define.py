@@ -17,7 +17,7 @@ or `bilinear` op is applied to the tangents, and any other op has its reverse ru
 """
 
 import cmath
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xtensor._core import dispatch, elementwise, elementwise_ops as ops, views
@@ -25,7 +25,7 @@ from xtensor._core.array import Array
 from xtensor._core.layout import Shape
 from xtensor._core.precision import rounded_once
 from xtensor._core.primitives import CUMULATIVE_PROD, PROD, Primitive
-from xtensor.autograd._cotangents import Cotangents, Place, Slot
+from xtensor.autograd._cotangents import Cotangents, Place, Results, Slot
 from xtensor.autograd._forward import PUSHES, Forward, Push, fitted
 from xtensor.autograd._saved import restore, save
 from xtensor.autograd._tape import RULES, Step, Tape
@@ -55,18 +55,18 @@ def _kept(name: str, operands: tuple[Any, ...], params: dict[str, Any], result: 
     return params[name]
 
 
+def follow_all(tape: Tape, results: Sequence[Array]) -> Results:
+    """Follow the floating ones among the results of an operation."""
+    return [(tape.follow(x._storage), x._shape) if x._dtype.kind in "fc" else None for x in results]
+
+
 def follow_results(tape: Tape, result: Any) -> Callable[[Cotangents], Any]:
-    """Follow the results of an operation. The function that it gives takes out their gradients."""
+    """Follow one result or several. The function that it gives takes out their gradients."""
     if isinstance(result, Array):
         slot, shape = tape.follow(result._storage), result._shape
         return lambda cotangents: cotangents.pop(slot, shape)
-    takers = [follow_results(tape, x) if x._dtype.kind in "fc" else None for x in result]
-
-    def take(cotangents: Cotangents) -> tuple[Array | None, ...] | None:
-        gs = tuple(taker and taker(cotangents) for taker in takers)
-        return None if all(g is None for g in gs) else gs
-
-    return take
+    results = follow_all(tape, result)
+    return lambda cotangents: cotangents.pop_all(results)
 
 
 def derivative(primitive: Primitive, *formulas: Formula | None) -> None:
