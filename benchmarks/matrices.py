@@ -57,6 +57,11 @@ KINDS = {
         lambda xp, x: (xp.top_k if hasattr(xp, "top_k") else xp.topk)(x, 50).values,
         lambda a, y: distance(y, np.sort(a)[..., :-51:-1]),
     ),
+    "median": (  # of an odd count, where PyTorch's is NumPy's
+        normal,
+        lambda xp, x: xp.median(x),
+        lambda a, y: distance(y, np.median(a)),
+    ),
     "rfft": (
         normal,
         lambda xp, x: xp.fft.rfft(x),
@@ -93,6 +98,7 @@ FACTORIZATIONS = ("cholesky", "solve", "qr", "eigh", "svd")
 STANDARD = [
     ("sort", (50_000_000,)),
     ("argsort", (8192, 2048)),
+    ("median", (49_999_999,)),
     ("top 50", (256, 50_257)),
     ("rfft2", (4096, 4096)),
     ("rfft", (32_768, 1000)),
@@ -109,6 +115,7 @@ VARIED = [
     ("argsort", (1, 1_000_000)),
     ("argsort", (100_000, 100)),
     ("rfft2", (3000, 3000)),
+    ("rfft2", (2048, 2048)),
     ("rfft", (8, 1 << 20)),
     ("cholesky", (1000, 1000)),
     ("solve", (1000, 1000)),

@@ -102,6 +102,7 @@ def test_eager_kernels(dtype, cubins):
     results = [x @ x.T, x @ x[0], xt.sum(x), xt.prod(x, axis=0), xt.nonzero(x[:4])]
     if dtype is not xt.complex128:
         results += [xt.argmax(x, axis=1), xt.sort(x), xt.searchsorted(x[0], x[1]), xt.min(x.T)]
+        results.append(xt.median(xt.ones(1 << 20, dtype=dtype)))
     assert len(cubins) > len(results)
 
 

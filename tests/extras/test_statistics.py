@@ -1,8 +1,11 @@
+import functools
+
 import numpy as np
 import pytest
 from support import arr, check
 
 import xtensor as xt
+from xtensor._extras import order_statistics
 
 pytestmark = pytest.mark.filterwarnings("ignore:(All-NaN|Mean of empty|Degrees of freedom)")
 NAN, INF = np.nan, np.inf
@@ -77,6 +80,57 @@ def test_quantile_shapes_and_dtypes():
     check(xt.quantile(arr([7.0]), [0, 0.5, 1]), [7, 7, 7])
     check(xt.quantile(xt.zeros((2, 0)), 0.5, axis=1), [NAN, NAN])
     check(xt.median(xt.zeros((2, 0)), axis=0), np.zeros(0))
+
+
+@pytest.fixture
+def selecting(monkeypatch):
+    """Rows of any length are worth selecting from."""
+    monkeypatch.setattr(order_statistics, "_LONG_ROW", range(1, 2**31))
+    monkeypatch.setattr(order_statistics, "_MANY", 0)
+
+
+def sorts(function, *args):
+    with xt.profile() as profile:
+        function(*args)
+    return "sort" in profile.table()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int8", "uint16", "int64"])
+@pytest.mark.parametrize("size", [1, 2, 77, 9001, 20_000])
+def test_selected_quantiles(selecting, gpu_shapes, dtype, size):
+    data = np.random.default_rng(size).normal(size=(size, 5)) * [1, 9, 30, 1e-3, 0]
+    data = (abs(data) if dtype[0] == "u" else data * (1 + 2**55 * (dtype == "int64"))).astype(dtype)
+    if dtype[0] == "f":
+        data[::3, 0], data[::5, 1], data[1::5, 1] = NAN, INF, -INF
+    x, q = arr(data), [0, 0.3, 0.5, 1]
+    for name in ("quantile", "nanquantile"):
+        function = functools.partial(getattr(xt, name), q=q, axis=0, method="lower")
+        assert not sorts(function, x)
+        check(function(x), getattr(np, name)(data, q, axis=0, method="lower"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["median", "nanmedian", "quantile", "nanquantile"])
+def test_selection_under_transforms(selecting, name):
+    q = ([0.2, 0.5, 0.9],) * name.endswith("quantile")
+
+    def function(x):
+        return getattr(xt, name)(x, *q, axis=-1)
+
+    x, wanted = arr(GAPS), getattr(np, name)(GAPS, *q, axis=-1)
+    mapped = xt.vmap(function, out_axes=len(q))
+    for way in (function, xt.compile(function), mapped, xt.compile(mapped)):
+        check(way(x), wanted, atol=1e-14)
+    # The result is a weighted sum of a few elements, so its gradient gives it back.
+    total = np.sum(getattr(np, name)(DATA, *q, axis=-1))
+    for way in (function, xt.compile(function), mapped, xt.checkpoint(function)):
+        weights = xt.grad(lambda x, way=way: xt.sum(way(x)))(arr(DATA))
+        check(xt.sum(weights * arr(DATA)), total, rtol=1e-12)
+
+
+def test_the_median_of_long_rows_is_selected():
+    data = np.random.default_rng(0).normal(size=(3, 400_000)).astype("float32")
+    assert not sorts(xt.median, arr(data))
+    check(xt.median(arr(data), axis=1), np.median(data, axis=1))
 
 
 def test_quantiles_beside_infinities():

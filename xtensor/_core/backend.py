@@ -158,6 +158,10 @@ class Backend(abc.ABC):
         """The first `count` positions of `argsort`."""
 
     @abc.abstractmethod
+    def ranked(self, x: Array, ranks: Array) -> Array:
+        """`take_along_axis(sort(x), ranks)`, for a few ranks of long rows. -0 may become 0."""
+
+    @abc.abstractmethod
     def searchsorted(self, x: Array, values: Array, *, right: bool) -> Array:
         """Where `values` belong in the sorted 1-D array `x`."""
 

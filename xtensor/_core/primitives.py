@@ -163,6 +163,7 @@ ARGSORT = Primitive("argsort", lambda x, *, descending: (x._shape, dtypes.int64)
 ARGSELECT = Primitive(
     "argselect", lambda x, *, descending, count: ((*x._shape[:-1], count), dtypes.int64)
 )
+RANKED = Primitive("ranked", lambda x, ranks: (ranks._shape, x._dtype))
 SEARCHSORTED = Primitive("searchsorted", lambda x, values, *, right: (values._shape, dtypes.int64))
 
 FEW_ROWS = 4  # up to so many, a product is better done as sums than by tiles or a library

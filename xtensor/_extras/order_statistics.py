@@ -1,5 +1,6 @@
 """Medians, quantiles, the largest elements, and counts."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -16,12 +17,15 @@ from xtensor._core.precision import rounded_once
 from xtensor._namespace import checks, statistics
 from xtensor._namespace.checks import Axes
 from xtensor._namespace.conversion import asarray
+from xtensor._namespace.creation import iota
 from xtensor._namespace.elementwise import ceil, floor, isfinite, isnan, round as round_to_even
 from xtensor._namespace.indexing import take_along_axis
+from xtensor._namespace.manipulation import concat
 from xtensor._namespace.sorting import sort
 
 Position = Callable[[Any, Array], Array]
 Probabilities = Array | float | Sequence[float]
+_LONG_ROW, _MANY, _FEW_RANKS = range(1 << 15, 1 << 31), 1 << 20, 8
 
 
 def _plotting(alpha: float, beta: float) -> Position:
@@ -53,8 +57,8 @@ _METHODS: dict[str, Position] = _PICKING | {
 }
 
 
-def _sorted_rows(name: str, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Shape]:
-    """A sorted row for each element of the result, and its shape. An empty row becomes a NaN."""
+def _rows(name: str, x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Shape]:
+    """A row for each element of the result, and its shape. An empty row becomes a NaN."""
     x = checks.ordered(name, x)
     axes = as_axes(name, axis, x.ndim)
     shape = reduced_shape(x.shape, axes, keepdims)
@@ -63,7 +67,7 @@ def _sorted_rows(name: str, x: Array, axis: Axes, keepdims: bool) -> tuple[Array
         dtype = checks.floating(name, x).dtype
         return elementwise.fill((math.prod(shape), 1), math.nan, dtype, x.device), shape
     moved = views.permute(x, (*(each for each in range(x.ndim) if each not in axes), *axes))
-    return sort(views.reshape(moved, (math.prod(shape), size))), shape
+    return views.reshape(moved, (math.prod(shape), size)), shape
 
 
 def _count_numbers(rows: Array) -> Array:
@@ -72,26 +76,49 @@ def _count_numbers(rows: Array) -> Array:
     return elementwise.binary(ops.MAXIMUM, count, 1)
 
 
-def _spread_nan(rows: Array, result: Array) -> Array:
-    last = rows[:, -1:]  # NaN sorts last
-    return where(isnan(last), last, result) if rows.dtype.kind == "f" else result
+def _ranked(rows: Array, *ranks: Array | range) -> list[Array]:
+    """The elements at some places of each sorted row. A few of long rows are quicker to select."""
+    widths = [len(each) if isinstance(each, range) else each.shape[1] for each in ranks]
+    is_long = rows.shape[1] in _LONG_ROW and rows.size >= _MANY
+    if not is_long or sum(widths) > _FEW_RANKS or dispatch.derivative_order(rows):
+        rows = sort(rows)
+        return [
+            rows[:, at.start : at.stop] if isinstance(at, range) else take_along_axis(rows, at)
+            for at in ranks
+        ]
+    arrays = (
+        iota(len(at), rows.device) + at.start if isinstance(at, range) else at for at in ranks
+    )
+    places = [views.broadcast(at, (len(rows), at.shape[-1])) for at in arrays]
+    found = dispatch.apply(primitives.RANKED, rows, concat(places, axis=1))
+    ends = itertools.accumulate(widths)
+    return [found[:, end - width : end] for end, width in zip(ends, widths, strict=True)]
+
+
+def _last(rows: Array) -> range:
+    """Where a NaN would be."""
+    return range(rows.shape[1] - 1, rows.shape[1])
+
+
+def _spread_nan(last: Array, result: Array) -> Array:
+    return where(isnan(last), last, result) if last.dtype.kind == "f" else result
 
 
 @rounded_once
 def median(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The middle value along `axis`, or the mean of the middle two; NaN if there is a NaN."""
-    rows, shape = _sorted_rows("median", x, axis, keepdims)
+    rows, shape = _rows("median", x, axis, keepdims)
     size = rows.shape[1]
-    middle = statistics.mean(rows[:, (size - 1) // 2 : size // 2 + 1], axis=1, keepdims=True)
-    return views.reshape(_spread_nan(rows, middle), shape)
+    middle, last = _ranked(rows, range((size - 1) // 2, size // 2 + 1), _last(rows))
+    return views.reshape(_spread_nan(last, statistics.mean(middle, axis=1, keepdims=True)), shape)
 
 
 @rounded_once
 def nanmedian(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The `median` of the elements that are not NaN; NaN if there are none."""
-    rows, shape = _sorted_rows("nanmedian", checks.floating("nanmedian", x), axis, keepdims)
+    rows, shape = _rows("nanmedian", checks.floating("nanmedian", x), axis, keepdims)
     count = _count_numbers(rows)
-    low, high = take_along_axis(rows, (count - 1) // 2), take_along_axis(rows, count // 2)
+    low, high = _ranked(rows, (count - 1) // 2, count // 2)
     return views.reshape(where(count % 2 == 1, low, (low + high) / 2), shape)
 
 
@@ -131,23 +158,24 @@ def _quantile(
 ) -> Array:
     if method not in _METHODS:
         raise ValueError(f"{name}: method must be one of {tuple(_METHODS)}, not {method!r}")
-    rows, shape = _sorted_rows(name, x, axis, keepdims)
+    rows, shape = _rows(name, x, axis, keepdims)
     fractions = _fractions(name, q, rows)
     count = _count_numbers(rows) if skip_nan else rows.shape[1]
     at = _METHODS[method](count, views.reshape(fractions, (1, fractions.size)))
     at = where(at > count - 1, count - 1, where(at >= 0, at, 0))
     if method in _PICKING:
-        result = take_along_axis(rows, cast(at, dtypes.int64))
+        result, last = _ranked(rows, cast(at, dtypes.int64), _last(rows))
     else:
         # The last value ends the last interval, so that the slope in `q` holds at both ends.
         below = cast(at, dtypes.int64)
         below = where((below == count - 1) & (below > 0), below - 1, below)
         above = where(below < count - 1, below + 1, below)
-        low, high = (checks.floating(name, take_along_axis(rows, i)) for i in (below, above))
+        *ends, last = _ranked(rows, below, above, _last(rows))
+        low, high = (checks.floating(name, end) for end in ends)
         dtype = dtypes.promote(low.dtype, q.dtype) if isinstance(q, Array) else low.dtype
         result = _interpolate(cast(low, dtype), cast(high, dtype), cast(at - below, dtype))
     if not skip_nan:
-        result = _spread_nan(rows, result)
+        result = _spread_nan(last, result)
     return views.reshape(views.contiguous(result.T), fractions.shape + shape)
 
 

@@ -192,7 +192,7 @@ def write_rows(node: Node, target: Array, sources: list[Any], mapped: Flags) -> 
 _ALONG_AXES = (
     *(primitives.TRANSFER, primitives.CONCAT, primitives.SORT, primitives.ARGSORT),
     *(primitives.CUMULATIVE_SUM, primitives.CUMULATIVE_PROD, primitives.ARGSELECT),
-    *(matrices.FFT, matrices.RFFT, matrices.IRFFT, matrices.P_NORM),
+    *(matrices.FFT, matrices.RFFT, matrices.IRFFT, matrices.P_NORM, primitives.RANKED),
 )
 _OF_MATRICES = (
     *(matrices.CHOLESKY, matrices.INV, matrices.LU, matrices.DET, matrices.SLOGDET, matrices.QR),

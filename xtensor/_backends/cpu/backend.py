@@ -212,6 +212,10 @@ class CpuBackend(Backend):
         return host.adopt(sorting.select(host.view(x), descending, count), self.device)
 
     @widening
+    def ranked(self, x: Array, ranks: Array) -> Array:
+        return host.adopt(sorting.ranked(host.view(x), host.view(ranks)), self.device)
+
+    @widening
     def searchsorted(self, x: Array, values: Array, *, right: bool) -> Array:
         side = "right" if right else "left"
         return self._compute(_searchsorted, host.view(x), host.view(values), side)

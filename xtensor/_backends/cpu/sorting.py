@@ -42,3 +42,15 @@ def select(data: NDArray[Any], descending: bool, count: int) -> NDArray[Any]:
             chosen: NDArray[Any] = places[ranked[starts + np.arange(count)]]
             return chosen.reshape(*data.shape[:-1], count)
     return order(data, descending)[..., :count].copy()
+
+
+def ranked(data: NDArray[Any], ranks: NDArray[Any]) -> NDArray[Any]:
+    """The elements at some places of each sorted row. NumPy is quick only at one place a time."""
+    found = np.empty(ranks.shape, data.dtype)
+    for line in np.ndindex(ranks.shape[:-1]):
+        row, start = data[line].copy(), 0
+        for rank in sorted(set(ranks[line].tolist())):
+            row[start:].partition(rank - start)
+            start = rank + 1
+        found[line] = row[ranks[line]]
+    return found

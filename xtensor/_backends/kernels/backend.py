@@ -368,6 +368,12 @@ class KernelBackend(Backend):
     def argselect(self, x: Array, *, descending: bool, count: int) -> Array:
         return self._sort(x, descending=descending, with_order=True, count=count)[1]
 
+    @widening
+    def ranked(self, x: Array, ranks: Array) -> Array:
+        if not ranks.size:
+            return self.empty(shape=ranks._shape, dtype=x._dtype)
+        return self._cached(("ranked",), sorting.ranked, x, ranks)
+
     def _sort(
         self, x: Array, *, descending: bool, with_order: bool, count: int | None = None
     ) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 A GPU sorts tiles in local memory. Rows of a few tiles are then merged, and longer ones take a
 radix sort, whose passes count, add up and spread in launches of their own: no group waits for
 another. The shortest rows, and all on a CPU, are merged from runs that are sorted by counting.
+A few ranks need only the radix sort's counts, from the highest digit down.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from xtensor._backends.kernels.schedule import Limits, ceil_div
 from xtensor._core import dtypes, views
 from xtensor._core.array import Array
 from xtensor._core.layout import with_size
+from xtensor._core.primitives import SUM
 
 if TYPE_CHECKING:
     from xtensor._backends.kernels.backend import KernelBackend
@@ -45,8 +47,15 @@ class _Sorter:
         # A thread's share of local memory has its counters, and a key and a place for each element.
         width = max(x._dtype.itemsize, 4)
         own = min((limits.local_bytes // self.group - 48) // (width + 2), 1 + 64 // width)
-        has_tiles = limits.is_gpu and own > 0 and x._shape[-1] > 2 * _RUN
-        self.tile = (own - 1 | 1) * self.group if has_tiles else 0
+        self.tile = (max(own, 1) - 1 | 1) * self.group
+        self.sorts_tiles = limits.is_gpu and own > 0 and x._shape[-1] > 2 * _RUN
+        self.settings: dict[str, Any] = {
+            "OWN": self.tile // self.group,
+            "DIGITS": 1 << self.digit_bits,
+            "BITS": f"u{self.bits}",
+            "IS_FLOAT": int(x._dtype.kind == "f"),
+            "IS_SIGNED": int(x._dtype.kind == "i"),
+        }
 
     def _new(self, size: int) -> _Rows:
         shape, dtype = (
@@ -59,8 +68,9 @@ class _Sorter:
     def _over_tiles(
         self, name: str, arrays: dict[str, Array], numbers: dict[str, int], **settings: Any
     ) -> None:
-        size, kind = arrays["x"]._shape[-1], arrays["x"]._dtype.kind
-        together, pieces = max(self.tile // size, 1), ceil_div(size, self.tile)
+        size = arrays["x"]._shape[-1]
+        together = 1 if name == "sort_count.c" else max(self.tile // size, 1)
+        pieces = ceil_div(size, self.tile)
         numbers = numbers | {"size": size, "together": together, "pieces": pieces}
         numbers["row_bits"] = (min(together, self.rows) - 1).bit_length()
         self.backend.launcher.run_template(
@@ -69,11 +79,7 @@ class _Sorter:
             arrays,
             self.numbers | numbers,
             group_size=self.group,
-            OWN=self.tile // self.group,
-            DIGITS=1 << self.digit_bits,
-            BITS=f"u{self.bits}",
-            IS_FLOAT=int(kind == "f"),
-            IS_SIGNED=int(kind == "i"),
+            **self.settings,
             **settings,
         )
 
@@ -89,14 +95,20 @@ class _Sorter:
         settings = {"SPREADS": spreads, "WITH_ORDER": spreads * self.with_order}
         self._over_tiles("sort_tile.c", arrays, numbers, **settings)
 
+    def _count(self, keys: Array, low: int, prefixes: Array | None = None) -> Array:
+        """The digits at bit `low`, as (rows, tiles, prefixes * digits)."""
+        ways, sifts = (1, {}) if prefixes is None else (prefixes._shape[-1], {"prefixes": prefixes})
+        shape = self.rows, ceil_div(keys._shape[-1], self.tile), ways << self.digit_bits
+        counts = self.backend.empty(shape=shape, dtype=dtypes.int32)
+        arrays = {"x": keys, "counts": counts, **sifts}
+        self._over_tiles("sort_count.c", arrays, {"low": low}, WAYS=ways, SIFTS=len(sifts))
+        return counts
+
     def _radix_sort(self) -> _Rows:
         old, size = self.given, self.given.keys._shape[-1]
         new, spare = self._new(size), self._new(size)
-        shape = self.rows, ceil_div(size, self.tile), 1 << self.digit_bits
-        counts = self.backend.empty(shape=shape, dtype=dtypes.int32)
         for low in range(0, self.bits, self.digit_bits):
-            self._over_tiles("sort_count.c", {"x": old.keys, "counts": counts}, {"low": low})
-            totals = self.backend.cumulative_sum(counts, axis=1)
+            totals = self.backend.cumulative_sum(self._count(old.keys, low), axis=1)
             self._sort_tiles(old, new, range(low, low + self.digit_bits), self.tile, totals)
             old, new, spare = new, spare, new
         return old
@@ -104,11 +116,11 @@ class _Sorter:
     def sort(self) -> _Rows:
         """All of each row."""
         x, launch = self.given.keys, self.backend.launcher.run_template
-        size, width = x._shape[-1], self.tile or _RUN
-        if self.tile and _FEW_TILES * width < size < 2**31 and x.size > _FEW_ELEMENTS:
+        size, width = x._shape[-1], self.tile if self.sorts_tiles else _RUN
+        if self.sorts_tiles and _FEW_TILES * width < size < 2**31 and x.size > _FEW_ELEMENTS:
             return self._radix_sort()
         rows, numbers = self._new(size), self.numbers | {"size": size}
-        if self.tile:
+        if self.sorts_tiles:
             self._sort_tiles(self.given, rows, range(self.bits), width)
         else:
             launch("sort_runs.c", x.size, {"x": x, **rows._asdict()}, numbers, RUN=_RUN)
@@ -123,7 +135,7 @@ class _Sorter:
     def select(self, count: int) -> _Rows:
         """The first `count` of each row: the first of each tile, until there is only one."""
         rows, size = self.given, self.given.keys._shape[-1]
-        if count > self.tile // 2:
+        if not self.sorts_tiles or count > self.tile // 2:
             cut = (views.narrow(x, x.ndim - 1, 0, count) for x in self.sort())
             return _Rows(*map(self.backend.copy, cut))
         while True:
@@ -133,6 +145,31 @@ class _Sorter:
             self._sort_tiles(old, rows, range(self.bits), count)
             if not whole:
                 return rows
+
+    def ranked(self, ranks: Array) -> Array:
+        """The elements that would be at some places of each sorted row."""
+        backend, x = self.backend, self.given.keys
+        out = backend.empty(shape=ranks._shape, dtype=x._dtype)
+        prefixes = backend.empty(shape=ranks._shape, dtype=dtypes.int64)
+        arrays = {"out": out, "prefixes": prefixes, "ranks": backend.copy(ranks)}
+        for low in reversed(range(0, self.bits, self.digit_bits)):
+            is_first = low + self.digit_bits == self.bits
+            counts = self._count(x, low, None if is_first else prefixes)
+            arrays["counts"] = backend.reduce(SUM, counts, axes=(1,), keepdims=False)
+            sharing = ranks._shape[-1] if is_first else 1
+            numbers = {"size": out.size, "is_first": is_first, "sharing": sharing}
+            name = "sort_keys.h", "sort_pick.c"
+            backend.launcher.run_template(name, out.size, arrays, numbers, **self.settings)
+        return out
+
+
+def ranked(backend: KernelBackend, x: Array, ranks: Array) -> Array:
+    """As `Backend.ranked`."""
+
+    def work(limits: Limits) -> Array:
+        return _Sorter(backend, limits, x, False, False).ranked(ranks)
+
+    return planned(work, backend.runtime.limits)
 
 
 def sort(

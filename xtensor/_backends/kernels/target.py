@@ -23,7 +23,7 @@ _TUNED = {MATMUL, CONV, CONV_IMAGE_GRAD, CONV_FILTER_GRAD}
 _RECORDABLE = {
     *(primitives.IOTA, primitives.WRITE, primitives.PUT, primitives.TAKE, primitives.INDEX_ADD),
     *(primitives.CUMULATIVE_SUM, primitives.CUMULATIVE_PROD, primitives.SEARCHSORTED),
-    *(primitives.SORT, primitives.ARGSORT, primitives.ARGSELECT, *_TUNED),
+    *(primitives.SORT, primitives.ARGSORT, primitives.ARGSELECT, primitives.RANKED, *_TUNED),
 }
 
 

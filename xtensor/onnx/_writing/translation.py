@@ -256,7 +256,7 @@ def _index_add(graph: Translation, x: View, index: View, *, axis: int, size: int
 
 
 def _picked(x: Tensor, order: Tensor) -> Tensor:
-    return Tensor("GatherElements", (x, order), x.dtype, x.shape, axis=-1)
+    return Tensor("GatherElements", (x, order), x.dtype, order.shape, axis=-1)
 
 
 def _argsort(graph: Translation, x: View, *, descending: bool) -> Tensor:
@@ -283,6 +283,10 @@ def _argselect(graph: Translation, x: View, *, descending: bool, count: int) -> 
 
 def _sort(graph: Translation, x: View, *, descending: bool) -> Tensor:
     return _picked(graph.read(x), _argsort(graph, x, descending=descending))
+
+
+def _ranked(graph: Translation, x: View, ranks: View) -> Tensor:
+    return _picked(_sort(graph, x, descending=False), graph.read(ranks))
 
 
 def _searchsorted(graph: Translation, x: View, values: View, *, right: bool) -> Tensor:
@@ -360,6 +364,7 @@ _RULES: dict[str, Callable[..., Tensor | Held]] = {
     "sort": _sort,
     "argsort": _argsort,
     "argselect": _argselect,
+    "ranked": _ranked,
     "searchsorted": _searchsorted,
     "matmul": _matmul,
     "p_norm": lambda graph, norm, x, **_: graph.read(norm),  # only labels it, for its derivative

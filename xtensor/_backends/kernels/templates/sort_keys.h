@@ -16,6 +16,8 @@
 #define INFINITE (sizeof($BITS) == 4 ? ($U)0x7f800000u : ($U)0x7ff0000000000000UL)
 #if $IS_FLOAT
 #define KEY(bits) ((((bits) & ~SIGN) > INFINITE ? ~($U)0 : (bits) & SIGN ? ($U)0 - (bits) : (bits) | SIGN) ^ flip)
+#define ELEMENT(key) ((key) & SIGN ? (key) ^ SIGN : ($U)0 - (key))
 #else
 #define KEY(bits) (($U)(bits) ^ ($IS_SIGNED ? SIGN : 0) ^ flip)
+#define ELEMENT(key) ((key) ^ ($IS_SIGNED ? SIGN : 0))
 #endif
