@@ -5,9 +5,10 @@ import weakref
 
 import numpy as np
 import pytest
-from support import arr
+from support import arr, check
 
 import xtensor as xt
+from xtensor import nn
 from xtensor.testing import assert_close
 
 MODES = {
@@ -68,6 +69,29 @@ def test_closures_and_writes_in_place(mode):
     x = sample(5)
     assert_close(MODES[mode](lambda x: loss(xt.checkpoint, x))(x), xt.grad(loss, 1)(plain, x))
     assert_close(xt.hessian(loss, 1)(xt.checkpoint, x), xt.hessian(loss, 1)(plain, x))
+
+
+@pytest.mark.parametrize("layer", [nn.gelu, nn.softmax, nn.layer_norm, xt.std])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[::2, ::3],
+        lambda x: x.T,
+        lambda x: x[1:],
+        lambda x: xt.broadcast_to(x[0], (4, 30)),
+    ],
+    ids=["strided", "transposed", "shifted", "broadcast"],
+)
+def test_a_view_that_is_overwritten_before_the_backward_pass(layer, view):
+    def loss(x, wrap):
+        x = x * 2
+        y = wrap(lambda x: xt.sin(3 * layer(x)))(view(x))
+        x[...] = 0
+        return xt.sum(y)
+
+    x = arr(np.random.default_rng(0).normal(size=(40, 30)), "float32")
+    wanted = xt.to_numpy(xt.grad(loss)(x, lambda f: f))
+    check(xt.grad(loss)(x, xt.checkpoint), wanted, rtol=1e-4, atol=1e-4)
 
 
 def test_branches_and_masks_need_no_trace():

@@ -70,6 +70,11 @@ def test_layouts(name, gpu_shapes):
     compare(name, a.ravel()[1:9], arr(a.ravel())[1:9])
 
 
+@pytest.mark.devices("cuda")
+def test_an_image_whose_columns_cufft_leaves_to_us():
+    compare("rfft2", normal((4096, 4098), "float32"), norm="ortho")
+
+
 @pytest.mark.parametrize("name", ONE_AXIS)
 def test_empty_operands(name):
     compare(name, signal(name, (0, 4)))

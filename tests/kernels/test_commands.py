@@ -6,8 +6,9 @@ from support import arr, check
 
 import xtensor as xt
 from xtensor._backends.commands import CommandList, placeholder
-from xtensor._backends.cuda.graphs import GraphReplay
+from xtensor._backends.cuda.graphs import GraphReplay, Graphs
 from xtensor._backends.kernels.specialization import Specializer
+from xtensor._core.storage import Storage
 
 on_kernels = pytest.mark.devices("cuda", "opencl")
 
@@ -125,6 +126,20 @@ def test_a_written_input_is_never_staged(gpu, step):
         step(x, total, out)
     assert [gpu.cells[total.ptr] for total in totals] == list(range(2, 22))
     assert gpu.captures == 0  # each address has been forgotten before it comes again
+
+
+@pytest.mark.devices("cpu")
+def test_layers_that_take_turns_each_get_a_graph(gpu):
+    graphs, x = Graphs(gpu, 4), Memory(gpu, 1)
+    totals = [Memory(gpu, n) for n in range(3)]
+
+    def over(memory):
+        return xt.Array(Storage(memory, 1, xt.float32, None), xt.float32, (), ())
+
+    for total in totals * 4:
+        graphs.run((total.ptr, x.ptr), gpu.add, over(total), over(total), over(x))
+    assert [gpu.cells[total.ptr] for total in totals] == [4, 5, 6]
+    assert (gpu.captures, gpu.replays) == (3, 9)
 
 
 def test_replays_follow_their_arguments_from_memory_to_memory():

@@ -10,6 +10,7 @@ from typing import Any
 
 from xtensor._backends.commands import Buffer, Command
 from xtensor._backends.kernels.specialization import Specializer
+from xtensor._backends.memory_plan import into_workspaces, lifetimes
 from xtensor._backends.target import Replayer, target_of
 from xtensor._compile.lowering import Lowering, Operation
 from xtensor._compile.passes.bundling import bundle
@@ -17,7 +18,6 @@ from xtensor._compile.passes.common_subexpressions import share_common_subexpres
 from xtensor._compile.passes.constant_folding import fold_constants
 from xtensor._compile.passes.dead_code import remove_dead_code
 from xtensor._compile.passes.inlining import inline
-from xtensor._compile.passes.memory_plan import Lifetime, plan_memory
 from xtensor._compile.passes.merging import merge
 from xtensor._compile.passes.patching import read_patches
 from xtensor._compile.passes.placement import place
@@ -25,7 +25,7 @@ from xtensor._compile.passes.products import spell_out_products
 from xtensor._compile.passes.separation import separate_results
 from xtensor._compile.passes.simplification import drop_marks, simplify
 from xtensor._core.array import Array
-from xtensor._core.dtypes import DType, uint8
+from xtensor._core.dtypes import DType
 from xtensor._core.locks import new_lock
 from xtensor._core.storage import Storage
 from xtensor._graph.dataflow import Dataflow, Value
@@ -124,30 +124,14 @@ class Program:
 
     def _plan_memory(self) -> list[Buffer]:
         """Move the temporaries of each device into one workspace."""
-        lasting = {*self._inputs, *self._outputs}
-        lives: dict[Buffer, Lifetime] = {}
-        for number, command in enumerate(self.commands):
-            for storage in (x._storage for x in command.arrays):
-                if isinstance(storage, Buffer) and storage not in lasting:
-                    first = lives[storage].first if storage in lives else number
-                    lives[storage] = Lifetime(storage.nbytes, first, number)
+        lives = lifetimes(self.commands, {*self._inputs, *self._outputs})
         self.commands.adopted = [each for each in self.commands.buffers() if each.is_adopted]
         for buffer in self.commands.adopted:
             if buffer in lives:
                 last = lives.pop(buffer).last
                 run, arrays = self.commands[last]
                 self.commands[last] = Command(functools.partial(_last_use, buffer, run), arrays)
-        workspaces = []
-        for device in dict.fromkeys(buffer.device for buffer in lives):
-            offsets, total = plan_memory(
-                {b: life for b, life in lives.items() if b.device is device}
-            )
-            workspaces.append(Buffer(max(total, 1), uint8, device))
-            for buffer, offset in offsets.items():
-                for view in buffer.views.values():
-                    view._storage, workspaces[-1].views[id(view)] = workspaces[-1], view
-                    view._offset += offset // view._dtype.itemsize
-        return workspaces
+        return into_workspaces(lives)
 
     def run(
         self, inputs: list[Storage], starts: list[int], observer: Observer | None = None

@@ -20,6 +20,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Function = Callable[..., Any]
 _SETTINGS = frozenset((int, float, bool, str, tuple, type(None)))
+_ARRAY = object()  # holds the place of one
 _HEAVY = 1 << 20  # bytes
 
 
@@ -92,7 +93,8 @@ class Composite:
             # A tracer needs the results' shapes. Nothing will read the body's nodes.
             body = functools.partial(self.body, *args, **options)
             like = dispatch.unseen_by(recorders_of(args), body) if hook.tracer else ()
-            result = hook.run(_Launched(self.name, launch, like), device, tuple(arrays), {})
+            op = _Launched(self, launch, like, args, options)
+            result = hook.run(op, device, tuple(arrays), {})
         if is_followed:
             self._record(args, options, result)
         return result
@@ -212,14 +214,28 @@ def recorders_of(args: Sequence[Any]) -> set[Any]:
 class _Launched(Primitive):
     """One launch, as an interceptor sees it. Its result is `like` the body's."""
 
-    def __init__(self, name: str, launch: Function, like: Any) -> None:
+    def __init__(
+        self, whole: Composite, launch: Function, like: Any, args: Sequence[Any], options: Any
+    ) -> None:
         is_one = isinstance(like, Array)
         specs = [(x._shape, x._dtype) for x in ([like] if is_one else like)]
-        super().__init__(name, lambda *_: specs[0] if is_one else specs, register=False)
-        self._launch = launch
+        super().__init__(whole.name, lambda *_: specs[0] if is_one else specs, register=False)
+        self._whole, self._launch, self._options = whole, launch, options
+        self._layouts = _layouts(args)
+        self._settings = [_ARRAY if isinstance(x, Array) else x for x in args]
 
     def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
-        return self._launch(*operands)
+        if _layouts(operands) == self._layouts:
+            return self._launch(*operands)
+        # A checkpoint repeats it, on the copy of an array that has been overwritten since.
+        arrays = (x._over(x._storage.alias()) for x in operands)
+        args = [next(arrays) if x is _ARRAY else x for x in self._settings]
+        with dispatch.intercepting(None):
+            return self._whole(*args, **self._options)
+
+
+def _layouts(args: Sequence[Any]) -> list[Any]:
+    return [(x._strides, x._offset % ALIGNMENT) for x in args if isinstance(x, Array)]
 
 
 def composite(name: str, **traits: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:

@@ -51,7 +51,9 @@ def _launch(body: Callable[..., Any], args: tuple[Any, ...], is_hot: bool) -> An
     if any(node.primitive is MATMUL for node in tracer.nodes):
         nodes = needed_for(tracer.nodes, [view.value for view in views])
         each_op = functools.partial(_op_by_op, nodes, inputs, views)
-        return backend.shortcut(lambda *given: each_op(*given)[wanted], arrays, is_hot=is_hot)
+        return backend.shortcut(
+            lambda *given: each_op(*given)[wanted], arrays, is_hot=is_hot, is_layer=True
+        )
     single = SingleKernel(tracer.nodes, inputs, arrays, views)
     if not is_worth_one_kernel(single.kernel, limits):
         raise UnfitError

@@ -17,6 +17,8 @@ from xtensor.nn import _checks
 from xtensor.nn._module import Module
 from xtensor.nn.init._initializers import Initializer, Where, by_fan, normal, parameter
 
+_LARGE = 1 << 26  # elements
+
 
 def dense(x: Array, w: Array, b: Array | None = None) -> Array:
     """x @ w + b, for x (..., in), w (in, units) and b (units,) or (1, units)."""
@@ -51,8 +53,10 @@ def _waits_for_python(x: Array, w: Array, b: Array) -> bool:
     """Whether one tape is to record a dozen small steps, for which a GPU would wait."""
     if x._storage.device.kind == "cpu" or dispatch.current_tracer():
         return False
-    recorders = [type(each) for each in recorders_of((x, w, b))]
-    return recorders == [Tape] and views.is_whole(w) and is_contiguous(x._shape, x._strides)
+    if [type(each) for each in recorders_of((x, w, b))] != [Tape]:
+        return False
+    is_small = 0 < w.size < _LARGE and x.size // len(w) * max(w._shape) < _LARGE
+    return is_small and views.is_whole(w) and is_contiguous(x._shape, x._strides)
 
 
 def bias_add(x: Array, b: Array, *, data_format: str = "NHWC") -> Array:

@@ -1,5 +1,7 @@
-"""Replays a program on cuda as one CUDA graph, which has the addresses of its memory built in."""
+"""Replays launches on cuda as one CUDA graph, which has the addresses of its memory built in."""
 
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from xtensor._backends.commands import CommandList
@@ -26,8 +28,30 @@ class CudaTarget(KernelTarget):
         return GraphReplay(self._runtime, commands, written, outputs).run
 
 
+class Graphs:
+    """Keeps a graph for each of the latest sets of addresses, if it comes again."""
+
+    def __init__(self, runtime: "CudaRuntime", most: int) -> None:
+        self._runtime, self._most = runtime, most
+        self._graphs: dict[tuple[int, ...], Any] = {}  # None for addresses seen once
+
+    def run(self, addresses: tuple[int, ...], issue: Callable[..., Any], *args: Any) -> bool:
+        """Queue what `issue(*args)` would, and say whether that was as a graph."""
+        graphs = self._graphs
+        if (graph := graphs.get(addresses)) is None:
+            if addresses not in graphs:
+                issue(*args)
+                graphs[addresses] = None
+                if len(graphs) > self._most:
+                    graphs.pop(next(iter(graphs.copy())), None)  # other threads may be here too
+                return False
+            graph = graphs[addresses] = self._runtime.capture(functools.partial(issue, *args))
+        self._runtime.replay(graph)
+        return True
+
+
 class GraphReplay:
-    """Keeps a graph for each set of addresses that comes again.
+    """Replays a program.
 
     Small inputs and outputs that keep moving, such as a batch and a loss, get a fixed place
     instead, and are copied to or from it around each replay.
@@ -46,7 +70,7 @@ class GraphReplay:
             if can_move and 0 < buffers[number].nbytes <= _LARGEST_STAGED
         ]
         self._stages: dict[int, Any] = {}
-        self._graphs: dict[tuple[int, ...], Any] = {}  # None for addresses seen once
+        self._graphs = Graphs(runtime, _MOST_GRAPHS)
         self._previous: list[int] = []
         self._misses = 0
 
@@ -60,27 +84,18 @@ class GraphReplay:
             if number < self._inputs:
                 runtime.copy(stage.ptr, addresses[number], self._buffers[number].nbytes)
         key = tuple(fixed)
-        graph = self._graphs.get(key)
-        if graph is None and key in self._graphs:
-            graph = self._graphs[key] = runtime.capture(lambda: self._issue(memory, starts))
-        if graph is None:
-            self._issue(memory, starts)
-        else:
-            runtime.replay(graph)
+        was_graph = self._graphs.run(key, self._issue, memory, starts)
         for number, stage in self._stages.items():
             if number >= self._inputs:
                 runtime.copy(addresses[number], stage.ptr, self._buffers[number].nbytes)
-        if graph is None:
+        if not was_graph:
             self._note_miss(key)
         return memory
 
     def _note_miss(self, key: tuple[int, ...]) -> None:
         self._misses += 1
-        self._graphs[key] = None
         if self._misses > 4:  # the pool takes a few calls to settle into a cycle
             for number in self._stageable:
                 if number not in self._stages and key[number] != self._previous[number]:
                     self._stages[number] = self._runtime.allocate(self._buffers[number].nbytes)
-        if len(self._graphs) > _MOST_GRAPHS:
-            del self._graphs[next(iter(self._graphs))]
         self._previous = list(key)

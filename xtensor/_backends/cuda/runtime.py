@@ -14,8 +14,9 @@ from cupy_backends.cuda.api import driver, runtime
 from numpy.typing import NDArray
 
 from xtensor._backends.cuda import nvrtc
+from xtensor._backends.cuda.graphs import Graphs
 from xtensor._backends.kernels import cache
-from xtensor._backends.kernels.runtime import Runtime
+from xtensor._backends.kernels.runtime import Launch, Runtime
 from xtensor._backends.kernels.schedule import Limits
 from xtensor._core.array import Array
 from xtensor._core.storage import Storage
@@ -26,6 +27,7 @@ DATA_TYPES = {
     **{"float16": 2, "bfloat16": 14},
 }
 _FEW_BYTES = 256
+_LAYER_GRAPHS = 128  # all the layers of one shape share them
 _PARAMETER_WORDS = 512  # CUDA allows a kernel 4 KiB of parameters
 # Larger blocks come in 16 sizes between two powers of two, and no further apart than this step.
 _EXACT_BYTES, _COARSEST_STEP = 1 << 20, 2 << 20
@@ -167,6 +169,10 @@ class CudaRuntime(Runtime):
         pointers = [x._storage.buffer.ptr + x._offset * x._dtype.itemsize for x in arrays]
         _packer(len(arrays), len(words))(values, 0, *pointers, words)
         driver.launchKernel(program.ptr, groups, 1, 1, size, 1, 1, 0, stream, parameters, 0)
+
+    def as_one(self, launches: Launch) -> Launch:
+        graphs = Graphs(self, _LAYER_GRAPHS)
+        return lambda *arrays: graphs.run(tuple(map(address, arrays)), launches, *arrays)
 
     def time(self, work: Callable[[], Any]) -> float:
         with self.current():

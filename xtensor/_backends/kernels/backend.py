@@ -15,7 +15,7 @@ from xtensor._backends.kernels.gpu_passes import Plan
 from xtensor._backends.kernels.launcher import Launcher, eager_specializer
 from xtensor._backends.kernels.products import Products
 from xtensor._backends.kernels.schedule import ALIGNMENT, ceil_div
-from xtensor._backends.kernels.shortcuts import Shortcut, stand_in
+from xtensor._backends.kernels.shortcuts import Shortcut, at_once, stand_in
 from xtensor._backends.kernels.tuning import best_way
 from xtensor._core import dtypes, elementwise_ops as ops, pending, views
 from xtensor._core.array import Array
@@ -84,12 +84,23 @@ class KernelBackend(Backend):
             commands.clear()
 
     def shortcut(
-        self, work: Callable[..., Any], operands: Sequence[Array], *, is_hot: bool = False
+        self,
+        work: Callable[..., Any],
+        operands: Sequence[Array],
+        *,
+        is_hot: bool = False,
+        is_layer: bool = False,
     ) -> Shortcut:
-        """`work(backend, *operands)` as a function of other operands with the same layouts."""
+        """`work(backend, *operands)` as a function of other operands with the same layouts.
+
+        If it `is_layer` of a model, the same addresses are likely to come at each step.
+        """
         commands = CommandList(eager_specializer(is_hot=is_hot), tunes=False)
         given = [stand_in(x) for x in operands]
-        return Shortcut(self.launcher, commands, given, self.record(work, given, commands))
+        result = self.record(work, given, commands)
+        if is_layer and len(commands) > 1:
+            commands = at_once(self.launcher, commands, given, result)
+        return Shortcut(self.launcher, commands, given, result)
 
     def remember(self, key: tuple[Any, ...], shortcut: Any) -> None:
         """Keep `shortcut` for calls like this one."""
@@ -97,7 +108,9 @@ class KernelBackend(Backend):
             self.shortcuts.clear()
         self.shortcuts[key] = shortcut
 
-    def _cached(self, key: tuple[Any, ...], work: Callable[..., R], *operands: Array) -> R:
+    def _cached(
+        self, key: tuple[Any, ...], work: Callable[..., R], *operands: Array, is_layer: bool = False
+    ) -> R:
         """`work(self, *operands)`, whose launches depend only on `key` and the layouts."""
         if self.launcher.commands is not None:
             return work(self, *operands)
@@ -105,7 +118,7 @@ class KernelBackend(Backend):
             key += (x._dtype, x._shape, x._strides, x._offset % ALIGNMENT)
         shortcut: Shortcut | None = self.shortcuts.get(key)
         if shortcut is None or shortcut.specializer.turns_hot():
-            shortcut = self.shortcut(work, operands, is_hot=shortcut is not None)
+            shortcut = self.shortcut(work, operands, is_hot=shortcut is not None, is_layer=is_layer)
             self.remember(key, shortcut)
         result: R = shortcut(*operands)
         return result
@@ -441,7 +454,7 @@ class KernelBackend(Backend):
         def attend(backend: KernelBackend, *arrays: Array) -> tuple[Array, ...]:
             return self.products.attention(backend, form, form.operands(arrays))
 
-        return self._cached(("attention", form), attend, *given.arrays)
+        return self._cached(("attention", form), attend, *given.arrays, is_layer=True)
 
     def attention_gradient(
         self, form: Form, given: Operands, outcome: Outcome, g: Array
@@ -452,4 +465,5 @@ class KernelBackend(Backend):
             given, outcome = form.operands(arrays), Outcome(*arrays[-4:-1])
             return self.products.attention_gradient(backend, form, given, outcome, arrays[-1])
 
-        return self._cached(("attention gradient", form), attend, *given.arrays, *outcome, g)
+        arrays = *given.arrays, *outcome, g
+        return self._cached(("attention gradient", form), attend, *arrays, is_layer=True)

@@ -133,7 +133,9 @@ def _local_pass(
     def launch(limits: Limits) -> None:
         group = limits.group_size
         threads = ceil_div(x.size // radix, lines) * group
-        backend.launcher.run_template(name, threads, arrays, numbers, group_size=group, **settings)
+        backend.launcher.run_template(
+            name, threads, arrays, numbers, exact=True, group_size=group, **settings
+        )
 
     planned(launch, backend.runtime.limits)
 
@@ -149,12 +151,16 @@ def _stockham(backend: KernelBackend, x: Array, inverse: bool, scale: float) -> 
     if cells := _cells(x, limits):
         radices = min(radices, _large_radices(x, cells), key=len)
     while radices:
-        radix, out = radices.pop(0), backend.empty(shape=x._shape, dtype=x._dtype)
+        # The last pass writes where it reads. The first must leave the operand as it is.
+        radix, is_in_place = radices.pop(0), span > 1 and not radices
+        out = x if is_in_place else backend.empty(shape=x._shape, dtype=x._dtype)
         numbers = _numbers(x, scale if span == 1 else 1.0, span, radix)
         arrays, name = {"x": x, "roots": roots, "out": out}, ("fft_butterfly.h", "fft_pass.c")
         if _radices(radix) == [radix]:
             settings: dict[str, Any] = {"RADIX": radix, "MULTIPLY_ADD": limits.multiply_add}
-            backend.launcher.run_template(name, x.size // radix, arrays, numbers, **settings)
+            backend.launcher.run_template(
+                name, x.size // radix, arrays, numbers, exact=bool(cells), **settings
+            )
         else:
             try:
                 _local_pass(backend, arrays, numbers, radix, inverse)

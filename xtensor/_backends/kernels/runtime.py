@@ -154,6 +154,10 @@ class Runtime(abc.ABC):
     def launch(self, program: Any, groups: int, size: int, words: bytes, *arrays: Array) -> None:
         """Queue `groups` groups of `size` threads, with a pointer to each array's first element."""
 
+    def as_one(self, launches: Launch) -> Launch:
+        """The quickest way to repeat a function that makes launches, and allocates nothing."""
+        return launches
+
     @abc.abstractmethod
     def time(self, work: Callable[[], Any]) -> float:
         """The seconds that the device spends on what `work` queues."""

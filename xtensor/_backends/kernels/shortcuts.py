@@ -10,6 +10,8 @@ from xtensor._backends.commands import Buffer, CommandList
 from xtensor._backends.kernels.launcher import Launcher
 from xtensor._backends.kernels.runtime import Launch
 from xtensor._backends.kernels.schedule import ALIGNMENT
+from xtensor._backends.memory_plan import into_workspaces, lifetimes
+from xtensor._core import views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
 from xtensor._core.storage import Storage
@@ -98,6 +100,19 @@ class Shortcut:
             faults.may_be_set = True
         found = arrays[self._result]
         return tuple(found) if type(found) is list else found
+
+
+def at_once(
+    launcher: Launcher, commands: CommandList, operands: Sequence[Array], result: Any
+) -> CommandList:
+    """Built commands as a single one, whose temporaries are one array. On cuda it is a graph."""
+    arrays = [*operands, *([result] if isinstance(result, Array) else result)]
+    lives = lifetimes(commands, {x._storage for x in arrays})
+    arrays += map(views.whole, into_workspaces(lives))
+    joined = CommandList(commands.specializer, tunes=False)
+    joined.add(launcher.runtime.as_one(Shortcut(launcher, commands, arrays, ())), *arrays)
+    joined.faults = commands.faults
+    return joined
 
 
 def _start(x: Array) -> int:
