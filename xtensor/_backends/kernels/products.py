@@ -84,10 +84,12 @@ GPU_TILINGS = {
     Tiling(32, 32, 16, 4, 4): 0.5,
 }
 _TRIED_TILINGS = 4
+# For a sum in parts: the threads that a compute unit is to have, and the least depth of a part.
+_SPLITS = (512, 128), (1024, 48), (2048, 1024)
 
 
-def _shapings(product: Product, dtype: DType, limits: Limits) -> list[Shaping]:
-    """The likely best first."""
+def _shapings(product: Product, dtype: DType, limits: Limits, tried: int) -> list[Shaping]:
+    """The likely best first, of `tried` tilings and one fewer splits."""
 
     dtype = dtype._wide
 
@@ -120,19 +122,19 @@ def _shapings(product: Product, dtype: DType, limits: Limits) -> list[Shaping]:
     if not limits.is_gpu:
         tiling = Tiling(32, 64, 64, 4, max(64 // max(dtype.itemsize, 4), 4))
         return [(tiling, part_depth(tiling, 4 * units, 128))]
-    tilings = sorted(filter(fits, GPU_TILINGS), key=cost)[:_TRIED_TILINGS] or [
-        Tiling(16, 16, 8, 4, 4)
-    ]
+    tilings = sorted(filter(fits, GPU_TILINGS), key=cost)[:tried] or [Tiling(16, 16, 8, 4, 4)]
     shapings = [
         (tiling, part_depth(tiling, units * max(threads // tiling.threads, 1), shallowest))
         for tiling in tilings
-        for threads, shallowest in ((512, 128), (1024, 48), (2048, 1024))
+        for threads, shallowest in _SPLITS[: tried - 1]
     ]
     return list(dict.fromkeys(shapings))
 
 
-def _ways(backend: KernelBackend, product: Product, dtype: DType, function: Way) -> dict[str, Way]:
-    shapings = _shapings(product, dtype, backend.runtime.limits)
+def _ways(
+    backend: KernelBackend, product: Product, dtype: DType, function: Way, tried: int
+) -> dict[str, Way]:
+    shapings = _shapings(product, dtype, backend.runtime.limits, tried)
     is_tuned = backend.launcher.tunes and math.prod(product[:4]) >= TUNED_WORK
     return {
         str(each): functools.partial(function, product, each)
@@ -273,7 +275,7 @@ def for_any_shape(
     strides = (rows * columns, columns) if minuend is None else minuend._strides[:2]
     product = Product(count, rows, columns, depth, strides[0] * (count > 1), strides[1])
     factors = _of_matrices(a, b, is_general=True, minuend=minuend, upper_only=upper_only)
-    shaping = _shapings(product, a._dtype, backend.runtime.limits)[0]
+    shaping = _shapings(product, a._dtype, backend.runtime.limits, _TRIED_TILINGS)[0]
     return _run(backend, (count, rows, columns), product, shaping, factors)
 
 
@@ -317,7 +319,7 @@ class Products:
         product = Product(math.prod(a._shape[:-2]), rows, columns, depth, rows * columns, columns)
         if is_thin(a, b):
             return {"sums": _summed_products}
-        return _ways(backend, product, a._dtype, _tiled_matmul)
+        return _ways(backend, product, a._dtype, _tiled_matmul, _TRIED_TILINGS)
 
     def conv_ways(
         self, backend: KernelBackend, op: Primitive, geometry: Convolution, dtype: DType
@@ -350,4 +352,4 @@ class Products:
             other = Operand(backend.contiguous(b), op is CONV_IMAGE_GRAD, outputs % VECTOR == 0)
             return _run(backend, shape, product, shaping, _Factors(patches, other, text, numbers))
 
-        return _ways(backend, product, dtype, way)
+        return _ways(backend, product, dtype, way, _TRIED_TILINGS - 1)  # a net has many shapes
