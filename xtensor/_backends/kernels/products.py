@@ -88,7 +88,9 @@ _TRIED_TILINGS = 4
 _SPLITS = (512, 128), (1024, 48), (2048, 1024)
 
 
-def _shapings(product: Product, dtype: DType, limits: Limits, tried: int) -> list[Shaping]:
+def _shapings(
+    product: Product, dtype: DType, limits: Limits, tried: int = _TRIED_TILINGS
+) -> list[Shaping]:
     """The likely best first, of `tried` tilings and one fewer splits."""
 
     dtype = dtype._wide
@@ -275,7 +277,7 @@ def for_any_shape(
     strides = (rows * columns, columns) if minuend is None else minuend._strides[:2]
     product = Product(count, rows, columns, depth, strides[0] * (count > 1), strides[1])
     factors = _of_matrices(a, b, is_general=True, minuend=minuend, upper_only=upper_only)
-    shaping = _shapings(product, a._dtype, backend.runtime.limits, _TRIED_TILINGS)[0]
+    shaping = _shapings(product, a._dtype, backend.runtime.limits)[0]
     return _run(backend, (count, rows, columns), product, shaping, factors)
 
 
