@@ -469,3 +469,21 @@ def test_large_rows_that_start_amid_a_vector(gpu_shapes):
     size = 1 << 16
     shapes = (size + 1,), (4, size + 2), (size + 2,)
     agree("compile", program, *(xt.astype(sample(*shape), xt.float32) for shape in shapes))
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3)])
+def test_the_gradient_of_a_short_loop_that_overwrites_an_outer_array(shape, monkeypatch):
+    monkeypatch.undo()  # so that it runs step by step
+
+    def product(x):
+        factor = xt.full(shape, 2.0)
+
+        def step(state, _):
+            state = state * factor
+            factor[...] = factor + 1
+            return state, None
+
+        return xt.sum(xt.scan(step, x, length=3)[0])
+
+    for slope in (xt.grad(product), xt.compile(xt.grad(product))):
+        assert slope(xt.ones((2, 3))).tolist() == [[2 * 3 * 4] * 3] * 2
