@@ -25,6 +25,18 @@ def test_one_kernel_with_each_threads_arrays(other_device):
     in_threads(work)
 
 
+def test_deep_products_whose_sums_are_split(is_real_gpu):
+    depth = 1 << 16 if is_real_gpu else 1 << 9
+
+    def work(number):
+        a = xt.full((64, depth), number + 1, dtype=xt.float32)
+        product = xt.compile(xt.matmul) if number % 2 else xt.matmul
+        products = [product(a, a.T) for _ in range(200 if is_real_gpu else 5)]
+        check(xt.stack(products), np.full((len(products), 64, 64), depth * (number + 1) ** 2, "f"))
+
+    in_threads(work)
+
+
 def test_kernels_that_are_built_at_the_same_time(tmp_path, monkeypatch):
     monkeypatch.setenv("XTENSOR_CACHE", str(tmp_path))
     data, filters = np.arange(90, dtype="int16").reshape(9, 10), list(warnings.filters)

@@ -17,12 +17,13 @@ from xtensor._backends.kernels.products import as_stack
 from xtensor._core import dtypes
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
+from xtensor._core.errors import DeviceError
 from xtensor._core.precision import tf32_is_allowed
 
 _WORKSPACE_BYTES = 32 << 20  # what NVIDIA advises for Hopper
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _BEST_ALIGNMENT = 16  # bytes
-_CHOICE_BYTES = 96  # of a heuristic's result, which begins with the algorithm
+_CHOICE = np.dtype([("algorithm", "V64"), ("room", np.uint64), ("rest", "V24")])  # a heuristic's
 _FACTORS = {
     dtype: np.array([1, 0], dtype._numpy) for dtype in dtypes.STANDARD if dtype.kind in "fc"
 }
@@ -57,11 +58,10 @@ def _set(setter: Callable[..., None], target: int, attribute: int, value: np.int
 
 
 class Cublas:
-    """A handle and a workspace, which launches on one stream can share."""
+    """A handle. Each product has its own workspace, as threads' kernels interleave."""
 
     def __init__(self, runtime: CudaRuntime) -> None:
         self.runtime, self.handle = runtime, runtime.call(lt.create)
-        self.workspace = runtime.allocate(_WORKSPACE_BYTES)
 
     def matmul(self, backend: KernelBackend, a: Array, b: Array) -> Array | None:
         """The products of two stacks; None for dtypes and sizes that cuBLAS does not take."""
@@ -75,8 +75,12 @@ class Cublas:
         a, b = (x if _layout(x) else backend.copy(x) for x in (a, b))
         of_out = _Layout(False, columns, rows, columns, rows * columns)
         layouts: Any = _layout(b), _layout(a), of_out  # it computes the transpose, b^T a^T
-        out = backend.empty(shape=shape, dtype=dtype)
-        backend.launcher.submit(_Product(self, dtype, batches, layouts).launch, b, a, out)
+        product = _Product(self, dtype, batches, layouts)
+        if (choice := product.choose(_BEST_ALIGNMENT, _WORKSPACE_BYTES)) is None:
+            return None
+        out, room = backend.empty(shape=shape, dtype=dtype), int(choice["room"])
+        workspace = backend.empty(shape=(room,), dtype=dtypes.uint8) if room else out
+        backend.launcher.submit(functools.partial(product.launch, room), b, a, out, workspace)
         return out
 
 
@@ -104,13 +108,13 @@ class _Product:
                 describe(lt.MatrixLayoutAttribute.BATCH_COUNT, np.int32(batches))
                 describe(lt.MatrixLayoutAttribute.STRIDED_BATCH_OFFSET, np.int64(batch_step))
 
-    def _choose(self, alignment: int) -> tuple[int, Any]:
-        """The address of the best algorithm, and the memory that it is in."""
+    def choose(self, alignment: int, room: int) -> Any:
+        """The best `_CHOICE` whose workspace has at most `room` bytes, or None."""
         wishes, names = lt.matmul_preference_create(), lt.MatmulPreferenceAttribute
-        choice, count = np.zeros(_CHOICE_BYTES, np.uint8), np.zeros(1, np.int32)
+        choice, count = np.zeros((), _CHOICE), np.zeros(1, np.int32)
         try:
             wish = functools.partial(_set, lt.matmul_preference_set_attribute, wishes)
-            wish(names.MAX_WORKSPACE_BYTES, np.uint64(_WORKSPACE_BYTES))
+            wish(names.MAX_WORKSPACE_BYTES, np.uint64(room))
             # Other ways to add up the parts of a long sum round them to halves, or race.
             wish(names.REDUCTION_SCHEME_MASK, np.uint32(lt.ReductionScheme.COMPUTE_TYPE))
             for matrix in "ABCD":
@@ -120,13 +124,17 @@ class _Product:
             self._library.runtime.call(lt.matmul_algo_get_heuristic, *question, wishes, *answer)
         finally:
             lt.matmul_preference_destroy(wishes)
-        return self._choices.setdefault(alignment, (choice.ctypes.data, choice))
+        if not count[0]:
+            return None
+        return self._choices.setdefault(alignment, (choice.ctypes.data, choice))[1]
 
-    def launch(self, *arrays: Array) -> None:
-        """Queue the product of the first two into the third."""
-        (a, b, out), (of_a, of_b, of_out) = map(address, arrays), self._matrices
+    def launch(self, room: int, *arrays: Array) -> None:
+        """Queue the product of the first two into the third; the last is the workspace."""
+        (a, b, out, workspace), (of_a, of_b, of_out) = map(address, arrays), self._matrices
         bits, library = a | b | out | _BEST_ALIGNMENT, self._library
-        algorithm, _ = self._choices.get(bits & -bits) or self._choose(bits & -bits)
+        alignment = bits & -bits
+        if alignment not in self._choices and self.choose(alignment, room) is None:
+            raise DeviceError("matmul: cuBLAS has no kernel for these views; pass copies of them")
         operands = self._one, a, of_a, b, of_b, self._zero, out, of_out, out, of_out
-        where = library.workspace.ptr, _WORKSPACE_BYTES, library.runtime.stream.ptr
-        library.runtime.call(lt.matmul, library.handle, self._product, *operands, algorithm, *where)
+        how = self._choices[alignment][0], workspace, room, library.runtime.stream.ptr
+        library.runtime.call(lt.matmul, library.handle, self._product, *operands, *how)
