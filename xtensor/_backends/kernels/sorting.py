@@ -44,6 +44,7 @@ class _Sorter:
         self.rows, self.bits = x.size // x._shape[-1], 8 * x._dtype.itemsize
         self.numbers = {"rows": self.rows, "descending": descending, "with_order": with_order}
         self.digit_bits = 8 if self.group >= 256 else 4  # a thread for each digit
+        self.has_votes = limits.dialect == "cuda" and self.group == 256
         # A thread's share of local memory has its counters, and a key and a place for each element.
         width = max(x._dtype.itemsize, 4)
         own = min((limits.local_bytes // self.group - 48) // (width + 2), 1 + 64 // width)
@@ -93,7 +94,8 @@ class _Sorter:
             arrays["counts"] = counts
         spreads = int(counts is not None)
         settings = {"SPREADS": spreads, "WITH_ORDER": spreads * self.with_order}
-        self._over_tiles("sort_tile.c", arrays, numbers, **settings)
+        name = "sort_votes.c" if spreads and self.has_votes else "sort_tile.c"
+        self._over_tiles(name, arrays, numbers, **settings)
 
     def _count(self, keys: Array, low: int, prefixes: Array | None = None) -> Array:
         """The digits at bit `low`, as (rows, tiles, prefixes * digits)."""

@@ -21,3 +21,25 @@
 #define KEY(bits) (($U)(bits) ^ ($IS_SIGNED ? SIGN : 0) ^ flip)
 #define ELEMENT(key) ((key) ^ ($IS_SIGNED ? SIGN : 0))
 #endif
+
+// Replaces `value` by the sum of the earlier threads' values; `total` is that of all.
+#define GROUP_SCAN(value, total) \
+    partial[me + me / 16] = value; \
+    LOCAL_BARRIER; \
+    if (me < GROUP_SIZE / 16) { \
+        u32 terms[16], sum = 0; \
+        UNROLL for (int k = 0; k < 16; k++) terms[k] = partial[17 * me + k]; \
+        UNROLL for (int k = 0; k < 16; k++) partial[17 * me + k] = sum, sum += terms[k]; \
+        sections[me] = sum; \
+    } \
+    LOCAL_BARRIER; \
+    value = partial[me + me / 16], total = 0; \
+    UNROLL for (int k = 0; k < GROUP_SIZE / 16; k++) total += sections[k], value += k < me / 16 ? sections[k] : 0;
+// For each digit, how many elements of the row's other tiles go before this tile's with that digit.
+#define COUNT_OTHER_TILES(out) \
+    counts += row * pieces * DIGITS + LESSER(me, DIGITS - 1); \
+    const u32 earlier = piece ? counts[(piece - 1) * DIGITS] : 0; \
+    before = counts[(pieces - 1) * DIGITS] - (counts[piece * DIGITS] - earlier); \
+    GROUP_SCAN(before, total) \
+    out[me] = before + earlier; \
+    LOCAL_BARRIER;

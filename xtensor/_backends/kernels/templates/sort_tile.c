@@ -7,19 +7,6 @@
 // Two counts share a word, and a ninth row of words keeps the scan from meeting in a bank.
 #define COUNTER(digit) counters[((digit) & 7) * GROUP_SIZE + me]
 #define HALF(digit) (((digit) & 8) * 2)
-// Replaces `value` by the sum of the earlier threads' values; `total` is that of all.
-#define GROUP_SCAN(value, total) \
-    partial[me + me / 16] = value; \
-    LOCAL_BARRIER; \
-    if (me < GROUP_SIZE / 16) { \
-        u32 terms[16], sum = 0; \
-        UNROLL for (int k = 0; k < 16; k++) terms[k] = partial[17 * me + k]; \
-        UNROLL for (int k = 0; k < 16; k++) partial[17 * me + k] = sum, sum += terms[k]; \
-        sections[me] = sum; \
-    } \
-    LOCAL_BARRIER; \
-    value = partial[me + me / 16], total = 0; \
-    UNROLL for (int k = 0; k < GROUP_SIZE / 16; k++) total += sections[k], value += k < me / 16 ? sections[k] : 0;
 $BEGIN
     SHARED $U tile[TILE];
     SHARED u16 places[HAS_PLACES ? TILE : 1];
@@ -70,12 +57,7 @@ $BEGIN
     }
 
 #if SPREADS
-    counts += row * pieces * DIGITS + LESSER(me, DIGITS - 1);
-    const u32 earlier = piece ? counts[(piece - 1) * DIGITS] : 0;
-    before = counts[(pieces - 1) * DIGITS] - (counts[piece * DIGITS] - earlier);
-    GROUP_SCAN(before, total)
-    counters[me] = before + earlier;  // how many of other tiles go before this tile's digit
-    LOCAL_BARRIER;
+    COUNT_OTHER_TILES(counters)
 #endif
     EACH_OWN {
         const int slot = me + k * GROUP_SIZE;
