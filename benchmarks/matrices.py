@@ -1,14 +1,18 @@
-"""Milliseconds for factorizations, sorts and transforms beside PyTorch, each with its error.
+"""Milliseconds for factorizations, sorts and transforms beside the peers, each with its error.
 
 Each contender has a process. They build their kernels side by side, and are timed one at a time.
 """
 
 import argparse
 import concurrent.futures
-import importlib
+import functools
+import importlib.util
 import math
 import multiprocessing
+import os
 import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,12 +53,14 @@ KINDS = {
     "sort": (normal, sorted_values, lambda a, y: distance(y, np.sort(a))),
     "argsort": (
         normal,
-        lambda xp, x: xp.argsort(x, stable=True),
+        lambda xp, x: xp.argsort(
+            x, **{"kind": "stable"} if xp.__name__ == "cupy" else {"stable": True}
+        ),
         lambda a, y: np.mean(y[-9:] != np.argsort(a[-9:], stable=True)),
     ),
     "top 50": (
         normal,
-        lambda xp, x: (xp.top_k if hasattr(xp, "top_k") else xp.topk)(x, 50).values,
+        lambda xp, x: (xp.top_k if hasattr(xp, "top_k") else xp.topk)(x, 50)[0],
         lambda a, y: distance(y, np.sort(a)[..., :-51:-1]),
     ),
     "median": (  # of an odd count, where PyTorch's is NumPy's
@@ -75,7 +81,7 @@ KINDS = {
     ),
     "solve": (
         lambda shape, dtype: definite(shape, dtype) + normal(shape, dtype) / (4 * shape[-1]),
-        lambda xp, x: xp.linalg.solve(x, x.mT[..., : max(x.shape[-1] // 64, 1)]),
+        lambda xp, x: xp.linalg.solve(x, x.swapaxes(-1, -2)[..., : max(x.shape[-1] // 64, 1)]),
         lambda a, y: distance(a @ y, a.mT[..., : y.shape[-1]]),
     ),
     "qr": (
@@ -129,47 +135,75 @@ VARIED = [
 
 
 def seconds(work, wait):
-    """For one call: the best of three batches."""
+    """For one call: the best of five batches."""
 
     def batch(count):
         start = time.perf_counter()
         for _ in range(count):
-            work()
-        wait()
+            results = work()
+        wait(results)
         return (time.perf_counter() - start) / count
 
-    count = min(math.ceil(0.02 / batch(1)), 100)
-    return min(batch(count) for _ in range(3))
+    count = min(math.ceil(0.02 / batch(1)), 200)
+    return min(batch(count) for _ in range(5))
+
+
+class Contender(NamedTuple):
+    xp: Any
+    upload: Callable
+    download: Callable
+    wait: Callable
+    compile: Callable = lambda f: f
+
+
+def contender(library, device):
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    xp = importlib.import_module(library)
+    if library == "cupy":
+        return Contender(xp, xp.asarray, xp.asnumpy, lambda _: xp.cuda.Device().synchronize())
+    if library == "jax":
+        xp.config.update("jax_enable_x64", True)
+        xp.config.update("jax_default_matmul_precision", "highest")
+        upload = functools.partial(xp.device_put, device=xp.devices(device)[0])
+        return Contender(xp.numpy, upload, np.asarray, xp.block_until_ready, xp.jit)
+    upload = functools.partial(xp.asarray, device=device)
+    if library == "xtensor":
+        return Contender(xp, upload, xp.to_numpy, lambda _: xp.synchronize(device))
+    wait = (lambda _: xp.cuda.synchronize()) if device == "cuda" else (lambda _: None)
+    return Contender(xp, upload, lambda y: y.numpy(force=True), wait)
+
+
+def prepare(own, jobs, dtype):
+    """The call and the error of each job that the library has."""
+    for kind, shape in jobs:
+        if kind != "top 50" or hasattr(own.xp, "top_k") or hasattr(own.xp, "topk"):
+            make, call, error = KINDS[kind]
+            a, call = make(shape, dtype), own.compile(functools.partial(call, own.xp))
+            results = call(x := own.upload(a))
+            results = map(own.download, results if isinstance(results, tuple) else [results])
+            yield (kind, shape), functools.partial(call, x), error(a, *results)
 
 
 def contend(library, device, jobs, dtype, barrier, lock):
     """The milliseconds and the error of each job."""
-    xp, calls, errors = importlib.import_module(library), [], []
-    is_ours = library == "xtensor"
-
-    def wait():
-        return xp.synchronize(device) if is_ours else device == "cpu" or xp.cuda.synchronize()
-
     try:
-        for kind, shape in jobs:
-            make, call, error = KINDS[kind]
-            a = make(shape, dtype)
-            x = xp.asarray(a, device=device)
-            results = call(xp, x)
-            results = results if isinstance(results, tuple) else [results]
-            results = [xp.to_numpy(y) if is_ours else y.numpy(force=True) for y in results]
-            errors.append(error(a, *results))
-            calls.append(lambda call=call, x=x: call(xp, x))
+        try:
+            own = contender(library, device)
+            prepared = list(prepare(own, jobs, dtype))
+        finally:
+            barrier.wait()
+        with lock:
+            return {job: (1e3 * seconds(call, own.wait), error) for job, call, error in prepared}
     finally:
-        barrier.wait()
-    with lock:
-        return [(1e3 * seconds(call, wait), e) for call, e in zip(calls, errors, strict=True)]
+        barrier.wait()  # freeing its memory would disturb the next one
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", nargs="+", default=["cpu"])
-    parser.add_argument("--peer", help="PyTorch's device: cpu or cuda")
+    parser.add_argument(
+        "--peer", choices=["cpu", "cuda"], help="the device of PyTorch, JAX and CuPy"
+    )
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--varied", action="store_true", help="other shapes instead")
     parser.add_argument("--only", nargs="+", choices=KINDS, default=KINDS)
@@ -181,7 +215,8 @@ def main():
         if kind in args.only and ("complex" not in args.dtype or kind in FACTORIZATIONS)
     ]
     contenders = [("xtensor", each) for each in args.device]
-    contenders += [("torch", args.peer)] if args.peer else []
+    peers = {None: [], "cpu": ["torch", "jax"], "cuda": ["torch", "jax", "cupy"]}[args.peer]
+    contenders += [(name, args.peer) for name in peers if importlib.util.find_spec(name)]
     context = multiprocessing.get_context("spawn")
     pool = concurrent.futures.ProcessPoolExecutor(len(contenders), context)
     with context.Manager() as manager, pool:
@@ -189,7 +224,8 @@ def main():
         runs = [pool.submit(contend, *each, jobs, args.dtype, *turns) for each in contenders]
         columns = [run.result() for run in runs]
     print(f"{args.dtype:28}", *(f"{' '.join(each):>20}" for each in contenders))
-    for (kind, shape), *row in zip(jobs, *columns, strict=True):
+    for kind, shape in jobs:
+        row = [column.get((kind, shape), (math.nan, math.nan)) for column in columns]
         label = f"{kind} {' x '.join(map(str, shape))}"
         print(f"{label:28}", *(f"{ms:12.3f} ({error:.0e})" for ms, error in row))
 
