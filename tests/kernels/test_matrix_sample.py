@@ -66,6 +66,7 @@ def test_the_templates_build_as_cuda(gpu_shapes, device, monkeypatch):
 
     monkeypatch.setattr(source, "from_template", both_dialects)
     factorize((35, 35), "complex128")
+    factorize((3, 3), "complex128")
     transform(17)
     decompose((5, 5), "complex128")
     decompose((33, 33), "complex128")

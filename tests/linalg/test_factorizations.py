@@ -133,6 +133,16 @@ def test_more_rows_than_a_group_has_threads(dtype):
     check_qr(normal((600, 40), dtype))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "largest"), [("float32", 11), ("complex64", 8), ("complex128", 5)]
+)
+def test_systems_either_side_of_what_one_thread_holds(dtype, largest):
+    for size in (largest, largest + 1):
+        a, b = well_conditioned((70, size, size), dtype), normal((2, 1, size, 3), dtype)
+        a[0] = np.eye(size)[::-1]  # zeros on the diagonal
+        close(linalg.solve(arr(a).mT, arr(b)), np.linalg.solve(wide(a).mT, wide(b)), dtype)
+
+
 def test_pivoting():
     shuffle = np.eye(70)[np.random.default_rng(0).permutation(70)]
     check(linalg.inv(arr(shuffle)), shuffle.T)

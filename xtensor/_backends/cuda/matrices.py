@@ -14,10 +14,12 @@ import numpy as np
 from xtensor._backends.cuda import libraries
 from xtensor._backends.cuda.runtime import address
 from xtensor._backends.kernels import blocks, spectra
+from xtensor._backends.kernels.backend import KernelBackend
 from xtensor._backends.kernels.factorizations import LU, row_order
 from xtensor._backends.kernels.matrices import KernelMatrices
-from xtensor._core import dtypes, elementwise_ops as ops
+from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
+from xtensor._core.dtypes import DType
 from xtensor._core.errors import LinAlgError, fault_code
 from xtensor._core.matrix_primitives import INDEFINITE, NOT_CONVERGED, SINGULAR
 from xtensor._core.primitives import MAX, SUM
@@ -50,14 +52,24 @@ def _as_list(results: Any) -> list[Any]:
 def _each(function: Callable[..., Any], stack: Any, **options: Any) -> list[Any]:
     """The stacked results of `function` on each matrix of a CuPy array."""
     results = [_as_list(function(matrix, **options)) for matrix in stack]
+    if len(results) == 1:  # `adopt` transposes faster than `stack` does
+        return [part[None] for part in results[0]]
     return [cupy.stack(parts) for parts in zip(*results, strict=True)]
 
 
-def _cusolver(name: str, a: Array) -> tuple[Any, Any, int]:
-    """cuSOLVER's routine for the dtype of `a`, the one that sizes its workspace, and a handle."""
+def _require(
+    backend: KernelBackend, op: ops.Elementwise, x: Array, value: Any, message: str
+) -> None:
+    """Report a LinAlgError unless `op(x, value)` holds throughout."""
+    holds = backend.map(op, (x, value), x._shape, dtypes.bool)
+    backend.map(ops.REQUIRE, (holds, fault_code(LinAlgError, message)), x._shape, dtypes.bool)
+
+
+def _cusolver(name: str, dtype: DType) -> tuple[Any, Any, int]:
+    """cuSOLVER's routine for a dtype, the one that sizes its workspace, and a handle."""
     from cupy_backends.cuda.libs import cusolver
 
-    name = _LETTERS[a._dtype] + name
+    name = _LETTERS[dtype] + name
     handle = cupy.cuda.device.get_cusolver_handle()
     return getattr(cusolver, name), getattr(cusolver, f"{name}_bufferSize"), handle
 
@@ -67,27 +79,31 @@ class CudaMatrices(KernelMatrices):
 
     backend: "CudaBackend"
 
-    def _require(self, op: ops.Elementwise, x: Array, value: Any, message: str) -> None:
-        """Report a LinAlgError unless `op(x, value)` holds throughout."""
-        holds = self.backend.map(op, (x, value), x._shape, dtypes.bool)
-        code = fault_code(LinAlgError, message)
-        self.backend.map(ops.REQUIRE, (holds, code), x._shape, dtypes.bool)
-
     def _cholesky(self, a: Array) -> Array:
         if not _suits_library(a):
             return super()._cholesky(a)
-        # cuSOLVER is column-major. Its upper triangle would save the transposes, but is slower.
-        work, (count, size, _) = self.backend.copy(a.mT), a._shape
-        failures = self.backend.zeros((count,), dtypes.int32)
-        with self.backend.with_cupy():
-            potrf, measure, handle = _cusolver("potrf", a)
-            length = measure(handle, _LOWER, size, address(work), size)
-            scratch = self.backend.empty(shape=(length,), dtype=a._dtype)
-            for matrix, failure in zip(work, failures[:, None], strict=True):
+        return self.backend._cached(("potrf",), self._potrf, a)
+
+    def _potrf(self, backend: KernelBackend, a: Array) -> Array:
+        size, with_cupy = a._shape[1], self.backend.with_cupy
+        with with_cupy():
+            _, measure, handle = _cusolver("potrf", a._dtype)
+            length, dtype = measure(handle, _LOWER, size, 0, size), a._dtype
+
+        def launch(matrix: Array, scratch: Array, failure: Array) -> None:
+            with with_cupy():
+                potrf, _, handle = _cusolver("potrf", dtype)
                 matrix_at, scratch_at = address(matrix), address(scratch)
                 potrf(handle, _LOWER, size, matrix_at, size, scratch_at, length, address(failure))
-        self._require(ops.EQUAL, failures, 0, INDEFINITE)
-        return blocks.triangle(self.backend, self.backend.copy(work.mT), lower=True)
+
+        # cuSOLVER is column-major. Its upper triangle would save the transposes, but is slower.
+        work, scratch = backend.copy(a.mT), backend.empty(shape=(length,), dtype=dtype)
+        failures = backend.empty(shape=a._shape[:1], dtype=dtypes.int32)
+        for number in range(len(a)):
+            matrix, failure = (views.narrow(x, 0, number, 1) for x in (work, failures))
+            backend.launcher.submit(launch, matrix, scratch, failure)
+        _require(backend, ops.EQUAL, failures, 0, INDEFINITE)
+        return blocks.triangle(backend, work.mT, lower=True)
 
     def _lu(self, a: Array) -> LU:
         if not _suits_library(a):
@@ -96,7 +112,7 @@ class CudaMatrices(KernelMatrices):
         pivots = self.backend.empty(shape=(count, size), dtype=dtypes.int32)
         status = self.backend.empty(shape=(), dtype=dtypes.int32)  # the diagonal shows zero pivots
         with self.backend.with_cupy():
-            getrf, measure, handle = _cusolver("getrf", a)
+            getrf, measure, handle = _cusolver("getrf", a._dtype)
             length = measure(handle, size, size, address(work), size)
             scratch = self.backend.empty(shape=(length,), dtype=a._dtype)
             for matrix, swaps in zip(work, pivots, strict=True):
@@ -121,7 +137,8 @@ class CudaMatrices(KernelMatrices):
 
         if not is_unit:
             zero = 0j if a._dtype.kind == "c" else 0.0
-            self._require(ops.NOT_EQUAL, blocks.diagonal(a), zero, SINGULAR.format(name=name))
+            message = SINGULAR.format(name=name)
+            _require(self.backend, ops.NOT_EQUAL, blocks.diagonal(a), zero, message)
         with self.backend.with_cupy():
             for matrix, sides in zip(self.backend.contiguous(a.mT).mT, b, strict=True):
                 operands = self.backend.to_native(matrix), self.backend.to_native(sides)
@@ -134,7 +151,8 @@ class CudaMatrices(KernelMatrices):
         """The results of a CuPy function on a stack; result number `scaled` grows with `a`."""
         # cuSOLVER squares elements as they are, and may not return from ones that aren't finite.
         a, units = spectra.normalized(self.backend, a)
-        with self.backend.with_cupy(), cupyx.errstate(linalg="raise"):
+        check = "ignore" if function is cupy.linalg.qr else "raise"  # which waits for the GPU
+        with self.backend.with_cupy(), cupyx.errstate(linalg=check):
             try:
                 natives = _each(function, self.backend.to_native(a), **options)
             except np.linalg.LinAlgError:

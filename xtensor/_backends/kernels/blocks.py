@@ -20,6 +20,7 @@ BLOCK = 32  # the columns of a panel
 WARP = 32
 _STRIP_BYTES = 512  # of a thread's registers
 _STACKED_ROWS = 1024  # for which a CPU's thread always has room
+_COPIED_ROWS = 8
 _TILED_WORK = 1 << 22
 _LEAST_DEPTH = 16  # of a part of a product; along it the rounding of equal terms adds up
 
@@ -65,8 +66,11 @@ def identity(backend: KernelBackend, shape: Shape, dtype: DType) -> Array:
 def triangle(backend: KernelBackend, x: Array, *, lower: bool) -> Array:
     """A copy of one triangle, with zeros for the rest."""
     out = backend.empty(shape=x._shape, dtype=x._dtype)
-    numbers = sizes(x) | strides(x=x) | {"lower": lower}
-    backend.launcher.run_template("matrix_triangle.c", x.size, {"x": x, "out": out}, numbers)
+    (count, rows, columns), arrays = x._shape, {"x": x, "out": out}
+    steps = ceil_div(rows, _COPIED_ROWS)
+    numbers = sizes(x) | strides(x=x) | {"lower": lower, "steps": steps}
+    threads = count * steps * columns
+    backend.launcher.run_template("matrix_triangle.c", threads, arrays, numbers, STEP=_COPIED_ROWS)
     return out
 
 

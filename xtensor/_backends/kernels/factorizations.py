@@ -18,6 +18,7 @@ from xtensor._core.errors import LinAlgError, fault_code
 from xtensor._core.matrix_primitives import INDEFINITE
 
 _CHOLESKY_SPAN = 128  # the rows of a panel that one team takes
+_THREAD_BYTES = 512  # of a matrix in one thread's registers
 _PIECE_ROWS = 1024  # a taller, thin matrix is factorized in pieces, each by a team of its own
 
 
@@ -92,6 +93,21 @@ def lu(backend: KernelBackend, a: Array) -> LU:
             blocks.substitute(backend, cut(work, panel, panel), None, beside, lower=True)
             blocks.subtract_product(backend, cut(work, rest, rest), cut(work, rest, panel), beside)
     return LU(work, *row_order(backend, pivots, a._dtype), pivots)
+
+
+def fits_a_thread(a: Array, limits: Limits) -> bool:
+    """Whether `solve_small` takes these matrices."""
+    return limits.is_gpu and a._shape[1] ** 2 * a._dtype.itemsize <= _THREAD_BYTES
+
+
+def solve_small(backend: KernelBackend, a: Array, b: Array, code: int) -> Array:
+    """The solutions, in one launch. A singular matrix is reported under `code`."""
+    out = backend.empty(shape=b._shape, dtype=b._dtype)
+    count, size, columns = b._shape
+    numbers = {"count": count, "columns": columns, "code": code, **strides(a=a, b=b)}
+    name, arrays = ("registers.h", "matrix_solve.c"), {"a": a, "b": b, "out": out}
+    blocks.run(backend, name, count * columns, arrays, numbers, SIZE=size)
+    return out
 
 
 def row_order(backend: KernelBackend, pivots: Array, dtype: DType) -> tuple[Array, Array]:

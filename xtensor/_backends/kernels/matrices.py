@@ -1,5 +1,6 @@
 """Factorizations and Fourier transforms from kernel templates."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -63,6 +64,10 @@ class KernelMatrices(MatrixBackend):
         self.backend._cached(("substitute", lower, code), work, a, b)
 
     def _solve(self, name: str, a: Array, b: Array) -> Array:
+        if factorizations.fits_a_thread(a, self.backend.runtime.limits):
+            code = fault_code(LinAlgError, SINGULAR.format(name=name))
+            work = functools.partial(factorizations.solve_small, code=code)
+            return self.backend._cached(("solve", code), work, a, b)
         factors, order, *_ = self._lu(a)
         x = factorizations.reorder(self.backend, b, order)
         self._substitute(factors, x, lower=True, is_unit=True, name=name)
