@@ -76,6 +76,30 @@ def branched(on):
     return lambda f: lambda x, y: on.cond(xt.sum(y * x) > 0, f, lambda x, y: x * y, x, y)
 
 
+def overwriting(on):
+    """A loop and a branch that leave their results in an outer array, which they read too."""
+
+    def transform(f):
+        def program(x, y):
+            outer = x * y
+
+            def step(size):
+                size = size + xt.mean(outer * y)
+                outer[...] = xt.tanh(f(outer, y * size))
+                return size
+
+            def shrink(size):
+                outer.reshape(-1)[...] *= size
+                return size
+
+            size, _ = on.scan(lambda size, _: (step(size), None), xt.mean(y), length=2)
+            return on.cond(size > 0, shrink, xt.cos, size) * outer
+
+        return program
+
+    return transform
+
+
 def mapped(on):
     return lambda f: (
         lambda x, y: xt.sum(on.vmap(f, (2, None))(xt.stack([x, -y], axis=2), y), axis=0)
@@ -93,7 +117,10 @@ OTHERS = {
     "checkpoint": (xt.checkpoint, unchanged),
     "checkpoint of a closure": (closing_over(xt.checkpoint), unchanged),
     "custom_vjp": (doubled_by_rule, doubled),
-    **{each.__name__: (each(xt), each(PLAIN)) for each in (scanned, repeated, branched, mapped)},
+    **{
+        each.__name__: (each(xt), each(PLAIN))
+        for each in (scanned, repeated, branched, overwriting, mapped)
+    },
 }
 
 

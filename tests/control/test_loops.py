@@ -471,19 +471,22 @@ def test_large_rows_that_start_amid_a_vector(gpu_shapes):
     agree("compile", program, *(xt.astype(sample(*shape), xt.float32) for shape in shapes))
 
 
+@pytest.mark.parametrize("is_built", [False, True])
 @pytest.mark.parametrize("shape", [(), (2, 3)])
-def test_the_gradient_of_a_short_loop_that_overwrites_an_outer_array(shape, monkeypatch):
-    monkeypatch.undo()  # so that it runs step by step
+@pytest.mark.parametrize("mode", ["grad", "compile of grad", "jvp of grad"])
+def test_a_body_that_overwrites_a_differentiated_outer_array(mode, shape, is_built, monkeypatch):
+    def program(on, x):
+        outer = x.copy()
 
-    def product(x):
-        factor = xt.full(shape, 2.0)
+        def step(size):
+            size = size + xt.sum(outer * outer)
+            outer[...] = outer / 2
+            return size
 
-        def step(state, _):
-            state = state * factor
-            factor[...] = factor + 1
-            return state, None
+        size = on.cond(xt.sum(x * x) > 0, step, xt.sin, xt.sum(x))
+        size, _ = on.scan(lambda size, _: (step(size), None), size, length=2)
+        return on.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, step(s[1])), (0, size))[1]
 
-        return xt.sum(xt.scan(step, x, length=3)[0])
-
-    for slope in (xt.grad(product), xt.compile(xt.grad(product))):
-        assert slope(xt.ones((2, 3))).tolist() == [[2 * 3 * 4] * 3] * 2
+    if not is_built:
+        monkeypatch.undo()
+    agree(mode, program, sample(*shape))

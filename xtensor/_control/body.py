@@ -9,11 +9,12 @@ from xtensor._compile.passes.flattening import flatten
 from xtensor._compile.stepping import Stepper
 from xtensor._core.array import Array
 from xtensor._core.device import Device
-from xtensor._core.elementwise_ops import STOP_GRADIENT, Elementwise
+from xtensor._core.elementwise_ops import CAST, STOP_GRADIENT, Elementwise
+from xtensor._core.origin import user_line
 from xtensor._core.primitives import CONCAT, REGISTRY
 from xtensor._graph.batch_rules import with_rows
 from xtensor._graph.batching import batch
-from xtensor._graph.dataflow import Dataflow, Value, needed_for, raising
+from xtensor._graph.dataflow import Dataflow, Value, elementwise_node, needed_for, raising
 from xtensor._graph.inner import graph_of
 from xtensor._graph.masking import is_maskable, work_of
 from xtensor._graph.nested import Flags, are_linear, moved
@@ -22,15 +23,26 @@ from xtensor.autograd._graphs import Memo, are_floating, scattered, tangent_grap
 T = TypeVar("T")
 
 
+def _with_steady_shapes(graph: Dataflow, carried: int) -> Dataflow:
+    """An outer array comes in flat, but has its own shape once all of it is overwritten."""
+    nodes, outputs = list(graph.nodes), list(graph.outputs)
+    for number, old in enumerate(graph.inputs[:carried]):
+        if outputs[number].shape != old.shape:
+            new, outputs[number] = old.whole()._replace(value=outputs[number]), old.like()
+            nodes.append(elementwise_node(CAST, (new,), outputs[number], user_line()))
+    return Dataflow(graph.inputs, nodes, outputs, graph.written)
+
+
 class Body(Memo):
     """Its inputs are the `carried` state, a row of each `scanned` array, and constants.
 
-    Its outputs are the next state, and a row of each stacked result.
+    Its outputs are the next state, in the same shapes, and a row of each stacked result.
     """
 
     def __init__(self, graph: Dataflow, carried: int, scanned: int = 0) -> None:
         super().__init__()
-        self.graph, self.carried, self.scanned = graph, carried, scanned
+        self.graph = _with_steady_shapes(graph, carried)
+        self.carried, self.scanned = carried, scanned
         self.raises = any(node.primitive.raises for node in graph.nodes)
         self.is_linear = are_linear(graph.nodes)
 

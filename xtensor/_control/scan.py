@@ -160,8 +160,7 @@ class Scan(Loop):
         for step in reversed(range(count)) if self.run.reverse else range(count):
             rows = [x[step, ...] for x in operands[carried : body.changing]]
             outputs = interpret(body.graph, [*state, *rows, *constants])
-            # An outer array comes in flat, and has its own shape once all of it is overwritten.
-            state = [views.reshape(y, x._shape) for x, y in zip(state, outputs, strict=False)]
+            state = outputs[:carried]
             steps.append([y[None] for y in outputs[carried:]])
         if not steps:
             stacks = [
