@@ -127,6 +127,22 @@ def test_selection_under_transforms(selecting, name):
         check(xt.sum(weights * arr(DATA)), total, rtol=1e-12)
 
 
+def test_selection_has_the_derivatives_of_a_sort(request):
+    x, v = arr(np.round(DATA)), arr(np.cos(DATA))  # with ties
+
+    def function(x):
+        return xt.sum(xt.quantile(x, [0.2, 0.21, 1], axis=-1) ** 3)
+
+    def derivatives():
+        slope = xt.grad(function)
+        return slope(x), xt.jvp(function, (x,), (v,))[1], xt.jvp(slope, (x,), (v,))[1]
+
+    wanted = derivatives()
+    request.getfixturevalue("selecting")
+    for got, want in zip(derivatives(), wanted, strict=True):
+        check(got, xt.to_numpy(want), atol=1e-12)
+
+
 def test_the_median_of_long_rows_is_selected():
     data = np.random.default_rng(0).normal(size=(3, 400_000)).astype("float32")
     assert not sorts(xt.median, arr(data))

@@ -80,7 +80,7 @@ def _ranked(rows: Array, *ranks: Array | range) -> list[Array]:
     """The elements at some places of each sorted row. A few of long rows are quicker to select."""
     widths = [len(each) if isinstance(each, range) else each.shape[1] for each in ranks]
     is_long = rows.shape[1] in _LONG_ROW and rows.size >= _MANY
-    if not is_long or sum(widths) > _FEW_RANKS or dispatch.derivative_order(rows):
+    if not is_long or sum(widths) > _FEW_RANKS:
         rows = sort(rows)
         return [
             rows[:, at.start : at.stop] if isinstance(at, range) else take_along_axis(rows, at)

@@ -17,7 +17,7 @@ _ABSORBING = {
     *(primitives.EMPTY, primitives.UPLOAD, primitives.IOTA, primitives.WRITE, PUT, TAKE),
     *(primitives.CONCAT, primitives.INDEX_ADD, primitives.SORT, primitives.ARGSORT),
     *(primitives.SEARCHSORTED, primitives.CUMULATIVE_SUM, primitives.CUMULATIVE_PROD),
-    primitives.ARGSELECT,
+    *(primitives.ARGSELECT, primitives.RANKED),
 }
 
 

@@ -5,7 +5,7 @@ import math
 from xtensor._core import dispatch, elementwise, primitives, views
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape, reduced_shape, with_size
-from xtensor._namespace.indexing import take_along_axis
+from xtensor._namespace.indexing import flat_positions, take_along_axis
 from xtensor._namespace.moments import STAGED_SUM
 from xtensor.autograd._rules.define import chain, derivative, linear, no_derivative
 
@@ -70,6 +70,13 @@ def _sort(g: Array, x: Array, descending: bool) -> Array:
     return take_along_axis(g, dispatch.apply(primitives.ARGSORT, order, descending=False))
 
 
+def _ranked(g: Array, x: Array, y: Array) -> Array:
+    order = dispatch.apply(primitives.ARGSORT, x, descending=False)
+    places = views.flatten(flat_positions(x, take_along_axis(order, y), x.ndim - 1))
+    flat = dispatch.apply(primitives.INDEX_ADD, views.flatten(g), places, axis=0, size=x.size)
+    return views.reshape(flat, x._shape)
+
+
 derivative(primitives.SUM, lambda g, shapes, axes: _with_axes(g, shapes[0], axes))
 derivative(STAGED_SUM, lambda g: g)
 derivative(primitives.PROD, _prod)
@@ -78,6 +85,7 @@ derivative(primitives.MIN, _extreme)
 derivative(primitives.CUMULATIVE_SUM, _cumulative_sum)
 derivative(primitives.CUMULATIVE_PROD, _cumulative_prod)
 derivative(primitives.SORT, _sort)
+derivative(primitives.RANKED, _ranked, None)
 linear(primitives.SUM, STAGED_SUM, primitives.CUMULATIVE_SUM)
 no_derivative(primitives.ARGMAX, primitives.ARGMIN, primitives.ARGSORT, primitives.SEARCHSORTED)
 no_derivative(primitives.ARGSELECT)
