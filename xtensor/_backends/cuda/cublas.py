@@ -3,6 +3,7 @@
 Unlike plain cuBLAS it can keep its choice of a kernel, which takes longer than a small product.
 """
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable
@@ -70,7 +71,9 @@ class Cublas:
             return None
         a, b = as_stack(backend, a), as_stack(backend, b)
         (batches, rows, depth), columns = a._shape, b._shape[2]
-        if max(batches, rows, depth, columns) >= 2**31:
+        # Choosing a kernel for matrices far beyond any memory ends the process.
+        nbytes = max(rows * depth, depth * columns, batches * rows * columns) * dtype.itemsize
+        if max(batches, rows, depth, columns) >= 2**31 or nbytes > self.runtime.capacity:
             return None
         a, b = (x if _layout(x) else backend.copy(x) for x in (a, b))
         of_out = _Layout(False, columns, rows, columns, rows * columns)
@@ -121,7 +124,8 @@ class _Product:
                 wish(names[f"MIN_ALIGNMENT_{matrix}_BYTES"], np.uint32(alignment))
             question = self._library.handle, self._product, *self._matrices, self._matrices[2]
             answer = 1, choice.ctypes.data, count.ctypes.data
-            self._library.runtime.call(lt.matmul_algo_get_heuristic, *question, wishes, *answer)
+            with contextlib.suppress(lt.cuBLASLtError):  # its other way to say that it has none
+                self._library.runtime.call(lt.matmul_algo_get_heuristic, *question, wishes, *answer)
         finally:
             lt.matmul_preference_destroy(wishes)
         if not count[0]:
