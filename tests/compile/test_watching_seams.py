@@ -4,10 +4,12 @@ import argparse
 import collections
 import copy
 import ctypes
+import gc
 import importlib
 import logging
 import random
 import threading
+import time
 import warnings
 from dataclasses import dataclass, field
 
@@ -262,3 +264,23 @@ def test_switching_a_mode_inside_is_repeated():
     f = xt.compile(lambda model: model.eval())
     for model in (Bare(), Bare(), Bare().train()):
         assert not (f(model).training or model.dropout.training)
+
+
+@pytest.mark.devices("cpu")
+def test_what_the_collector_runs_is_no_part_of_a_trace():
+    def f(x):
+        for _ in range(1000):
+            x = x + 1
+        return x
+
+    def stopwatch(phase, _):
+        times[phase] = time.perf_counter()
+
+    times = {}
+    gc.callbacks.append(stopwatch)
+    try:
+        with warnings.catch_warnings(action="error"):
+            assert xt.compile(f)(xt.zeros(())) == 1000
+    finally:
+        gc.callbacks.remove(stopwatch)
+    assert gc.isenabled()

@@ -1,13 +1,12 @@
 """A graph as a compiled function of arrays, whose derivatives are such functions too."""
 
-import contextlib
 import dataclasses
 import functools
-import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from xtensor._backends.kernels.specialization import EARLY_PROGRAMS, Specializer
+from xtensor._compile.collector import without_collections
 from xtensor._compile.passes.flattening import flatten
 from xtensor._compile.profiler import Profiler
 from xtensor._compile.program import Program, alignments, optimize
@@ -31,20 +30,7 @@ from xtensor.autograd._graphs import (
     tangent_graph,
 )
 
-_LONG = 1000  # nodes
-
-
-@contextlib.contextmanager
-def _without_collections(nodes: int) -> Iterator[None]:
-    """The passes make no cycles, and Python would search all of a long graph for them, often."""
-    pauses = nodes >= _LONG and gc.isenabled()
-    try:
-        if pauses:
-            gc.disable()
-        yield
-    finally:
-        if pauses:
-            gc.enable()
+_LONG = 1000  # nodes, all of which Python would often search for cycles that the passes never make
 
 
 class Callee(Differentiable):
@@ -78,10 +64,15 @@ class Callee(Differentiable):
 
     def _replace(self, old: Program | None, misaligned: tuple[int, ...]) -> Program:
         """The first program, or the one that follows `old`, with every kernel its own."""
-        with self._building, _without_collections(len(self._graph.nodes)):
+        with self._building:
             if self._programs.get(misaligned) is old:  # or another thread was quicker
                 specializer = Specializer(EARLY_PROGRAMS) if old is None else Specializer()
-                self._programs[misaligned] = Program(self._flat[0], misaligned, specializer)
+
+                def build() -> Program:
+                    return Program(self._flat[0], misaligned, specializer)
+
+                is_long = len(self._graph.nodes) >= _LONG
+                self._programs[misaligned] = without_collections(build) if is_long else build()
             return self._programs[misaligned]
 
     def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from numpy.random import RandomState
 
+from xtensor._compile.collector import without_collections
 from xtensor._compile.watching import calls, reports
 from xtensor._compile.watching.instructions import steps_of
 from xtensor._compile.watching.lookups import UNSEEN, Awaited, Lookups
@@ -47,6 +48,10 @@ class Watcher:
 
     def watch(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """The same, once `lookups` has been told of all that `function` is given."""
+        # A collection runs finalizers and callbacks, which would count as the function's own code.
+        return without_collections(lambda: self._listen(function, args, options))
+
+    def _listen(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         listener = self._on_call
         try:
             sys.settrace(listener)
