@@ -71,7 +71,7 @@ def test_layouts(name, gpu_shapes):
 
 
 @pytest.mark.devices("cuda")
-def test_an_image_whose_columns_cufft_leaves_to_us():
+def test_a_large_image():
     compare("rfft2", normal((4096, 4098), "float32"), norm="ortho")
 
 

@@ -29,11 +29,6 @@ def _last_axes(x: Array, axes: Shape) -> int:
     return count if x.size < _MOST_ELEMENTS else 0
 
 
-def _has_slow_columns(x: Array) -> bool:
-    """At this one length, cuFFT's pass down a wide half spectrum takes longer than two of ours."""
-    return x._dtype is dtypes.float32 and x._shape[-1] >= x._shape[-2] == 4096
-
-
 class _Plan:
     """For contiguous arrays. Its work area comes from the pool, at each launch."""
 
@@ -69,8 +64,6 @@ class Cufft:
         """The transform of real input."""
         if axes[-1] != x.ndim - 1 or not (count := _last_axes(x, axes)):
             return fourier.rfft(backend, x, axes, power)
-        if count == 2 and _has_slow_columns(x):
-            count = 1
         # cuFFT reads real input as if it were complex, and needs it aligned like that.
         x = backend.copy(x) if x._offset % 2 else backend.contiguous(x)
         shape = with_size(x._shape, axes[-1], x._shape[-1] // 2 + 1)
