@@ -3,6 +3,7 @@
 `--devices cpu,opencl` names the devices instead, and one that is missing is then an error.
 """
 
+import gc
 import os
 import re
 import tomllib
@@ -71,6 +72,7 @@ def pytest_runtest_call(item):
 
 
 def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every test, and every library that one imports
     # Each worker's BLAS would spin a thread on every core, and make all of them many times slower.
     # This reaches only libraries that are loaded, so it waits for the tests' imports.
     if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
