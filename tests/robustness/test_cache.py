@@ -2,6 +2,8 @@
 
 import os
 import stat
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -84,6 +86,95 @@ def test_a_binary_that_the_driver_refuses(compute, folder):
     for path in entries(folder):
         cache._write(path, b"from another driver" * 10)
     compute()
+
+
+@pytest.mark.devices("opencl")
+def test_a_binary_that_pocl_gave_while_its_bitcode_was_being_replaced(tmp_path):
+    """PoCL deletes that file before it writes it, and aborts over a binary that lacks it."""
+    code = """
+    import os, pathlib
+    from xtensor._backends.opencl.runtime import OpenCLRuntime
+
+    def disturbed(runtime, *code, built=OpenCLRuntime._built):
+        program = built(runtime, *code)
+        for path in pathlib.Path(os.environ["POCL_CACHE_DIR"]).rglob("program.bc"):
+            path.unlink()
+        return program
+
+    OpenCLRuntime._built = disturbed
+    print(int(-xt.asarray(3)))
+    """
+    for _ in range(2):
+        assert python(code, POCL_CACHE_DIR=tmp_path / "pocl").stdout == "-3\n"
+
+
+@on_one_device
+def test_processes_that_want_an_entry_at_once_build_it_once():
+    """Two builds of one source remove each other's files in PoCL's own cache."""
+    code = """
+    import multiprocessing, os, time
+    from xtensor._backends.kernels import cache
+
+    def build():
+        time.sleep(0.2)
+        return str(os.getpid()).encode()
+
+    def want():
+        start.wait()
+        answers.put(cache.cached("key", build))
+
+    forks = multiprocessing.get_context("fork")
+    start, answers = forks.Barrier(4), forks.SimpleQueue()
+    for _ in range(4):
+        forks.Process(target=want).start()
+    print(len({answers.get() for _ in range(4)}))
+    """
+    assert python(code).stdout == "1\n"
+
+
+@on_one_device
+def test_threads_that_want_an_entry_at_once_build_it_once(folder):
+    def work(number):
+        return cache.cached("key", lambda: time.sleep(0.1) or bytes([number]))
+
+    assert len(set(in_threads(work))) == len(entries(folder)) == 1
+
+
+@on_one_device
+def test_a_builder_that_fails_or_is_killed_keeps_nobody_waiting(monkeypatch):
+    def fail():
+        raise OSError("no compiler")
+
+    with pytest.raises(OSError, match="no compiler"):
+        cache.cached("failed", fail)
+    code = """
+    import os
+    from xtensor._backends.kernels import cache
+
+    cache.cached("killed", lambda: os._exit(0))
+    """
+    python(code)
+    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited"))
+    for key in ("failed", "killed"):
+        assert cache.cached(key, lambda: b"ours") == b"ours"
+
+
+@on_one_device
+def test_a_builder_that_is_stopped_is_not_awaited_for_ever(monkeypatch):
+    monkeypatch.setattr(cache, "_PATIENCE", 0.1)
+    started, resumed = threading.Event(), threading.Event()
+
+    def stopped():
+        started.set()
+        resumed.wait(60)
+        return b"late"
+
+    other = threading.Thread(target=cache.cached, args=("key", stopped))
+    other.start()
+    started.wait()
+    assert cache.cached("key", lambda: b"ours") == b"ours"
+    resumed.set()
+    other.join()
 
 
 def test_a_folder_that_cannot_be_written(tmp_path):

@@ -2,18 +2,21 @@
 
 import atexit
 import contextlib
+import fcntl
 import hashlib
 import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import platformdirs
 
 MAX_BYTES = 512 << 20
 LOADED_KERNELS = 512  # that a device keeps in memory, besides those that something still uses
+_PATIENCE = 60.0  # seconds to wait for another builder, which may be a stopped process
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -29,19 +32,41 @@ def _is_private(status: os.stat_result) -> bool:
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
     """The result of `build`, from an earlier call with the same `key` if there was one."""
-    folder = directory()
-    path = folder / hashlib.sha256(key.encode()).hexdigest()
-    with contextlib.suppress(OSError):
-        if _is_private(folder.stat()) and (content := _read(path)) is not None:
-            return content
-    content = build()
-    with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if _is_private(folder.stat()):
-            _write(path, content)
-            if path.name.startswith("0"):  # now and then: listing the folder takes a while
-                trim(folder, MAX_BYTES)
+    path = directory() / hashlib.sha256(key.encode()).hexdigest()
+    if (content := _read(path)) is not None:
+        return content
+    with contextlib.ExitStack() as turn:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if _is_private(path.parent.stat()):
+                turn.enter_context(_sole_builder(path))
+        if (content := _read(path)) is None:
+            content = build()
+            with contextlib.suppress(OSError):
+                _store(path, content)
     return content
+
+
+@contextlib.contextmanager
+def _sole_builder(path: Path) -> Iterator[None]:
+    """Wait for a thread or process that is building this entry, and keep others waiting.
+
+    Ranks want the same kernels at once, and PoCL's builds of one source delete each other's files.
+    """
+    claim, deadline = path.with_suffix(".claim"), time.monotonic() + _PATIENCE
+    with claim.open("ab") as file:
+        while time.monotonic() < deadline:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                time.sleep(0.005)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough after a fork
+                claim.unlink()
 
 
 def _digest(path: Path, content: bytes) -> bytes:
@@ -49,14 +74,26 @@ def _digest(path: Path, content: bytes) -> bytes:
 
 
 def _read(path: Path) -> bytes | None:
-    """An entry's content, unless it is damaged."""
-    with path.open("rb") as file:
-        digest, content = file.read(_DIGEST_BYTES), file.read()
-        if not _is_private(os.fstat(file.fileno())) or digest != _digest(path, content):
+    """An entry's content, unless it is missing, exposed or damaged."""
+    try:
+        if not _is_private(path.parent.stat()):
             return None
+        with path.open("rb") as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            digest, content = file.read(_DIGEST_BYTES), file.read()
+    except OSError:
+        return None
     with contextlib.suppress(OSError):
         os.utime(path)  # for `trim`: many disks keep no time of access
-    return content
+    return content if digest == _digest(path, content) else None
+
+
+def _store(path: Path, content: bytes) -> None:
+    if _is_private(path.parent.stat()):
+        _write(path, content)
+        if path.name.startswith("0"):  # now and then: listing the folder takes a while
+            trim(path.parent, MAX_BYTES)
 
 
 def _write(path: Path, content: bytes) -> None:

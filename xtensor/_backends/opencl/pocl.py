@@ -5,7 +5,7 @@ from typing import Any
 
 from xtensor._core.errors import DeviceError
 
-_PLATFORM = "Portable Computing Language"
+PLATFORM = "Portable Computing Language"
 _WHEEL = "PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6"  # the build that pip installs
 
 
@@ -21,5 +21,5 @@ def check(platform: Any, device: Any) -> None:
             "the PoCL of xtensor[pocl] is older than this CPU, and cannot build for it; install "
             "the system's PoCL (`apt install pocl-opencl-icd`) or Intel's OpenCL runtime for CPUs"
         )
-    if platform.name == _PLATFORM and not shutil.which("ld"):
+    if platform.name == PLATFORM and not shutil.which("ld"):
         raise DeviceError("PoCL needs the linker `ld`, which is not on PATH; install binutils")

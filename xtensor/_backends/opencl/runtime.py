@@ -41,7 +41,8 @@ _REMEDY = "update the driver, or choose another device from `python -m xtensor -
 _making_kernel = threading.Lock()
 _NO_REMARKS = "ignore", None, cl.CompilerWarning, None, 0
 _EMPTY = "__kernel void run() {}"
-_SPIRV = struct.pack("I", 0x07230203)
+# These drivers end the process over a binary that lacks its SPIR-V or its LLVM bitcode.
+_MARKS = {"rusticl": struct.pack("I", 0x07230203), pocl.PLATFORM: b"BC\xc0\xde"}
 _WORDS = np.dtype("V8")  # to PyOpenCL, any void dtype means that an argument's bytes are its value
 
 # The function that PyOpenCL calls. That always asks for an event, which doubles a GPU's pauses.
@@ -161,9 +162,8 @@ class OpenCLRuntime(Runtime):
         self._launches = 0
         self._marker: Any = None
         self._programs = functools.lru_cache(maxsize=cache.LOADED_KERNELS)(self._build)
-        self._mark = b""  # which every binary of this driver has
+        self._mark = _MARKS.get(platform.name, b"")
         if platform.name == "rusticl":
-            self._mark = _SPIRV  # it ends the process over a binary of another kind
             # Version 22 allows any kernel fewer threads than its device: spare each a first plan.
             most = self._kernel(self._program(_EMPTY)).get_work_group_info(
                 _KERNEL_LIMITS[0], device
