@@ -90,6 +90,16 @@ def test_a_large_transposed_operand():
     check(y, b)
 
 
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("shape", [(2200, 31), (2200, 32), (700, 100), (5, 16384), (3, 192, 128)])
+@pytest.mark.parametrize("f", [softmax, zscore])
+def test_row_kernels_on_arrays_beyond_the_cache(f, shape):
+    a = sample(shape)
+    compiled = xt.compile(lambda x: f(xt, x))
+    check(compiled(arr(a)), f(np, a.astype(float)), rtol=1e-5, atol=1e-6)
+    check(compiled(arr(a).mT), f(np, a.mT.astype(float)), rtol=1e-5, atol=1e-6)
+
+
 @pytest.mark.parametrize("f", [softmax, zscore])
 def test_row_kernels_as_a_gpu_gets_them(f, gpu_shapes):
     for shape in [(70, 1024), (33, 2001)]:

@@ -23,7 +23,7 @@ from xtensor._core.primitives import SUM
 _LANES = 64  # running totals along a row: enough to hide the latency of an addition
 _BLOCK = 512  # neighbouring rows that are done together, where vectors go along them
 _WIDE_BLOCK = 2048  # so many are not cut up, so that a product reads its matrix in one stream
-_SHORT_ROW = 16
+_SHORT_ROW = 31  # up to here, a row's scalar tail and folding cost more than strided vectors
 _AHEAD = 1 << 13  # bytes: the processor's own prefetching stops at each page
 _LINE = 64  # bytes
 _STRETCH = 32  # the most terms that a running total takes in its own precision
@@ -142,7 +142,10 @@ class _CpuRenderer(Renderer):
         row_stores = [store for store in kernel.stores if store not in self.sweeping]
         for level, roots in enumerate(self.loops, 1):
             self._for_rows(self.row_steps(level - 1), [])
-            self._loop(self.reductions(level), roots, self.sweeping * (level == len(self.loops)))
+            left = len(self.loops) - level
+            # The loop before the last only computes, so it can hide the wait for the stores' lines.
+            coming = self.sweeping * (left == 1 and self.kept_size <= _KEPT_VALUES)
+            self._loop(self.reductions(level), roots, self.sweeping * (left == 0), coming)
         self._for_rows(self.row_steps(len(self.loops)), row_stores)
         return self.lines
 
@@ -180,24 +183,26 @@ class _CpuRenderer(Renderer):
         self.emit(f"{self.simd}for (int k = {start}; k < {stop}; k++) {{")
         self.emit(f"const i64 i{self.axis} = base + k;")
 
-    def _prefetches(self, numbers: list[int], first: str) -> list[str]:
-        """For the large arrays that these steps stream, what follows `_LANES` from `first`."""
-        kernel, lines = self.kernel, []
+    def _is_stream(self, access: Access) -> bool:
+        """Whether vectors go along the memory of an array that is too large for the cache."""
+        sizes = (n for n, s in zip(self.kernel.shape, access.strides, strict=True) if s)
+        return access.strides[self.axis] == 1 and math.prod(sizes) >= 2 * _PART
+
+    def _prefetches(self, numbers: list[int], stores: list[Store], first: str) -> list[str]:
+        """For `_LANES` from `first`: what these steps will stream next, and the stores' places."""
+        kernel, wanted = self.kernel, [(access, 0) for _, access in stores]
         for step in (kernel.steps[number] for number in numbers):
-            if step.kind != "load" or step.args or not step.access:
-                continue
-            if step.access.strides[self.axis] != 1:
-                continue
-            size, strides = step.dtype.itemsize, step.access.strides
-            if math.prod(n for n, s in zip(kernel.shape, strides, strict=True) if s) < 2 * _PART:
-                continue
-            ahead = _AHEAD // size
-            if self.along_rows:
-                ahead = ceil_div(ahead, self.width) * strides[kernel.reduced[-1]]
-            start = f"p{step.access.pointer} + {self._address(step.access)} + {ahead}"
-            lines += [
-                f"__builtin_prefetch({start} + {n});" for n in range(0, _LANES, _LINE // size)
-            ]
+            if step.kind == "load" and not step.args and step.access:
+                ahead = _AHEAD // step.dtype.itemsize
+                if self.along_rows:
+                    ahead = ceil_div(ahead, self.width) * step.access.strides[kernel.reduced[-1]]
+                wanted.append((step.access, ahead))
+        lines = [
+            f"__builtin_prefetch(p{access.pointer} + {self._address(access)} + {ahead + n});"
+            for access, ahead in wanted
+            if self._is_stream(access)
+            for n in range(0, _LANES, _LINE // kernel.pointers[access.pointer].itemsize)
+        ]
         return lines and ["{", f"const i64 i{self.axis} = {first};", *lines, "}"]
 
     def _is_row_array(self, number: int) -> bool:
@@ -266,12 +271,12 @@ class _CpuRenderer(Renderer):
             else:
                 self.emit(f"for (i64 i{axis} = {start}; i{axis} < {stop}; i{axis}++) {{")
 
-    def _open_lanes(self, streamed: list[int]) -> int:
+    def _open_lanes(self, streamed: list[int], coming: list[Store]) -> int:
         """Open the innermost loop of a reduction, and say how many blocks that takes."""
         if not self.along_rows:
-            self.emit(*self._prefetches(streamed, "base") * (self.width == _LANES))
+            self.emit(*self._prefetches(streamed, coming, "base") * (self.width == _LANES))
         elif self.kernel.shape[self.axis] % _LANES == 0 and (
-            lines := self._prefetches(streamed, "base + some")
+            lines := self._prefetches(streamed, coming, "base + some")
         ):
             self.emit(f"for (int some = 0; some < count; some += {_LANES}) {{", *lines)
             self._open_vector("some", f"some + {_LANES}")
@@ -279,8 +284,10 @@ class _CpuRenderer(Renderer):
         self._open_vector()
         return 1
 
-    def _loop(self, numbers: list[int], roots: list[int], stores: list[Store]) -> None:
-        """Complete the reductions `numbers`, and make `stores` on the way."""
+    def _loop(
+        self, numbers: list[int], roots: list[int], stores: list[Store], coming: list[Store]
+    ) -> None:
+        """Complete the reductions `numbers`, make `stores` on the way, and prepare for `coming`."""
         steps, width = self.kernel.steps, self.width
         lanes = 1 if self.along_rows else min(width, self.kernel.shape[self.axis])
         is_long = self.kernel.columns // self.parts // lanes > _STRETCH
@@ -310,7 +317,7 @@ class _CpuRenderer(Renderer):
         self._open_columns()
         needed = self.column_steps(roots, self.known)
         self._gather(needed)
-        blocks = self._open_lanes([n for n in needed if n not in self.streamed])
+        blocks = self._open_lanes([n for n in needed if n not in self.streamed], coming)
         self.streamed.update(needed)
         self._compute(needed)
         self.known |= self.kept.intersection(needed)
