@@ -46,14 +46,15 @@ def test_no_temporary_folder(tmp_path, monkeypatch):
 @pytest.mark.devices("cpu")
 def test_drivers_that_do_not_load(tmp_path, monkeypatch):
     """Python's debugging allocator helps to show it if the loader damages the heap."""
-    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
+    monkeypatch.setenv("OCL_ICD_FILENAMES", "")
     (tmp_path / "broken.icd").write_text(str(tmp_path / "missing.so"))
     code = """
-    import sys
+    import os, sys
     from xtensor.__main__ import main
 
     sys.modules["cupy"] = None
     main()
+    assert "OCL_ICD_FILENAMES" not in os.environ
     print(*(each for each in xt.devices() if each.kind != "opencl"))
     """
     lines = python(code, OCL_ICD_VENDORS=tmp_path, PYTHONMALLOC="debug").stdout.splitlines()

@@ -10,6 +10,8 @@ from xtensor._core.device import Device
 
 # Otherwise PoCL builds each kernel a second time at its first launch, outside our cache.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+if os.environ.get("OCL_ICD_FILENAMES") == "":
+    del os.environ["OCL_ICD_FILENAMES"]  # for which PyOpenCL's loader writes past a buffer
 if cache.redirect_if_unwritable(Path(platformdirs.user_cache_dir()), "POCL_CACHE_DIR"):
     os.environ.setdefault("PYOPENCL_NO_CACHE", "1")  # which PyOpenCL reads as it is imported
 
