@@ -35,6 +35,11 @@ def test_cond(p):
     np.testing.assert_allclose(xt.to_numpy(linalg.cond(arr(a), p)), want, rtol=1e-5)
 
 
+def test_cond_beside_what_is_not_finite():
+    a = [[[2, 0], [0, 1]], [[1, np.inf], [0, 1]], [[0, np.nan], [0, 1]], [[0, 1], [np.nan, 1]]]
+    check(linalg.cond(arr(a, "float32"), 1), [2, np.inf, np.nan, np.nan])
+
+
 @two_dtypes
 def test_lu_factor_and_lu_solve(dtype):
     for size in (5, 140):
@@ -82,6 +87,31 @@ def test_expm(dtype):
     assert np.isnan(got[6]).all()
     with pytest.raises(ValueError, match="too large"):
         xt.to_numpy(linalg.expm(arr(a[3] * 1e12)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_expm_of_graded_matrices(dtype):
+    """Other units for the variables scale the entries of the result, and change nothing else."""
+    full = normal((4, 4), dtype) / 2
+    triangle, order = np.tril(full), [2, 0, 3, 1]
+    a = np.stack([triangle, triangle.T, triangle[order][:, order], full])
+    units = 2.0 ** np.array([[0, 20, 40, 60], [60, 40, 20, 0], [40, 0, 60, 20], [0, 1, 2, 3]])
+    ratios = units[:, :, None] / units[:, None, :]
+    got, want = wide(linalg.expm(arr((a * ratios).astype(dtype)))), scipy.linalg.expm(wide(a))
+    close(got / ratios, want, "float64", 100 * np.finfo(dtype).eps / np.finfo(float).eps)
+    assert not got[:3][a[:3] == 0].any()
+
+
+def test_expm_of_a_stiff_decay_chain():
+    rates = np.array([1e7, 40, 1, 1e-3])
+    a = (np.diag(rates[:-1], -1) - np.diag(rates)).astype(np.float32)
+    check(linalg.expm(arr(a)), scipy.linalg.expm(wide(a)), rtol=1e-4, atol=1e-30)
+
+
+def test_the_gradient_of_expm_of_a_lower_triangle():
+    a = np.tril(np.full((4, 4), 1e8), -1) + np.diag([0.1, 0.2, 0.3, -0.1])
+    value, slopes = xt.value_and_grad(lambda a: linalg.expm(a)[0, 0])(arr(a))
+    close(xt.stack([value, slopes[0, 0]]), np.exp([0.1, 0.1]), "float64", 200)
 
 
 @pytest.mark.devices("cpu", "cuda")

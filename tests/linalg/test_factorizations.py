@@ -207,6 +207,15 @@ def test_a_bad_matrix_in_a_batch_raises_once(dtype, size):
     check(logarithm, -np.inf)
 
 
+def test_nan_under_a_zero_is_not_taken_for_singular():
+    a = arr([[[2.0, 0], [0, 2]], [[0, 1], [np.nan, 1]]])
+    check(linalg.det(a), [4, np.nan], rtol=1e-15)
+    check(linalg.slogdet(a).logabsdet, [np.log(4), np.nan], rtol=1e-15)
+    for got in (linalg.inv(a), linalg.solve(a, xt.eye(2))):
+        check(got[0], np.eye(2) / 2)
+        assert xt.isnan(got[1]).any()
+
+
 @pytest.mark.parametrize("size", [3, 40, 133])
 def test_nan_stays_in_its_own_matrix(size):
     a = positive_definite((2, size, size))

@@ -38,6 +38,13 @@ def test_vector_norm_of_special_values(order):
     check(linalg.vector_norm(arr(a), ord=order, axis=1), want, rtol=1e-15)
 
 
+@pytest.mark.parametrize("order", [0.1, -0.1])
+def test_vector_norm_of_an_order_near_zero(order):
+    for a in (np.full(20_000, 1e-8 if order > 0 else 1e8), np.array([1e-25, 1e25])):
+        want = np.linalg.vector_norm(a, ord=order)
+        check(linalg.vector_norm(arr(a, "float32"), ord=order), want, rtol=2e-5)
+
+
 def test_lengths_that_are_exact():
     largest = np.finfo(np.float64).max
     a = [[3, 4], [5, 12], [largest, 0], [5e-324, 0]]

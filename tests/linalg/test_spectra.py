@@ -140,6 +140,15 @@ def test_lstsq(dtype, shape, sides):
         close(got.singular_values, values, "float64")
 
 
+def test_lstsq_of_many_rows_in_single_precision():
+    t = np.linspace(0, 100, 100_000, dtype=np.float32)
+    a, b = np.stack([t, np.ones_like(t), 3 * t], axis=1), arr(2 * t + 30)
+    for columns, want in [(2, [2, 30]), (3, [0.2, 30, 0.6])]:
+        got = linalg.lstsq(arr(a[:, :columns]), b)
+        check(got.solution, want, rtol=1e-4)
+        check(got.rank, 2)
+
+
 def test_lstsq_leaves_a_small_residual_when_ill_conditioned():
     a = np.vander(np.linspace(0, 1, 40), 11)
     b = a @ np.ones(11)

@@ -1,5 +1,6 @@
 """What follows from dropping a matrix's negligible singular values."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,17 +65,28 @@ def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     return _pseudo_inverse("pinv", floating_stack("pinv", x), rtol)[0]
 
 
+def _noise(a: Array) -> float:
+    """The share of the largest singular value that rounding can give one that should be zero."""
+    (short, long), real = sorted(a._shape[-2:]), dtypes.real_of(a._dtype)
+    # It does not grow with the longer side, whose eps would soon swallow true values in float32.
+    units = min(long, 16 * math.sqrt(short)) if real is dtypes.float32 else long
+    return units * float(np.finfo(real._numpy).eps)
+
+
 @without_autocast
 def lstsq(x1: Array, x2: Array, /, *, rcond: float | Array | None = None) -> LstsqResult:
     """The shortest `x` that minimizes the length of `x1 @ x - x2`, with details as in NumPy.
 
-    `x2` is one vector or a stack of matrices, and `rcond` is the `rtol` of `matrix_rank`. There is
-    a residual for each column of `x2`, whatever the rank.
+    `x2` is one vector or a stack of matrices. There is a residual for each column of `x2`, whatever
+    the rank. `rcond` is the `rtol` of `matrix_rank`, whose default it shares, up to a limit of
+    16 * sqrt(min(M, N)) * eps in single precision.
     """
     x1, x2 = elementwise.beside(x1, x2)
     a, b, is_vector = system("lstsq", stack("lstsq", x1), x2)
     broadcast_shapes(f"lstsq of {a._shape} and {b._shape}: the batch", a._shape[:-2], b._shape[:-2])
-    if isinstance(rcond, (int, float)) and rcond < 0:  # LAPACK's way to ask for eps
+    if rcond is None:
+        rcond = _noise(a)
+    elif isinstance(rcond, (int, float)) and rcond < 0:  # LAPACK's way to ask for eps
         rcond = float(np.finfo(a._dtype._numpy).eps)
     inverse, values, kept = _pseudo_inverse("lstsq", a, rcond)
     x = inverse @ b

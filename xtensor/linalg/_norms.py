@@ -37,6 +37,8 @@ def _norm(x: Array, axes: Shape, order: float) -> Array:
 
 
 def _p_norm(sizes: Array, axes: Shape, order: float) -> Array:
+    if abs(order) < 1:  # such powers stay in range, where the ratios to one element would not
+        return statistics.sum(sizes**order, axis=axes, keepdims=True) ** (1 / order)
     extreme = statistics.max if order > 0 else statistics.min
     reference = extreme(sizes, axis=axes, keepdims=True)
     is_usable = (reference > 0) & (reference < math.inf)
@@ -134,10 +136,12 @@ def cond(x: Array, /, p: Order = None) -> Array:
         )
     x = floating_square("cond", x)
     size = matrix_norm(x, ord=p, keepdims=True)
+    has_nan = utility.any(x != x, axis=(-2, -1))
     x = x / elementwise.where(size > 0, size, 1)  # so the inverse overflows only if the result does
-    is_singular = slogdet(elementwise.constant(x)).sign == 0
+    is_infinite = ~utility.all(functions.isfinite(x), axis=(-2, -1))
+    is_singular = is_infinite | (slogdet(elementwise.constant(x)).sign == 0)
     identity = creation.positions(x, -2) == creation.positions(x, -1)
     inverse = inv(elementwise.where(is_singular[..., None, None], identity, x))
     result = matrix_norm(inverse, ord=p) * (size[..., 0, 0] != 0)
-    has_overflowed = (result != result) & utility.all(x == x, axis=(-2, -1))
-    return elementwise.where(is_singular | has_overflowed, math.inf, result)
+    result = elementwise.where(is_singular | (result != result), math.inf, result)
+    return elementwise.where(has_nan, math.nan, result)

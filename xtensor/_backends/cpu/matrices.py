@@ -43,7 +43,7 @@ class CpuMatrices(MatrixBackend):
         return self._checked(INDEFINITE, np.linalg.cholesky, a)
 
     def solve(self, a: Array, b: Array) -> Array:
-        return self._checked(SINGULAR.format(name="solve"), np.linalg.solve, a, b)
+        return self._checked(SINGULAR.format(name="solve"), _past_nan(np.linalg.solve), a, b)
 
     def solve_triangular(self, a: Array, b: Array, *, lower: bool, unit_diagonal: bool) -> Array:
         matrices = host.view(a)
@@ -53,19 +53,19 @@ class CpuMatrices(MatrixBackend):
         return host.adopt(result, self.device)
 
     def inv(self, a: Array) -> Array:
-        return self._checked(SINGULAR.format(name="inv"), np.linalg.inv, a)
+        return self._checked(SINGULAR.format(name="inv"), _past_nan(np.linalg.inv), a)
 
     def lu(self, a: Array) -> list[Array]:
-        return self._adopt_all(quiet.copy().run(_lu, host.view(a)))
+        return self._adopt_all(quiet.copy().run(_lu, _spread_nan(host.view(a))))
 
     def row_order(self, pivots: Array) -> Array:
         return host.adopt(_row_order(host.view(pivots)), self.device)
 
     def det(self, a: Array) -> Array:
-        return host.adopt(quiet.copy().run(np.linalg.det, host.view(a)), self.device)
+        return host.adopt(quiet.copy().run(np.linalg.det, _spread_nan(host.view(a))), self.device)
 
     def slogdet(self, a: Array) -> list[Array]:
-        return self._adopt_all(quiet.copy().run(np.linalg.slogdet, host.view(a)))
+        return self._adopt_all(quiet.copy().run(np.linalg.slogdet, _spread_nan(host.view(a))))
 
     def qr(self, a: Array, *, complete: bool) -> list[Array]:
         factorize: Callable[..., Any] = np.linalg.qr
@@ -107,6 +107,16 @@ class CpuMatrices(MatrixBackend):
     def irfft(self, x: Array, *, axes: Shape, size: int, power: float) -> Array:
         sizes = (*(x._shape[axis] for axis in axes[:-1]), size)
         return self._transform("irfftn", x, s=sizes, axes=axes, norm=_INVERSE_NORMS[power])
+
+
+def _spread_nan(a: Matrices) -> Matrices:
+    """A matrix with a NaN becomes all NaN, or LAPACK may take a zero beside it for the pivot."""
+    is_nan = np.isnan(a)
+    return np.where(is_nan.any((-2, -1), keepdims=True), np.nan, a) if is_nan.any() else a
+
+
+def _past_nan(solver: Callable[..., Matrices]) -> Callable[..., Matrices]:
+    return lambda a, *others: solver(_spread_nan(a), *others)
 
 
 def _is_crowd(a: Matrices) -> bool:
