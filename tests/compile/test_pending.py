@@ -284,5 +284,13 @@ def test_a_ctrl_c_while_a_result_is_handed_over(monkeypatch):
     assert (y + 1).tolist() == [51, 3]
 
 
+def test_a_gradient_at_a_result_that_is_half_handed_over(monkeypatch):
+    y = xt.ones(8, dtype=f32) * 2 + 1
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(terms.Term, "forget_formula", lambda term: term.is_held and interrupt(term))
+        xt.to_numpy(y)
+    assert xt.grad(lambda y: xt.sum(y * y))(y).tolist() == [6] * 8
+
+
 def interrupt(_):
     raise KeyboardInterrupt

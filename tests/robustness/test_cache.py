@@ -160,6 +160,32 @@ def test_a_builder_that_fails_or_is_killed_keeps_nobody_waiting(monkeypatch):
 
 
 @on_one_device
+def test_a_child_does_not_keep_the_claim_of_a_parent_that_has_ended():
+    code = """
+    import os, threading, time
+    from xtensor._backends.kernels import cache
+
+    started, (ended, alive) = threading.Event(), os.pipe()
+    build = lambda: started.set() or time.sleep(100)
+    threading.Thread(target=cache.cached, args=("key", build), daemon=True).start()
+    started.wait()
+    if os.fork():
+        os._exit(0)
+    os.close(alive)
+    os.read(ended, 1)
+    time.sleep = None  # so that it cannot wait
+    print(cache.cached("key", lambda: b"ours"))
+    """
+    assert python(code).stdout == "b'ours'\n"
+
+
+@on_one_device
+def test_a_build_opens_no_pipe_for_a_forked_child_to_hold(compute, monkeypatch):
+    monkeypatch.setattr(os, "pipe", lambda: pytest.fail("a pipe"))
+    compute(lambda x: x * 7919 + 3)
+
+
+@on_one_device
 def test_a_builder_that_is_stopped_is_not_awaited_for_ever(monkeypatch):
     monkeypatch.setattr(cache, "_PATIENCE", 0.1)
     started, resumed = threading.Event(), threading.Event()

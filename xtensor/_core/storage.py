@@ -89,8 +89,9 @@ class Storage:
         """The same memory with a gradient identity of its own."""
         other = object.__new__(type(self))
         other.size, other.dtype, other.device = self.size, self.dtype, self.device
-        if "buffer" in vars(self):  # traced storages have none
-            other.buffer = self.buffer
+        # Traced storages have none. A pending one has it a moment before it allows the assignment.
+        if "buffer" in (own := vars(self)):
+            vars(other)["buffer"] = own["buffer"]
         other.owner = self.root
         if self.region is not None:
             other.region = self.region

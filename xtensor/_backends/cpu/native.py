@@ -5,11 +5,12 @@ import ctypes
 import functools
 import os
 import shlex
+import shutil
 import subprocess
-import tempfile
 import warnings
 import weakref
 from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory, TemporaryFile
 
 from xtensor._backends.cpu import parallel
 from xtensor._backends.kernels import cache, source
@@ -26,15 +27,25 @@ _WORK_FOR_A_THREAD = 1 << 18
 
 
 def _compiler(*arguments: str, text: str) -> str:
-    try:
-        command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, "-xc", "-", *arguments]
-        done = subprocess.run(command, input=text, capture_output=True, text=True, check=True)
-    except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        cause = str(getattr(error, "stderr", None) or error).strip()
-        raise DeviceError(
-            f"there is no working C compiler ({cause}); install gcc or clang, or name one in CC"
-        ) from None
-    return done.stdout
+    """Through files: a child that another thread forks would hold a pipe open while it lives."""
+    with TemporaryFile("w+") as given, TemporaryFile("w+") as said, TemporaryFile("w+") as errors:
+        given.write(text)
+        given.seek(0)
+        try:
+            name, *own = shlex.split(os.environ.get("CC") or "cc")
+            command = [shutil.which(name) or name, *own, *_FLAGS, "-xc", "-", *arguments]
+            # With a whole path, and no files to close, Python makes no pipe of its own either.
+            subprocess.run(
+                command, stdin=given, stdout=said, stderr=errors, close_fds=False, check=True
+            )
+        except (OSError, ValueError, subprocess.CalledProcessError) as error:
+            errors.seek(0)
+            raise DeviceError(
+                f"there is no working C compiler ({errors.read().strip() or error}); install gcc "
+                "or clang, or name one in CC"
+            ) from None
+        said.seek(0)
+        return said.read()
 
 
 @functools.cache
@@ -67,7 +78,7 @@ def _tuning_flags() -> list[str]:
 
 
 def _build(text: str) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder:
         path = Path(folder, "kernel.so")
         # Linking the C library would take a third of the time, and the process has it already.
         libraries = ["-lpthread"] if "pthread" in text else ["-nostdlib", "-lm", "-lgcc"]
@@ -76,10 +87,10 @@ def _build(text: str) -> bytes:
 
 
 def _load(text: str) -> ctypes.CDLL:
-    key = f"{_FLAGS} {_tuning_flags()}\n{_target()}\n{text}"
     try:
+        key = f"{_FLAGS} {_tuning_flags()}\n{_target()}\n{text}"
         binary = cache.cached(key, lambda: _build(text))
-        with tempfile.NamedTemporaryFile(suffix=".so") as file:
+        with NamedTemporaryFile(suffix=".so") as file:
             file.write(binary)
             file.flush()
             return ctypes.CDLL(file.name)

@@ -9,8 +9,10 @@ import secrets
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 import platformdirs
 
@@ -18,6 +20,7 @@ MAX_BYTES = 512 << 20
 LOADED_KERNELS = 512  # that a device keeps in memory, besides those that something still uses
 _PATIENCE = 60.0  # seconds to wait for another builder, which may be a stopped process
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_claims = weakref.WeakSet[IO[bytes]]()
 
 
 def directory() -> Path:
@@ -35,38 +38,47 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
     path = directory() / hashlib.sha256(key.encode()).hexdigest()
     if (content := _read(path)) is not None:
         return content
-    with contextlib.ExitStack() as turn:
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if _is_private(path.parent.stat()):
-                turn.enter_context(_sole_builder(path))
-        if (content := _read(path)) is None:
-            content = build()
+    if (claim := _open_claim(path)) is None:
+        return build()
+    with claim:
+        try:
+            _wait_for(claim)
+            if (content := _read(path)) is None:
+                _store(path, content := build())
+        finally:
             with contextlib.suppress(OSError):
-                _store(path, content)
+                fcntl.flock(claim, fcntl.LOCK_UN)  # a forked child may not have closed it yet
+                Path(claim.name).unlink()
     return content
 
 
-@contextlib.contextmanager
-def _sole_builder(path: Path) -> Iterator[None]:
-    """Wait for a thread or process that is building this entry, and keep others waiting.
+def _open_claim(path: Path) -> IO[bytes] | None:
+    """The file that the builder of an entry locks; None if the cache cannot take the entry."""
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _is_private(path.parent.stat()):
+            _claims.add(claim := path.with_suffix(".claim").open("ab", buffering=0))
+            return claim
+    return None
 
-    Ranks want the same kernels at once, and PoCL's builds of one source delete each other's files.
-    """
-    claim, deadline = path.with_suffix(".claim"), time.monotonic() + _PATIENCE
-    with claim.open("ab") as file:
+
+def _wait_for(claim: IO[bytes]) -> None:
+    """Ranks want one kernel at once, and PoCL's builds of one source delete each other's files."""
+    deadline = time.monotonic() + _PATIENCE
+    with contextlib.suppress(OSError):  # some file systems have no locks
         while time.monotonic() < deadline:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                time.sleep(0.005)
-        try:
-            yield
-        finally:
-            with contextlib.suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough after a fork
-                claim.unlink()
+            with contextlib.suppress(BlockingIOError):
+                return fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.005)
+
+
+def _drop_claims() -> None:
+    """A forked child would keep them locked if its parent ended amid a build."""
+    for claim in [*_claims]:
+        claim.close()
+
+
+os.register_at_fork(after_in_child=_drop_claims)
 
 
 def _digest(path: Path, content: bytes) -> bytes:
@@ -90,7 +102,7 @@ def _read(path: Path) -> bytes | None:
 
 
 def _store(path: Path, content: bytes) -> None:
-    if _is_private(path.parent.stat()):
+    with contextlib.suppress(OSError):
         _write(path, content)
         if path.name.startswith("0"):  # now and then: listing the folder takes a while
             trim(path.parent, MAX_BYTES)
