@@ -8,8 +8,10 @@ import gc
 import importlib
 import logging
 import random
+import sys
 import threading
 import time
+import types
 import warnings
 from dataclasses import dataclass, field
 
@@ -18,6 +20,7 @@ import pytest
 import torch
 
 import xtensor as xt
+import xtensor.onnx
 from xtensor import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* runs eagerly")
@@ -284,3 +287,74 @@ def test_what_the_collector_runs_is_no_part_of_a_trace():
     finally:
         gc.callbacks.remove(stopwatch)
     assert gc.isenabled()
+
+
+@pytest.mark.parametrize("transform", [xt.compile, lambda f: xt.vmap(f, (None, 0))])
+def test_a_model_that_is_loaded_again_from_one_path(transform, tmp_path):
+    predict, path = transform(lambda model, x: model(x.reshape(-1)[:1])), tmp_path / "model.onnx"
+    for gain in (2, 3):
+        xtensor.onnx.export(lambda x, gain=gain: x * gain, path, ones(1))
+        assert predict(xtensor.onnx.load(path), ones(1)).item() == gain
+
+
+def test_arrays_that_are_still_in_their_files(tmp_path):
+    scaled = xt.compile(lambda x, weights: x * xt.asarray(weights["w"]))
+    for gain in (1, 5):
+        xt.save(path := tmp_path / f"{gain}.safetensors", {"w": ones(1) * gain})
+        assert scaled(ones(1), xt.io.open_arrays(path)).item() == gain
+
+
+def test_files_are_read_and_written_at_each_call(tmp_path):
+    source, mark = str(tmp_path / "w.npy"), tmp_path / "mark.npy"
+    read = xt.compile(lambda x: x * xt.load(source))
+    write = xt.compile(lambda path: xt.save(path, np.ones(1)))
+    for gain in (1, 5):
+        xt.save(source, ones(1) * gain)
+        assert read(ones(1)).item() == gain
+        write(str(mark))
+        mark.unlink()
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_batches_within_a_compiled_function(shuffle):
+    @xt.compile
+    def total(data):
+        batches = nn.Batches(data, 2 * data, batch_size=2, shuffle=shuffle, seed=0)
+        return sum(xt.sum(a + b) for a, b in batches)
+
+    assert [total(ones(5) * gain).item() for gain in (1, 10)] == [15, 150]
+
+
+def test_each_call_takes_the_next_epoch_of_outer_batches():
+    batches, twin = (nn.Batches(xt.arange(20), batch_size=20, seed=0) for _ in range(2))
+    first = xt.compile(lambda: next(iter(batches)) + 0)
+    for _ in range(3):
+        assert first().tolist() == next(iter(twin)).tolist()
+
+
+def test_the_stored_methods_of_a_dict_and_a_list():
+    config, history = {"gain": 1.0, "shift": 0.0}, []
+    setting, or_default, log = config.get, config.setdefault, history.append
+
+    @xt.compile
+    def f(x):
+        log(x.sum())
+        return x * setting("gain") + or_default("shift", 0.0)
+
+    for name, value in [("gain", 1.0), ("gain", 1.0), ("gain", 2.0), ("shift", 3.0)]:
+        config[name] = value
+        assert f(ones(1)).item() == config["gain"] + config["shift"]
+    assert [x.item() for x in history] == [1] * 4
+
+
+def test_modules_found_by_name_and_a_row_of_a_record_array(monkeypatch):
+    settings, row = types.ModuleType("settings"), np.ones(1, [("gain", float)])[0]
+    monkeypatch.setitem(sys.modules, "settings", settings)
+    compiled = [
+        xt.compile(lambda x: x * sys.modules["settings"].gain),
+        xt.compile(lambda x: x * importlib.import_module("settings").gain),
+        xt.compile(lambda x: x * row["gain"]),
+    ]
+    for gain in (1, 2):
+        settings.gain = row["gain"] = gain
+        assert [f(ones(1)).item() for f in compiled] == [gain] * 3

@@ -125,6 +125,12 @@ def current_tracer() -> Interceptor | None:
     return hook and hook.tracer
 
 
+def rule_out_replay(cause: str) -> None:
+    """Tell the tracer at work, if any, that later calls would not do what this one does."""
+    if tracer := current_tracer():
+        tracer.rule_out_replay(cause)
+
+
 def is_current(tracer: Interceptor | None) -> bool:
     """Whether an op would now be recorded by `tracer`, or for None be computed.
 

@@ -10,11 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from xtensor._core import dispatch
+
 PathLike = str | os.PathLike[str]
 
 
 def expanded(path: PathLike) -> Path:
-    """The path, with a leading `~` as the home folder."""
+    """The path, with a leading `~` as the home folder. Every use of a file begins here."""
+    dispatch.rule_out_replay("it uses a file")
     return Path(os.path.expanduser(path))  # Path's method raises for a name like ~draft.png
 
 

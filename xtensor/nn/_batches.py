@@ -1,5 +1,6 @@
 """Shuffled batches, fetched and copied to the device ahead of their use."""
 
+import functools
 import inspect
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xtensor import random
-from xtensor._core import dtypes, exchange, state, trees
+from xtensor._core import dispatch, dtypes, exchange, state, trees
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
 from xtensor._core.layout import Shape
@@ -50,6 +51,18 @@ def _takes_rng(transform: Callable[..., Any]) -> bool:
         return "rng" in inspect.signature(transform).parameters
     except ValueError:  # a function written in C need not tell
         return False
+
+
+def _one_ahead(fetch: Callable[[int], Any], numbers: range) -> Iterator[Any]:
+    """As `map`, with a thread that works on the next result while the last is in use."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as worker:
+        coming = worker.submit(fetch, numbers[0])
+        for number in numbers[1:]:
+            batch, coming = coming.result(), worker.submit(fetch, number)
+            yield batch
+        yield coming.result()
 
 
 class Batches:
@@ -126,23 +139,19 @@ class Batches:
 
     def __iter__(self) -> Iterator[Any]:
         """Tuples with a batch of each array, or bare batches if there is one array."""
-        from concurrent.futures import ThreadPoolExecutor
-
         if self._position and not self._resumes:  # the last loop was left early
             self.epoch, self._position = self.epoch + 1, 0
         self._resumes = False
         epoch, first, count = self.epoch, self._position, len(self)
         if not count:
             return
-        order = self._order()
-        with ThreadPoolExecutor(1) as worker:
-            coming = worker.submit(self._fetch, order, first, epoch)
-            for done in range(first + 1, count + 1):
-                batch = coming.result()
-                if done < count:
-                    coming = worker.submit(self._fetch, order, done, epoch)
-                self.epoch, self._position = epoch + done // count, done % count
-                yield batch
+        with dispatch.intercepting(None):
+            fetch = functools.partial(self._fetch, self._order(), epoch=epoch)
+        dispatch.rule_out_replay("it loops over Batches, which keep their place,")
+        each = map if dispatch.current_tracer() else _one_ahead  # a tracer sees only its own thread
+        for done, batch in enumerate(each(fetch, range(first, count)), first + 1):
+            self.epoch, self._position = epoch + done // count, done % count
+            yield batch
 
     def _order(self) -> NDArray[np.int64]:
         rows = self._examples

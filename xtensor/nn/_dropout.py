@@ -103,8 +103,7 @@ class Dropout(Module):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin, offspring = super().__deepcopy__(memo), _offspring(self)
-        if tracer := dispatch.current_tracer():
-            tracer.rule_out_replay("it copies a Dropout layer, which gets a new key each time,")
+        dispatch.rule_out_replay("it copies a Dropout layer, which gets a new key each time,")
         offspring.copies += 1
         offspring.watch(self)
         twin.generator._derive(_COPY, twin.generator.counter, offspring.copies)

@@ -103,6 +103,8 @@ def _built_in_result(lookups: Lookups, function: Any, args: list[Any]) -> Any:
         return len(args[0])
     if function is vars and args:
         return lookups.attribute(args[0], "__dict__")
+    if isinstance(owner, (dict, list)) and (method := lookups.known.get(id(function))):
+        lookups.constant(owner, method.path)  # a stored method may be the only way to it
     if type(owner) is dict and name == "get" and args:
         value, default = item(lookups, owner, args[0]), args[1] if args[1:] else None
         if value is UNSEEN:

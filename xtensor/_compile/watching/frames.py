@@ -330,6 +330,10 @@ class Frame:
             self._watcher.is_deaf, result = True, None
         elif function is RandomState and args and all(type(each) is int for each in args):
             self._watcher.is_deaf, result = True, UNSEEN  # it asks for entropy, and then drops it
+        elif function is importlib.import_module and len(args) == 1 and type(args[0]) is str:
+            result = sys.modules.get(args[0], UNSEEN)
+            if result is UNSEEN and not self._is_library:
+                self._lookups.is_unsure = True  # the next call's trace will see it
         elif function is globals:
             result = self._lookups.scope(self._frame.f_globals).value
         elif function is locals or function is eval or (function is vars and not args):

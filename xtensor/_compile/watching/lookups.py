@@ -82,13 +82,18 @@ class Lookups(Ledger):
                     self._entered.discard(function.__code__)
 
     def _read_ours(self, known: Known) -> None:
-        """xtensor's own code is not watched, so its objects' settings and functions count."""
+        """xtensor's own code is not watched, so its objects' settings and functions count.
+
+        One that holds anything more, such as a file or a model's program, stands for itself alone.
+        """
         fields = self.fields_of(known)
         named = getattr(type(known.value), "_depends_on", None)
         for name, value in list(fields.value.items()) if fields else ():
             is_setting = callable(value) or type(value) is tuple or is_plain(value)
             if is_setting if named is None else name in named:
                 self.release(self.read(fields, name), is_direct=False)  # type: ignore[arg-type]
+            elif named is None and not trees.is_record(known.value):
+                self.pin(known.value)
 
     def on_loose(self, known: Known) -> None:
         value = known.value
@@ -284,7 +289,7 @@ class Lookups(Ledger):
         if target is sys.stdout or target is sys.stderr:
             return print
         if target is sys and name in ("stdout", "stderr", "modules"):
-            return UNSEEN if name == "modules" else getattr(sys, name)
+            return UNSEEN if name == "modules" and self.in_library else getattr(sys, name)
         if nature is Nature.MODULE:
             if name not in vars(target) and author_of(target) == OURS:
                 getattr(target, name, None)  # some names load at their first use

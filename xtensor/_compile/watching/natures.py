@@ -84,8 +84,8 @@ _NATURES: dict[Any, Nature] = {
     types.ModuleType: Nature.MODULE,
     types.FunctionType: Nature.FUNCTION,
     type(functools.cache(len)): Nature.CACHE,
+    (np.ndarray, np.void, bytearray, memoryview): Nature.BUFFER,
     (np.generic, np.dtype): Nature.SCALAR,
-    (np.ndarray, bytearray, memoryview): Nature.BUFFER,
     (enum.Enum, DType, Device, type(threading.Lock()), type(threading.RLock())): Nature.CONSTANT,
     (types.CellType, types.CodeType, types.GenericAlias, super): Nature.CONSTANT,
 }
