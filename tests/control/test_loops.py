@@ -242,6 +242,15 @@ def test_draws_are_those_of_the_plain_loop(transform):
     same(run(xt, transform), run(PLAIN, lambda f: f))
 
 
+def test_comparisons_of_python_numbers_count_as_they_do():
+    def stage(n):
+        return (n > 0) + (n >= 2) - (n == 3), (n > 0) & (n != 2)
+
+    counts, flags = xt.scan(lambda n, _: (n + 1, stage(n)), 0, length=4)[1]
+    assert list(zip(counts.tolist(), flags.tolist(), strict=True)) == [*map(stage, range(4))]
+    assert flags.dtype == xt.bool
+
+
 def test_python_numbers_in_the_state_promote_as_they_do():
     def program(on, x):
         def step(state, row):

@@ -10,6 +10,7 @@ ARITHMETIC = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"),
     *("and", "or", "xor", "lshift", "rshift"),
 )
+_LOGICAL = {operator.and_, operator.or_, operator.xor}
 
 
 class Weak(Array):
@@ -23,10 +24,16 @@ def weak(x: Array) -> Weak:
     return Weak(x._storage, x._dtype, x._shape, x._strides, x._offset)
 
 
+def _is_bool(x: Any) -> bool:
+    return isinstance(x, Array) and x._dtype.kind == "b"
+
+
 def _operator(function: Callable[..., Any], *, reflected: bool = False) -> Any:
     def method(self: Weak, *others: Any) -> Any:
         if all(type(x) in (Weak, bool, int, float, complex) for x in others):
             operands = [x._over(x._storage) if type(x) is Weak else x for x in (self, *others)]
+            if function not in _LOGICAL:  # Python counts with bools, where arrays would `or` them
+                operands = [x * 1 if _is_bool(x) else x for x in operands]
             return weak(function(*operands[:: -1 if reflected else 1]))
         return getattr(Array, f"__{'r' * reflected}{function.__name__.strip('_')}__")(self, *others)
 
@@ -38,5 +45,5 @@ for _name in ARITHMETIC:
     setattr(Weak, f"__{_name}__", _operator(_function))
     setattr(Weak, f"__i{_name}__", _operator(_function))  # as for a number, it makes a new one
     setattr(Weak, f"__r{_name}__", _operator(_function, reflected=True))
-for _name in ("neg", "abs"):
+for _name in ("neg", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Weak, f"__{_name}__", _operator(getattr(operator, _name)))

@@ -18,6 +18,7 @@ from xtensor._core.errors import TraceError
 from xtensor._core.layout import Shape
 from xtensor._core.precision import widened, without_autocast
 from xtensor._core.trees import Parameter, Stateful
+from xtensor._core.weak import weak
 from xtensor._graph.inner import InnerTracer
 from xtensor._namespace.conversion import asarray
 from xtensor._namespace.data_types import astype
@@ -91,7 +92,7 @@ class Optimizer(Stateful):
         Set it to a number, or to a schedule: a function of the number of steps taken so far.
         """
         rate = self._rate()
-        return rate.copy() if dispatch.current_tracer() else float(rate)
+        return weak(rate.copy()) if dispatch.current_tracer() else float(rate)
 
     @lr.setter
     def lr(self, value: Rate) -> None:
