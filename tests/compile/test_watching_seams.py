@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextlib
 import copy
 import ctypes
 import gc
@@ -358,3 +359,61 @@ def test_modules_found_by_name_and_a_row_of_a_record_array(monkeypatch):
     for gain in (1, 2):
         settings.gain = row["gain"] = gain
         assert [f(ones(1)).item() for f in compiled] == [gain] * 3
+
+
+def test_a_module_that_cannot_be_imported_costs_no_trace(capsys):
+    @xt.compile
+    def f(x):
+        print("ran")
+        with contextlib.suppress(ImportError):
+            importlib.import_module("no_such_module")
+        return x * 2
+
+    assert [f(ones(1)).item() for _ in range(3)] == [2] * 3
+    assert runs(capsys) == 1
+
+
+def test_the_length_of_batches_costs_no_trace(capsys):
+    class Loader(nn.Batches):
+        pass
+
+    share = xt.compile(lambda x, batches: print("ran") or x / len(batches))
+    for size in (2, 5):
+        batches = Loader(np.ones(10), batch_size=size)
+        assert sum(share(ones(1), batches) for _ in batches).item() == pytest.approx(1)
+    assert runs(capsys) == 2
+
+
+def test_a_transform_that_raises_stop_iteration_does_not_end_the_epoch():
+    batches = nn.Batches(
+        np.ones(4), batch_size=2, shuffle=False, transform=lambda _: next(iter(()))
+    )
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        xt.compile(lambda: list(batches))()
+
+
+def test_what_a_layer_finds_in_its_subclass():
+    class Leaky(nn.LeakyReLU):
+        def __init__(self):
+            nn.Module.__init__(self)
+
+    layer = Leaky()
+    f = xt.compile(lambda x: layer(x))
+    for Leaky.negative_slope in (0.5, 0.25):
+        assert f(-ones(1)).item() == -Leaky.negative_slope
+    Leaky.__call__ = lambda self, x: 7 * x
+    assert f(-ones(1)).item() == -7
+
+
+def test_a_numpy_array_in_a_schedule():
+    rate = np.array(0.5)
+    opt = nn.optim.SGD(nn.Dense(1, 1), lr=nn.optim.Warmup(rate, 1))
+    f = xt.compile(lambda: opt.lr)
+    for rate[...] in (0.5, 0.25):
+        assert f().item() == opt.lr
+
+
+def test_a_trace_under_skip_init_is_not_replayed():
+    make = xt.compile(lambda: nn.Dense(2, 2).weight * 1)
+    assert xt.isnan(nn.skip_init(make)).all()
+    assert xt.isfinite(make()).all()

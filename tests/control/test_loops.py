@@ -251,6 +251,22 @@ def test_comparisons_of_python_numbers_count_as_they_do():
     assert flags.dtype == xt.bool
 
 
+def test_a_python_number_beside_arrays_and_float_arguments():
+    byte, w = xt.asarray(200, dtype=xt.uint8), xt.ones((), dtype=xt.float32)
+
+    def uses(n, dt):
+        return (
+            byte < n,
+            +n * dt * w,
+            xt.asarray(n > 0) + xt.asarray(n > 1),
+            np.isfinite(n) + np.isfinite(n),
+        )
+
+    run = xt.compile(lambda dt: xt.scan(lambda n, _: (n, uses(n, dt)), 300, length=1)[1])
+    for got, want in zip(run(0.5), map(xt.asarray, uses(300, 0.5)), strict=True):
+        assert (got.dtype, got.item()) == (want.dtype, want.item())
+
+
 def test_python_numbers_in_the_state_promote_as_they_do():
     def program(on, x):
         def step(state, row):

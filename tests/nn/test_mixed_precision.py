@@ -269,31 +269,11 @@ def test_optimizers_that_share_a_scaler_divide_by_the_factor_of_the_loss(slope, 
         assert [group["w"].item() for group in groups] == [first * count, -count]
 
 
-def test_logging_the_factor_between_two_optimizers_changes_nothing():
-    groups = [{"w": xt.zeros((), dtype=f32)} for _ in range(2)]
-    scaler = nn.optim.LossScaler(8, growth_interval=1)
-    grads = xt.grad(lambda g: scaler.scale(g[0]["w"] + g[1]["w"]))(groups)
-    for group, own, factor in zip(groups, grads, (16, 32), strict=True):
-        scaler.step(nn.optim.SGD(group, 1.0), group, own)
-        assert (group["w"].item(), scaler.get_scale().item()) == (-1, factor)
-
-
-@pytest.mark.parametrize("way", [lambda f: f, xt.compile])
-def test_clipping_counts_a_weight_of_two_models_once(way):
-    shared, x = nn.Dense(1, 1, bias=False), xt.ones(1, dtype=f32)
-    shared.weight[...] = 0
-    models, scaler = (nn.Sequential(shared), nn.Sequential(shared)), nn.optim.LossScaler(8)
-    opt, clip = nn.optim.SGD(models, 1.0), lambda true: nn.optim.clip_grad_norm(true, 2.5)
-    grads = way(xt.grad(lambda both: scaler.scale(xt.sum(both[0](x) + both[1](x)))))(models)
-    assert way(nn.optim.grad_norm)(grads) == 16
-    way(scaler.step)(opt, models, grads, transform=clip)
-    assert shared.weight.item() == -2
-
-
 def test_the_rate_promotes_as_a_float_in_a_compiled_function():
     x = xt.ones(2, dtype=f32)
     opt = nn.optim.SGD({"w": x}, 0.5)
-    decayed = xt.compile(lambda: x * (1 - opt.lr / 2))()
+    assert xt.compile(lambda: x * xt.asarray(opt.lr))().dtype == (x * xt.asarray(opt.lr)).dtype
+    decayed = xt.compile(lambda decay: x * (1 - opt.lr * decay))(0.5)
     assert (decayed.dtype, decayed.tolist()) == (f32, [0.75, 0.75])
 
 

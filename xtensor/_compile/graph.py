@@ -168,6 +168,7 @@ class Graph:
         writers = {".dot": self.to_dot, ".gv": self.to_dot, ".graphml": self.to_graphml}
         if Path(path).suffix.lower() not in writers:
             raise ValueError(f"{path}: a graph's file name must end in .dot, .gv or .graphml")
+        dispatch.rule_out_replay("it uses a file")
         Path(path).write_text(writers[Path(path).suffix.lower()](), encoding="utf-8")
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:

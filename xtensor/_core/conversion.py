@@ -12,6 +12,7 @@ from xtensor._core.dispatch import LateFloat, apply, current_tracer, quiet
 from xtensor._core.dtypes import DType, as_dtype
 from xtensor._core.errors import DeviceError
 from xtensor._core.primitives import CONCAT
+from xtensor._core.weak import Weak, typed
 
 _PYTHON_DATA = (bool, int, float, complex, list, tuple, range)
 _PLAIN_SCALARS = {bool, int, float, complex}
@@ -34,6 +35,8 @@ def asarray(
     and other libraries' GPU arrays stay where they are.
     """
     dtype = None if dtype is None else as_dtype(dtype)
+    if type(obj) is Weak:  # as of a Python number, a new array with a dtype of its own
+        return _converted(typed(obj), dtype, device, True)
     if isinstance(obj, Array):
         return _converted(obj, dtype, device, copy)
     if not isinstance(obj, _PYTHON_DATA):

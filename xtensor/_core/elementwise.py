@@ -17,7 +17,7 @@ from xtensor._core.errors import fault_code
 from xtensor._core.layout import Shape, broadcast_shapes, contiguous_strides
 from xtensor._core.primitives import UPLOAD, WRITE
 from xtensor._core.storage import Storage
-from xtensor._core.weak import Weak
+from xtensor._core.weak import Weak, typed
 
 _SCALAR_KINDS: dict[type, str] = {bool: "b", int: "i", float: "f", complex: "c"}
 _PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
@@ -99,6 +99,8 @@ def _plain_scalar(value: Any, dtype: DType) -> int | float | None:
 def call(op: Elementwise, *operands: Any) -> Array:
     """`op(*operands)` for any mix of arrays and scalars."""
     values, device, dtype = unify(op.name, operands)
+    if op in _COMPARISONS and dtype.kind in "iu" and Weak in map(type, values):
+        return call(op, *map(typed, values))  # the number may be beyond the other's dtype
     if dtype not in op.results:
         if op.converts_integers and dtype.kind in "biu":
             wide = op is ops.DIVIDE  # as in NumPy, small integers divide in double precision
@@ -196,8 +198,8 @@ def unify(name: str, operands: tuple[Any, ...]) -> tuple[list[Any], Device, DTyp
         values[0] = fill((), convert(name, values[0], dtype, device), dtype, device)
         arrays = values[:1]
     device = dispatch.common_device(name, *arrays)
-    typed = [x._dtype for x in arrays if type(x) is not Weak]
-    dtype = dtypes.promote_all(typed or [x._dtype for x in arrays])
+    firm = [x._dtype for x in arrays if type(x) is not Weak]
+    dtype = dtypes.promote_all(firm or [x._dtype for x in arrays])
     for value in values:
         if not isinstance(value, Array) or type(value) is Weak:
             dtype = dtypes.promote_with_scalar(dtype, scalar_kind(value))

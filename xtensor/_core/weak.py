@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from xtensor._core.array import Array
+from xtensor._core.dispatch import LateFloat
 
 ARITHMETIC = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"),
@@ -19,9 +20,17 @@ class Weak(Array):
     __slots__ = ()
 
 
+_NUMBERS = Weak, bool, int, float, complex
+
+
 def weak(x: Array) -> Weak:
     """`x` as a number."""
     return Weak(x._storage, x._dtype, x._shape, x._strides, x._offset)
+
+
+def typed(x: Any) -> Any:
+    """The reverse. Anything else stays as it is."""
+    return x._over(x._storage) if type(x) is Weak else x
 
 
 def _is_bool(x: Any) -> bool:
@@ -30,8 +39,8 @@ def _is_bool(x: Any) -> bool:
 
 def _operator(function: Callable[..., Any], *, reflected: bool = False) -> Any:
     def method(self: Weak, *others: Any) -> Any:
-        if all(type(x) in (Weak, bool, int, float, complex) for x in others):
-            operands = [x._over(x._storage) if type(x) is Weak else x for x in (self, *others)]
+        if all(type(x) in _NUMBERS or isinstance(x, LateFloat) for x in others):
+            operands = [typed(x) for x in (self, *others)]
             if function not in _LOGICAL:  # Python counts with bools, where arrays would `or` them
                 operands = [x * 1 if _is_bool(x) else x for x in operands]
             return weak(function(*operands[:: -1 if reflected else 1]))
@@ -45,5 +54,5 @@ for _name in ARITHMETIC:
     setattr(Weak, f"__{_name}__", _operator(_function))
     setattr(Weak, f"__i{_name}__", _operator(_function))  # as for a number, it makes a new one
     setattr(Weak, f"__r{_name}__", _operator(_function, reflected=True))
-for _name in ("neg", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
+for _name in ("pos", "neg", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Weak, f"__{_name}__", _operator(getattr(operator, _name)))

@@ -135,8 +135,9 @@ def _apply(
     result = (function if dtype is None else without_autocast(function))(*values, **options)
     results = result if ufunc.nout > 1 else [result]
     results = [converted(x, dtype or d) for x, d in zip(results, loop[ufunc.nin :], strict=True)]
-    # Of the numbers in a loop's state NumPy would make its scalars, which are weak too.
-    return [weak(x) for x in results] if are_numbers and dtype is None else results
+    # Of the numbers in a loop's state NumPy would make its scalars: weak too, but for bools.
+    is_weak = are_numbers and dtype is None
+    return [weak(x) if is_weak and x._dtype.kind != "b" else x for x in results]
 
 
 def _needs_cast(kind: Any, wanted: DType) -> bool:

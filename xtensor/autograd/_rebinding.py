@@ -147,7 +147,7 @@ def _inside(value: Any) -> list[Any]:
         return [value()]
     items = value if isinstance(value, (set, frozenset, collections.deque)) else _parts(value)
     fields = trees.attributes(value)
-    if hasattr(type(value), "_depends_on"):  # a compiled function, whose traces are no matter
+    if hasattr(type(value), "_depends_on"):  # such as a compiled function, without its traces
         fields = {name: fields[name] for name in value._depends_on}
     return [*fields.values(), *itertools.islice(items, _MOST_ITEMS)]
 

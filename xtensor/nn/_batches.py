@@ -19,6 +19,8 @@ from xtensor.nn import _checks
 from xtensor.nn._collating import collated
 from xtensor.random._generator import as_key
 
+_KEEPS_ITS_PLACE = "it uses Batches, which keep their place,"
+
 
 class _Column:
     """An array, or any other data set by index."""
@@ -54,7 +56,7 @@ def _takes_rng(transform: Callable[..., Any]) -> bool:
 
 
 def _one_ahead(fetch: Callable[[int], Any], numbers: range) -> Iterator[Any]:
-    """As `map`, with a thread that works on the next result while the last is in use."""
+    """The results, with a thread that works on the next result while the last is in use."""
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(1) as worker:
@@ -84,6 +86,8 @@ class Batches:
     With `size` processes, `batch_size` is their combined batch, and each gets the part `rank` of
     it. All get as many batches and rows: up to `size - 1` rows of the last batch are left out.
     """
+
+    _depends_on = ("_rows", "_batch_size")  # for `len`: a compiled function replays nothing else
 
     def __init__(
         self,
@@ -139,6 +143,7 @@ class Batches:
 
     def __iter__(self) -> Iterator[Any]:
         """Tuples with a batch of each array, or bare batches if there is one array."""
+        dispatch.rule_out_replay(_KEEPS_ITS_PLACE)
         if self._position and not self._resumes:  # the last loop was left early
             self.epoch, self._position = self.epoch + 1, 0
         self._resumes = False
@@ -147,9 +152,12 @@ class Batches:
             return
         with dispatch.intercepting(None):
             fetch = functools.partial(self._fetch, self._order(), epoch=epoch)
-        dispatch.rule_out_replay("it loops over Batches, which keep their place,")
-        each = map if dispatch.current_tracer() else _one_ahead  # a tracer sees only its own thread
-        for done, batch in enumerate(each(fetch, range(first, count)), first + 1):
+        numbers = range(first, count)
+        # A tracer sees only its own thread.
+        batches = (
+            (fetch(n) for n in numbers) if dispatch.current_tracer() else _one_ahead(fetch, numbers)
+        )
+        for done, batch in enumerate(batches, first + 1):
             self.epoch, self._position = epoch + done // count, done % count
             yield batch
 
@@ -187,6 +195,7 @@ class Batches:
 
     def state(self) -> dict[str, Array]:
         """The seed, the epoch, and how many of its batches have been handed out."""
+        dispatch.rule_out_replay(_KEEPS_ITS_PLACE)
         numbers = {"seed": self._seed, "epoch": self.epoch, "position": self._position}
         arrays = (asarray(n, dtype=dtypes.uint64, device="cpu") for n in numbers.values())
         return dict(zip(numbers, map(state.snapshot, arrays), strict=True))

@@ -332,8 +332,9 @@ class Frame:
             self._watcher.is_deaf, result = True, UNSEEN  # it asks for entropy, and then drops it
         elif function is importlib.import_module and len(args) == 1 and type(args[0]) is str:
             result = sys.modules.get(args[0], UNSEEN)
-            if result is UNSEEN and not self._is_library:
-                self._lookups.is_unsure = True  # the next call's trace will see it
+            if result is UNSEEN and not self._is_library:  # once it is there, a new trace sees it
+                name, modules = map(self._lookups.guards.constant, (args[0], sys.modules))
+                self._lookups.guards.require(name, f"x not in {modules}", args[0])
         elif function is globals:
             result = self._lookups.scope(self._frame.f_globals).value
         elif function is locals or function is eval or (function is vars and not args):

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from threading import get_ident
 from typing import Any
 
+import numpy as np
+
 from xtensor._compile.watching import natures, places
 from xtensor._compile.watching.guards import Guards
 from xtensor._compile.watching.instructions import nested_codes
@@ -58,7 +60,8 @@ class Lookups(Ledger):
                 self.constant(kind, kind.__name__)
             if issubclass(kind, trees.Stateful):
                 self.read_state(known)
-            elif known.nature is Nature.OBJECT and author_of(kind) == OURS:
+                self._read_defaults(kind, places.names_in_our_code(value))
+            elif known.nature is Nature.OBJECT and OURS in map(author_of, kind.__mro__):
                 self._read_ours(known)
 
     def _add_function(self, known: Known) -> None:
@@ -81,6 +84,13 @@ class Lookups(Ledger):
                     self.codes.add(function.__code__)
                     self._entered.discard(function.__code__)
 
+    def _read_defaults(self, kind: type, names: frozenset[str]) -> None:
+        """What xtensor's code may find in a user's subclass, and the `__call__` that it calls."""
+        given = {name for base in filter(places.may_change, kind.__mro__) for name in vars(base)}
+        for name in sorted(given & names | {"__call__"}):
+            if nature_of(value := self._class_attribute(kind, name)) is not Nature.FUNCTION:
+                self.release(value, is_direct=False)
+
     def _read_ours(self, known: Known) -> None:
         """xtensor's own code is not watched, so its objects' settings and functions count.
 
@@ -89,10 +99,10 @@ class Lookups(Ledger):
         fields = self.fields_of(known)
         named = getattr(type(known.value), "_depends_on", None)
         for name, value in list(fields.value.items()) if fields else ():
-            is_setting = callable(value) or type(value) is tuple or is_plain(value)
+            is_setting = callable(value) or type(value) in (tuple, np.ndarray) or is_plain(value)
             if is_setting if named is None else name in named:
                 self.release(self.read(fields, name), is_direct=False)  # type: ignore[arg-type]
-            elif named is None and not trees.is_record(known.value):
+            elif named is None:
                 self.pin(known.value)
 
     def on_loose(self, known: Known) -> None:

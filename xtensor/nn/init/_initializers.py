@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from xtensor import random
+from xtensor._core import dispatch
 from xtensor._core.array import Array
 from xtensor._core.device import Device, resolve
 from xtensor._core.dtypes import DType, as_dtype, float32
@@ -42,6 +43,7 @@ def skip_init(make: Callable[..., M], /, *args: Any, **options: Any) -> M:
 
 def _drawn(draw: Initializer, shape: Shape, dtype: DType, device: Where, **options: Any) -> Array:
     if _skips.get():
+        dispatch.rule_out_replay("it makes a layer under skip_init")
         return full(shape, math.nan, dtype=dtype, device=device)
     return draw(shape, dtype=dtype, device="cpu", **options).to_device(resolve(device))
 

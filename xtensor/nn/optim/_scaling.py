@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from xtensor._core import dispatch, dtypes, elementwise, state, trees
+from xtensor._core import dtypes, elementwise, state, trees
 from xtensor._core.array import Array
 from xtensor._core.composite import composite
 from xtensor._core.device import Device, resolve
@@ -17,7 +17,6 @@ from xtensor._core.precision import widened
 from xtensor._core.trees import Stateful
 from xtensor._namespace.elementwise import isfinite
 from xtensor.nn import _checks, _habits
-from xtensor.nn.optim._clipping import map_gradients
 from xtensor.nn.optim._optimizer import Optimizer
 
 _SMALLEST = 2.0**-24
@@ -55,8 +54,7 @@ class LossScaler(Stateful):
 
     def get_scale(self) -> Array:
         """The present factor, as a new 0-d array."""
-        if dispatch.differentiating.get():  # the caller is applying it, not just logging it
-            self._applied[...] = 0
+        self._applied[...] = 0  # the caller may be about to apply it
         return self._scale.copy()
 
     def scale(self, loss: Array) -> Array:
@@ -87,7 +85,9 @@ class LossScaler(Stateful):
         if devices and self._scale.device not in devices:
             self.to_device(devices[0])  # as the optimizer's state follows the model
         applied = where(self._applied > 0, self._applied, self._scale)
-        grads = map_gradients(lambda g: g / applied.to_device(g.device), grads)
+        grads = trees.map_leaves(
+            lambda g: g / applied.to_device(g.device) if isinstance(g, Array) else g, grads
+        )
         arrays = [g for g in trees.leaves(grads) if isinstance(g, Array) and g.size]
         flags = (_is_finite(g).reshape(()).to_device(applied.device) for g in arrays)
         goes = functools.reduce(operator.and_, flags, applied > 0)
