@@ -42,6 +42,12 @@ def test_tied_maxima_share_one_gradient():
     check(xt.grad(lambda x: xt.sum(xt.maximum(x, x)))(x), np.ones((3, 4)))
 
 
+@pytest.mark.devices("cpu")  # others multiply in another order, which may be out of range itself
+@pytest.mark.parametrize("factors", [[10.0] * 30 + [0.1] * 55, [0.3] * 60 + [3.0] * 100])
+def test_prod_whose_last_factors_alone_are_out_of_range(factors):
+    check(xt.grad(xt.prod)(arr(factors, "float32")), np.prod(factors) / factors, rtol=1e-3)
+
+
 def test_prod_with_zeros():
     x = arr([[1.5, -2.0, 4.0], [5.0, 0.0, -3.0], [0.0, 7.0, 0.0]])
     g = xt.grad(lambda x: xt.sum(xt.prod(x, axis=1) * arr([1.0, 2.0, 3.0])))(x)

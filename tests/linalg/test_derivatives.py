@@ -210,6 +210,11 @@ def test_a_singular_matrix_that_is_not_used_does_no_harm():
     check(got, [np.linalg.inv(a[0]), a[1]], atol=1e-14)
 
 
+def test_the_slope_of_a_norm_of_a_small_order_at_a_tiny_element():
+    slopes = xt.grad(lambda x: linalg.vector_norm(x, ord=0.5))(arr([1e-30, 1e20], "float32"))
+    check(slopes, [1e25, 1], rtol=1e-5)
+
+
 def test_norms_at_zeros():
     for order in (1, 2, 3, 0.5):
         norm = xt.grad(lambda x, order=order: linalg.vector_norm(x, ord=order))

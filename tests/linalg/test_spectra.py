@@ -149,6 +149,13 @@ def test_lstsq_of_many_rows_in_single_precision():
         check(got.rank, 2)
 
 
+def test_lstsq_of_columns_in_different_units():
+    year = np.arange(2015, 2025).repeat(5).astype(np.float32)
+    got = linalg.lstsq(arr(np.c_[np.ones_like(year), year]), arr(3 + (year - 2015) / 2))
+    check(got.solution, [-1004.5, 0.5], rtol=1e-3)
+    check(got.rank, 2)
+
+
 def test_lstsq_leaves_a_small_residual_when_ill_conditioned():
     a = np.vander(np.linspace(0, 1, 40), 11)
     b = a @ np.ones(11)

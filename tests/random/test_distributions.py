@@ -74,6 +74,13 @@ def test_multivariate_normal(rng):
 
 
 @on_few
+@pytest.mark.devices("cpu")
+def test_multivariate_normal_keeps_a_small_variance_among_many(rng):
+    cov = arr(np.ones((600, 600)) + 2e-4 * np.eye(600), "float32")
+    draws = rng.multivariate_normal(xt.zeros(600, dtype=xt.float32), cov, 2000)
+    check(xt.var(draws[:, -1] - draws[:, -2]), 4e-4, rtol=0.15)
+
+
 def test_choice(rng):
     p = np.array([0.5, 0.0, 0.2, 0.3])
     assert fits(rng.choice(4, COUNT, p=p), stats.rv_discrete(values=(range(4), p)))

@@ -1,6 +1,7 @@
 """What follows from dropping a matrix's negligible singular values."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,10 +42,10 @@ def _count(kept: Array) -> Array:
     return statistics.sum(kept, axis=-1, dtype=dtypes.int64)
 
 
-def _pseudo_inverse(name: str, x: Array, rtol: Any) -> tuple[Array, Array, Array]:
-    """The pseudo-inverse, the singular values, and which of them went into it."""
+def _pseudo_inverse(x: Array, choose: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+    """The pseudo-inverse, the singular values, and those of them that it was to `choose`."""
     u, s, vh = decompose(primitives.SVD, x, full=False)
-    kept = _kept(name, x, s, rtol)
+    kept = choose(s)
     inverse = adjoint(vh) / elementwise.where(kept, s, 1)[..., None, :]
     inverse = elementwise.where(kept[..., None, :], inverse, 0) @ adjoint(u)
     return dispatch.apply(primitives.PINV, inverse, x, u, s, vh, kept), s, kept
@@ -62,15 +63,24 @@ def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Array:
 @without_autocast
 def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     """The Moore-Penrose inverse, from the singular values that `matrix_rank` counts."""
-    return _pseudo_inverse("pinv", floating_stack("pinv", x), rtol)[0]
+    x = floating_stack("pinv", x)
+    return _pseudo_inverse(x, lambda values: _kept("pinv", x, values, rtol))[0]
 
 
-def _noise(a: Array) -> float:
-    """The share of the largest singular value that rounding can give one that should be zero."""
-    (short, long), real = sorted(a._shape[-2:]), dtypes.real_of(a._dtype)
-    # It does not grow with the longer side, whose eps would soon swallow true values in float32.
-    units = min(long, 16 * math.sqrt(short)) if real is dtypes.float32 else long
-    return units * float(np.finfo(real._numpy).eps)
+def _above_rounding(a: Array, values: Array) -> Array:
+    """Which singular values count by default. NumPy solves single precision in double.
+
+    Single's own limit would swallow the values of many rows, or of columns in different units.
+    """
+    short, long = sorted(a._shape[-2:])
+    kept = _kept("lstsq", a, values, long * float(np.finfo(np.float64).eps))
+    if values._dtype is not dtypes.float32 or not short:
+        return kept
+    noise = min(long, 16 * math.sqrt(short)) * float(np.finfo(np.float32).eps)
+    a = elementwise.constant(a)
+    units = statistics.max(abs(a), axis=-2, keepdims=True)
+    scaled = svdvals(a / elementwise.where(units > 0, units, 1))
+    return kept & (_kept("lstsq", a, values, noise) | _kept("lstsq", a, scaled, noise))
 
 
 @without_autocast
@@ -78,17 +88,17 @@ def lstsq(x1: Array, x2: Array, /, *, rcond: float | Array | None = None) -> Lst
     """The shortest `x` that minimizes the length of `x1 @ x - x2`, with details as in NumPy.
 
     `x2` is one vector or a stack of matrices. There is a residual for each column of `x2`, whatever
-    the rank. `rcond` is the `rtol` of `matrix_rank`, whose default it shares, up to a limit of
-    16 * sqrt(min(M, N)) * eps in single precision.
+    the rank. `rcond` is the `rtol` of `matrix_rank`, and in double precision has its default. In
+    single, a value counts unless rounding could cause it, also with the columns scaled alike.
     """
     x1, x2 = elementwise.beside(x1, x2)
     a, b, is_vector = system("lstsq", stack("lstsq", x1), x2)
     broadcast_shapes(f"lstsq of {a._shape} and {b._shape}: the batch", a._shape[:-2], b._shape[:-2])
-    if rcond is None:
-        rcond = _noise(a)
-    elif isinstance(rcond, (int, float)) and rcond < 0:  # LAPACK's way to ask for eps
+    if isinstance(rcond, (int, float)) and rcond < 0:  # LAPACK's way to ask for eps
         rcond = float(np.finfo(a._dtype._numpy).eps)
-    inverse, values, kept = _pseudo_inverse("lstsq", a, rcond)
+    inverse, values, kept = _pseudo_inverse(
+        a, lambda s: _above_rounding(a, s) if rcond is None else _kept("lstsq", a, s, rcond)
+    )
     x = inverse @ b
     x = x + inverse @ (b - a @ x)  # an explicit inverse alone leaves a residual of cond(a) * eps
     rest = b - a @ x

@@ -15,7 +15,8 @@ def square_root(name: str, cov: Array) -> Array:
     eigenvectors it is the same on every device, and smooth where eigenvalues are equal.
     """
     size, variances = cov.shape[-1], elementwise.constant(diagonal(cov))
-    noise, columns = 4 * size * finfo(cov.dtype).eps * variances, positions(variances, -1)
+    units = 4 * min(size, 4 * size**0.5)  # many rounding errors largely cancel
+    noise, columns = units * finfo(cov.dtype).eps * variances, positions(variances, -1)
     factor = cov * 0
     for k in range(size):
         rest = cov[..., k, :] - (factor[..., None, :k, k] @ factor[..., :k, :])[..., 0, :]

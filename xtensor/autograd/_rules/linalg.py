@@ -108,8 +108,12 @@ def _p_norm(g: Array, y: Array, out: Array, order: float) -> Array:
     if order == 2:
         return chain(g, where(out == 0, 0, conj(y) / where(out == 0, 1, out)))
     is_corner = (y == 0) | (out == 0)
-    shares = where(is_corner, 1, abs(y) / where(out == 0, 1, out))
-    return chain(g, where(is_corner, 0, conj(sign(y)) * shares ** (order - 1)))
+    size, whole = where(is_corner, 1, abs(y)), where(is_corner, 1, out)
+    if 0 < order < 1:  # the ratio may underflow, where its small power does not
+        slope = size ** (order - 1) * whole ** (1 - order)
+    else:
+        slope = (size / whole) ** (order - 1)
+    return chain(g, where(is_corner, 0, conj(sign(y)) * slope))
 
 
 joint_derivative(primitives.SOLVE, _solve)

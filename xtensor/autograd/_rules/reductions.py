@@ -5,6 +5,7 @@ import math
 from xtensor._core import dispatch, elementwise, primitives, views
 from xtensor._core.array import Array
 from xtensor._core.layout import Shape, reduced_shape, with_size
+from xtensor._namespace.data_types import finfo
 from xtensor._namespace.indexing import flat_positions, take_along_axis
 from xtensor._namespace.moments import STAGED_SUM
 from xtensor.autograd._rules.define import chain, derivative, linear, no_derivative
@@ -38,15 +39,28 @@ def _products_before(x: Array, axis: int) -> Array:
     return dispatch.apply(primitives.CUMULATIVE_PROD, _shifted(x, axis, 1, 1.0), axis=axis)
 
 
+def _products_of_others(rows: Array) -> Array:
+    """A division would fail at zeros. It serves only where the later factors leave the range."""
+    before, limits = _products_before(rows, 1), finfo(rows._dtype)
+    others = before * views.flip(_products_before(views.flip(rows, 1), 1), 1)
+    if not rows.size:
+        return others
+    running = before * rows
+    is_normal = (abs(running) >= limits.smallest_normal) & (abs(running) <= limits.max)
+    product = running[:, -1:]
+    is_off = is_normal.all(axis=1, keepdims=True) & ~(
+        abs(others * rows - product) <= abs(product) * limits.eps**0.5
+    )
+    return elementwise.where(is_off, product / elementwise.where(is_off, rows, 1), others)
+
+
 def _prod(g: Array, x: Array, axes: Shape) -> Array:
-    """The product of all the others, without a division, which would fail at zeros."""
     kept = tuple(axis for axis in range(x.ndim) if axis not in axes)
     moved = views.permute(x, kept + axes)
     sizes = moved._shape[: len(kept)], moved._shape[len(kept) :]
     rows = views.reshape(moved, tuple(map(math.prod, sizes)))
-    others = _products_before(rows, 1) * views.flip(_products_before(views.flip(rows, 1), 1), 1)
     back = tuple(map((kept + axes).index, range(x.ndim)))
-    others = views.permute(views.reshape(others, moved._shape), back)
+    others = views.permute(views.reshape(_products_of_others(rows), moved._shape), back)
     return chain(_with_axes(g, x._shape, axes), others)
 
 
