@@ -143,10 +143,14 @@ def test_lstsq(dtype, shape, sides):
 def test_lstsq_of_many_rows_in_single_precision():
     t = np.linspace(0, 100, 100_000, dtype=np.float32)
     a, b = np.stack([t, np.ones_like(t), 3 * t], axis=1), arr(2 * t + 30)
-    for columns, want in [(2, [2, 30]), (3, [0.2, 30, 0.6])]:
-        got = linalg.lstsq(arr(a[:, :columns]), b)
-        check(got.solution, want, rtol=1e-4)
-        check(got.rank, 2)
+    line, repeated = (linalg.lstsq(arr(a[:, :columns]), b) for columns in (2, 3))
+    assert line.rank == repeated.rank == 2
+    check(line.solution, [2, 30], rtol=1e-4)
+    x, values = wide(repeated.solution), wide(repeated.singular_values)
+    np.testing.assert_allclose([x[0] + 3 * x[2], x[1]], [2, 30], rtol=1e-4)
+    # The shortest solution has no part in the null space, which is known to cond * eps.
+    null = np.array([3, 0, -1]) / 10**0.5
+    assert abs(x @ null) <= values[0] / values[1] * np.finfo(np.float32).eps * np.linalg.norm(x)
 
 
 def test_lstsq_of_columns_in_different_units():
