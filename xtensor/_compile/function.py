@@ -60,6 +60,7 @@ class Compiled:
     """A function that replays its traces. `xt.compile` makes one."""
 
     _depends_on = ("_original",)  # for a compiled function that calls this one
+    _holds = ("_original",)  # where `grad` looks for weights
 
     def __init__(self, f: Function, *, patience: float = math.inf) -> None:
         """After `patience` traces, a call that none of them fits runs eagerly, without warning."""

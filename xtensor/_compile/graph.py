@@ -48,6 +48,7 @@ class Graph:
     """
 
     _depends_on = ("_original",)  # for a compiled function that calls this graph
+    _holds = ("_original",)  # where `grad` looks for weights
 
     def __init__(
         self, f: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]

@@ -147,8 +147,8 @@ def _inside(value: Any) -> list[Any]:
         return [value()]
     items = value if isinstance(value, (set, frozenset, collections.deque)) else _parts(value)
     fields = trees.attributes(value)
-    if hasattr(type(value), "_depends_on"):  # such as a compiled function, without its traces
-        fields = {name: fields[name] for name in value._depends_on}
+    if hasattr(type(value), "_holds"):  # such as a compiled function, without its traces
+        fields = {name: fields[name] for name in value._holds}
     return [*fields.values(), *itertools.islice(items, _MOST_ITEMS)]
 
 

@@ -31,6 +31,7 @@ class DefaultGenerator(Distributions):
     """
 
     _depends_on = ()  # no attribute of it is a reason for a new trace
+    _holds = ()  # nor a place for `grad` to look for weights
 
     def __init__(self) -> None:
         self._key, self._counter = secrets.randbits(64), 0
