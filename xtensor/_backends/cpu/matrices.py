@@ -33,17 +33,18 @@ class CpuMatrices(MatrixBackend):
     def _adopt_all(self, results: Iterable[Matrices]) -> list[Array]:
         return [host.adopt(result, self.device) for result in results]
 
-    def _checked(self, message: str, function: Callable[..., Any], *operands: Array) -> Array:
+    def _checked(self, message: str, function: Callable[..., Any], *operands: Matrices) -> Array:
         try:
-            return host.adopt(quiet.copy().run(function, *map(host.view, operands)), self.device)
+            return host.adopt(quiet.copy().run(function, *operands), self.device)
         except np.linalg.LinAlgError:
             raise LinAlgError(message) from None
 
     def cholesky(self, a: Array) -> Array:
-        return self._checked(INDEFINITE, np.linalg.cholesky, a)
+        return self._checked(INDEFINITE, np.linalg.cholesky, host.view(a))
 
     def solve(self, a: Array, b: Array) -> Array:
-        return self._checked(SINGULAR.format(name="solve"), _past_nan(np.linalg.solve), a, b)
+        message = SINGULAR.format(name="solve")
+        return self._checked(message, np.linalg.solve, _to_pivot(a), host.view(b))
 
     def solve_triangular(self, a: Array, b: Array, *, lower: bool, unit_diagonal: bool) -> Array:
         matrices = host.view(a)
@@ -53,19 +54,19 @@ class CpuMatrices(MatrixBackend):
         return host.adopt(result, self.device)
 
     def inv(self, a: Array) -> Array:
-        return self._checked(SINGULAR.format(name="inv"), _past_nan(np.linalg.inv), a)
+        return self._checked(SINGULAR.format(name="inv"), np.linalg.inv, _to_pivot(a))
 
     def lu(self, a: Array) -> list[Array]:
-        return self._adopt_all(quiet.copy().run(_lu, _spread_nan(host.view(a))))
+        return self._adopt_all(quiet.copy().run(_lu, _to_pivot(a)))
 
     def row_order(self, pivots: Array) -> Array:
         return host.adopt(_row_order(host.view(pivots)), self.device)
 
     def det(self, a: Array) -> Array:
-        return host.adopt(quiet.copy().run(np.linalg.det, _spread_nan(host.view(a))), self.device)
+        return host.adopt(quiet.copy().run(np.linalg.det, _to_pivot(a)), self.device)
 
     def slogdet(self, a: Array) -> list[Array]:
-        return self._adopt_all(quiet.copy().run(np.linalg.slogdet, _spread_nan(host.view(a))))
+        return self._adopt_all(quiet.copy().run(np.linalg.slogdet, _to_pivot(a)))
 
     def qr(self, a: Array, *, complete: bool) -> list[Array]:
         factorize: Callable[..., Any] = np.linalg.qr
@@ -109,14 +110,11 @@ class CpuMatrices(MatrixBackend):
         return self._transform("irfftn", x, s=sizes, axes=axes, norm=_INVERSE_NORMS[power])
 
 
-def _spread_nan(a: Matrices) -> Matrices:
+def _to_pivot(a: Array) -> Matrices:
     """A matrix with a NaN becomes all NaN, or LAPACK may take a zero beside it for the pivot."""
-    is_nan = np.isnan(a)
-    return np.where(is_nan.any((-2, -1), keepdims=True), np.nan, a) if is_nan.any() else a
-
-
-def _past_nan(solver: Callable[..., Matrices]) -> Callable[..., Matrices]:
-    return lambda a, *others: solver(_spread_nan(a), *others)
+    data = host.view(a)
+    is_nan = np.isnan(data)
+    return np.where(is_nan.any((-2, -1), keepdims=True), np.nan, data) if is_nan.any() else data
 
 
 def _is_crowd(a: Matrices) -> bool:

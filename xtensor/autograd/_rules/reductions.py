@@ -46,11 +46,10 @@ def _products_of_others(rows: Array) -> Array:
     if not rows.size:
         return others
     running = before * rows
-    is_normal = (abs(running) >= limits.smallest_normal) & (abs(running) <= limits.max)
-    product = running[:, -1:]
-    is_off = is_normal.all(axis=1, keepdims=True) & ~(
-        abs(others * rows - product) <= abs(product) * limits.eps**0.5
-    )
+    product, sizes = running[:, -1:], abs(running)
+    is_normal = (sizes >= limits.smallest_normal) & (sizes <= limits.max)
+    agrees = abs(others * rows - product) <= sizes[:, -1:] * limits.eps**0.5
+    is_off = is_normal.all(axis=1, keepdims=True) & ~agrees
     return elementwise.where(is_off, product / elementwise.where(is_off, rows, 1), others)
 
 
