@@ -420,3 +420,12 @@ def test_a_weight_in_a_list_that_is_frozen_and_then_replaced_stays_frozen():
     model.freeze()
     model.ws[0] = model.ws[0] * 2
     assert list(model.parameters(trainable=False)) == ["ws.0"]
+
+
+def test_a_weight_that_is_used_through_batches_is_refused():
+    model = nn.Module()
+    model.layer = nn.Dense(2, 2)
+    rows = xt.ones((2, 2), dtype=xt.float32)
+    model.batches = nn.Batches(rows, batch_size=2, shuffle=False, transform=model.layer)
+    with pytest.raises(xt.GradientError, match="uses a weight through a Batches"):
+        xt.grad(lambda model: next(iter(model.batches)).sum())(model)
