@@ -119,10 +119,11 @@ def test_bad_subscripts(subscripts, shapes, message):
         xt.einsum(subscripts, *map(xt.ones, shapes))
 
 
+@pytest.mark.parametrize("at_once", [20, 100])
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])
-def test_convolve(mode, monkeypatch):
-    monkeypatch.setattr("xtensor._extras.contraction._PRODUCTS_AT_ONCE", 20)
-    for shapes in [((7,), (4,)), ((3,), (6,)), ((1,), (1,)), ((25,), (25,))]:
+def test_convolve(mode, at_once, monkeypatch):
+    monkeypatch.setattr("xtensor._extras.contraction._PRODUCTS_AT_ONCE", at_once)
+    for shapes in [((7,), (4,)), ((3,), (6,)), ((1,), (1,)), ((25,), (25,)), ((22,), (25,))]:
         a, v = whole_numbers(*shapes)
         a[0] = np.inf  # it must spoil only the sums that it is in
         with np.errstate(invalid="ignore"):

@@ -17,6 +17,7 @@ from xtensor._namespace.linear_algebra import matmul
 # An axis is named by a letter, or by a negative number if it is one of those under "...".
 Label = str | int
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_FEW_TAPS = 256
 _PRODUCTS_AT_ONCE = 1 << 22
 
 
@@ -193,14 +194,16 @@ def convolve(a: Array, v: Array, /, *, mode: Literal["full", "same", "valid"] = 
         raise ValueError(f"convolve: mode must be 'full', 'same' or 'valid', not {mode!r}")
     start, size = spans[mode]
     total = elementwise.fill((size,), 0, long.dtype, long.device)
-    step = max(min(_PRODUCTS_AT_ONCE // n, m), 1)
+    step = max(min(_PRODUCTS_AT_ONCE // min(n, size + _FEW_TAPS), max(size, _FEW_TAPS)), 1)
     for first in range(0, m, step):
         taps = short[first : first + step]
+        skipped = max(start - first - taps.size + 1, 0)  # these reach none of the results
+        values = long[skipped : start + size - first]
         # Row k holds tap k's products, moved k places to the right.
-        width = n + taps.size - 1
+        width, at = values.size + taps.size - 1, first + skipped
         rows = elementwise.fill((taps.size, width), 0, long.dtype, long.device)
-        rows._view((taps.size, n), (width + 1, 1))[...] = taps[:, None] * long
+        rows._view((taps.size, values.size), (width + 1, 1))[...] = taps[:, None] * values
         part = statistics.sum(rows, axis=0, dtype=long.dtype)
-        low, high = max(start, first), min(start + size, first + width)
-        total[low - start : high - start] += part[low - first : high - first]
+        low, high = max(start, at), min(start + size, at + width)
+        total[low - start : high - start] += part[low - at : high - at]
     return total
