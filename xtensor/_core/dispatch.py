@@ -229,7 +229,7 @@ def prepare_write(target: Array) -> None:
     """Check that `target` may be written, and preserve the values that others still need."""
     if target._readonly:
         raise ValueError(f"cannot write to {target._readonly}; write to a copy: x.copy()")
-    root = target._storage.root
+    root = target._storage.owner or target._storage
     if root.mirror and not root.mirror.is_writing:
         prepare_write(root.mirror.source)
     if root.locks and any(may_overlap(target, locked) for locked in tuple(root.locks)):
@@ -254,7 +254,7 @@ def finish_write(storage: Storage) -> None:
 
 def may_overlap(a: Array, b: Array) -> bool:
     """Whether two arrays may have memory in common."""
-    first, second = a._storage.root, b._storage.root
+    first, second = a._storage.owner or a._storage, b._storage.owner or b._storage
     if first is not second:
         return first.is_shared and second.is_shared  # two imports can be the same memory
     a_low, a_high = (n * a._dtype.itemsize for n in extent(a._shape, a._strides, a._offset))

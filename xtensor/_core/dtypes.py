@@ -10,7 +10,17 @@ import numpy as np
 class DType:
     """The type of an array's elements. There is one instance of each, such as `xt.float32`."""
 
-    __slots__ = ("_bits", "_code", "_is_half", "_numpy", "_wide", "itemsize", "kind", "name")
+    __slots__ = (
+        "_bits",
+        "_code",
+        "_guise",
+        "_is_half",
+        "_numpy",
+        "_wide",
+        "itemsize",
+        "kind",
+        "name",
+    )
 
     def __init__(self, name: str) -> None:
         self._numpy: np.dtype[Any] = np.dtype(name)
@@ -21,6 +31,7 @@ class DType:
         self._is_half = False
         self._bits: DType = self  # what a kernel finds in memory
         self._wide: DType = self  # what its ops compute in
+        self._guise = np.dtype if name in np.sctypeDict and self.kind != "V" else type(self)
 
     @property
     def _finfo(self) -> Any:
@@ -32,10 +43,8 @@ class DType:
         """NumPy's equivalent, which `numpy.dtype(xt.float32)` looks for under this name."""
         return self._numpy
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """Pass for NumPy's equivalent, without which xarray can't fill in missing values."""
-        return np.dtype if self.name in np.sctypeDict and self._numpy.kind != "V" else type(self)
+    # It passes for NumPy's equivalent, without which xarray can't fill in missing values.
+    __class__ = property(operator.attrgetter("_guise"))  # type: ignore[assignment]
 
     def __eq__(self, other: object) -> builtins.bool:
         """As in NumPy, a dtype equals its scalar type and its name."""
@@ -73,6 +82,7 @@ class _Half(DType):
         self.name, self._code, self._library = name, code, library
         self.kind, self.itemsize, self._is_half = "f", 2, True
         self._bits, self._wide = uint16, float32
+        self._guise = np.dtype if library == "numpy" else _Half
 
     def _scalars(self) -> Any:
         return __import__(self._library)

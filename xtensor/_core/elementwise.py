@@ -255,10 +255,19 @@ def where(condition: Array, a: Any, b: Any) -> Array:
     condition = cast(condition, dtypes.bool)
     x, other = (a, b) if isinstance(a, Array) else (b, a)
     device, shape = condition._storage.device, condition._shape
-    is_alike = isinstance(x, Array) and x._storage.device is device and x._shape == shape
+    is_here = isinstance(x, Array) and x._storage.device is device
     operands: tuple[Any, ...]
-    if is_alike and (scalar := _plain_scalar(other, x._dtype)) is not None:  # as in masking
+    if is_here and (scalar := _plain_scalar(other, x._dtype)) is not None:  # as in masking
         operands, dtype = (condition, x, scalar) if x is a else (condition, scalar, x), x._dtype
+        shape = broadcast_shapes("where", shape, x._shape)
+    elif (
+        is_here
+        and type(a) is type(b) is Array
+        and a._dtype is b._dtype
+        and b._storage.device is device
+    ):
+        operands, dtype = (condition, a, b), a._dtype
+        shape = broadcast_shapes("where", shape, a._shape, b._shape)
     else:
         (_, *values), device, dtype = unify("where", (condition, a, b))
         operands = (condition, *(convert("where", value, dtype, device) for value in values))
@@ -293,13 +302,15 @@ def require(condition: Array, kind: type[Exception], message: str) -> None:
 
 def as_source(name: str, target: Array, value: Any) -> Any:
     """`value` as a scalar, or as an array that can be written to `target` without overlap."""
-    if (scalar := _plain_scalar(value, target._dtype)) is not None:
-        return scalar
     device = target._storage.device
-    value = as_operand(name, beside(target, value)[1])
     if not isinstance(value, Array):
-        return convert(name, value, target._dtype, device)
-    dispatch.common_device(name, target, value)
+        if (scalar := _plain_scalar(value, target._dtype)) is not None:
+            return scalar
+        value = as_operand(name, beside(target, value)[1])
+        if not isinstance(value, Array):
+            return convert(name, value, target._dtype, device)
+    if value._storage.device is not device:
+        dispatch.common_device(name, target, value)
     if value._dtype.kind == "c" and target._dtype.kind in "iuf":
         raise TypeError(f"{name}: {target._dtype} cannot hold {value._dtype}; take xt.real first")
     if value._dtype is not target._dtype or dispatch.may_overlap(target, value):

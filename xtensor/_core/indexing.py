@@ -19,6 +19,7 @@ from xtensor._core.picking import Selection, axes_used, gather, scatter
 from xtensor._core.primitives import NONZERO
 
 _OUT_OF_RANGE = "index {value} is out of bounds for an axis with size {limit}"
+_PLAIN_VALUES = Array, float, int
 
 
 def getitem(x: Array, key: Any) -> Array:
@@ -65,6 +66,8 @@ def setitem(x: Array, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     items = key if isinstance(key, tuple) else (key,)
     view = _basic_view(x, items)
+    if view is not None and type(value) in _PLAIN_VALUES:
+        return elementwise.write(view, value)
     selection = _select(x, items) if view is None else Selection(view, 0, [])
     target = selection.view
     if type(value) is masked.Masked:
@@ -72,8 +75,7 @@ def setitem(x: Array, key: Any, value: Any) -> None:
     if isinstance(value, (list, tuple, range)):
         value = asarray(value, dtype=x._dtype, device=x.device)
     if not selection.indices:
-        elementwise.write(target, value)
-        return
+        return elementwise.write(target, value)
     source = elementwise.as_source("assignment", target, value)
     if not isinstance(source, Array):
         source = elementwise.fill((), source, x._dtype, x._storage.device)
@@ -85,18 +87,18 @@ def _basic_view(x: Array, items: tuple[Any, ...]) -> Array | None:
     """The short way for a key of ints in range, slices and None, maybe after `...`; else None."""
     shape: Shape = ()
     strides: Shape = ()
-    offset = axis = 0
+    sizes, steps, offset, axis = x._shape, x._strides, x._offset, 0
     if items and items[0] is Ellipsis:
         items = items[1:]
-        axis = max(len(x._shape) - len([item for item in items if item is not None]), 0)
-        shape, strides = x._shape[:axis], x._strides[:axis]
+        axis = max(len(sizes) - len([item for item in items if item is not None]), 0)
+        shape, strides = sizes[:axis], steps[:axis]
     for item in items:
         if item is None:
             shape, strides = (*shape, 1), (*strides, 0)
             continue
-        if axis == len(x._shape):
+        if axis == len(sizes):
             return None
-        size, stride, axis = x._shape[axis], x._strides[axis], axis + 1
+        size, stride, axis = sizes[axis], steps[axis], axis + 1
         if type(item) is slice:
             count, stride, shift = _sliced(item, size, stride)
             shape, strides, offset = (*shape, count), (*strides, stride), offset + shift
@@ -104,7 +106,8 @@ def _basic_view(x: Array, items: tuple[Any, ...]) -> Array | None:
             offset += item % size * stride
         else:
             return None
-    return x._view(shape + x._shape[axis:], strides + x._strides[axis:], offset)
+    shape, strides = shape + sizes[axis:], strides + steps[axis:]
+    return Array(x._storage, x._dtype, shape, strides, offset, x._readonly)
 
 
 def _sliced(item: slice, size: int, stride: int) -> tuple[int, int, int]:

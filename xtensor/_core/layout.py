@@ -25,6 +25,7 @@ def contiguous_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
+@functools.lru_cache(maxsize=4096)
 def is_contiguous(shape: Shape, strides: Shape) -> bool:
     """Whether the elements lie in C order without gaps."""
     wanted = contiguous_strides(shape)

@@ -92,7 +92,7 @@ class Storage:
         # Traced storages have none. A pending one has it a moment before it allows the assignment.
         if "buffer" in (own := vars(self)):
             vars(other)["buffer"] = own["buffer"]
-        other.owner = self.root
+        other.owner = self.owner or self
         if self.region is not None:
             other.region = self.region
         return other

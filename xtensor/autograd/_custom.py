@@ -148,7 +148,7 @@ class custom_vjp:
         def hidden(x: Array) -> Array:
             if tape not in (x._storage.slots or ()):
                 return x
-            locks.lock(x)
+            locks.lock(x._over(x._storage))
             alias = aliases.setdefault(x._storage, x._storage.alias())
             alias.slots = {t: slot for t, slot in (x._storage.slots or {}).items() if t is not tape}
             return x._twin(alias)

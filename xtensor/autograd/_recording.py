@@ -50,11 +50,11 @@ class Locks:
         self._locked: list[Array] = []
 
     def lock(self, x: Array) -> None:
-        """Add `x` to them."""
-        root, own = x._storage.root, x._over(x._storage)  # other threads may lock `x` too
+        """Add `x` to them. It has to be a new view, which no other thread locks too."""
+        root = x._storage.owner or x._storage
         with _locking:
-            self._locked.append(own)
-            root.locks = [*(root.locks or ()), own]
+            self._locked.append(x)
+            root.locks = [*root.locks, x] if root.locks else [x]
 
     def run(self, work: Callable[[], T]) -> T:
         """The result of `work`, after which the arrays can be written again."""
@@ -69,7 +69,7 @@ class Locks:
     def _release(self) -> None:
         with _locking:
             for x in self._locked:
-                root = x._storage.root
+                root = x._storage.owner or x._storage
                 root.locks = [each for each in root.locks or () if each is not x] or None
         self._locked = []
 
@@ -121,15 +121,15 @@ class Recording:
 
     def _follow(self, x: Array) -> Array:
         """`x` under an identity of its own, which outer tapes see through."""
-        self._locks.lock(x)
-        is_volatile = x._storage.root.is_shared and current_tracer() is None
+        given = x._storage
+        is_volatile = (given.owner or given).is_shared and current_tracer() is None
         if views.is_whole(x) and not is_volatile:
-            storage = x._storage.alias()
-            storage.slots, self._owners[storage] = x._storage.slots, x._storage
-            twin = x._over(storage)
+            twin = x._over(storage := given.alias())
+            storage.slots, self._owners[storage] = given.slots, given
         else:
+            self._locks.lock(x._over(given))
             twin = elementwise.copy(x)
-            self._locks.lock(twin)
+        self._locks.lock(twin)
         self._recorder.follow(twin._storage)
         return twin
 
@@ -207,6 +207,6 @@ class Recording:
             if place is None:
                 return None
             g = place.over(cotangents.own(place.slot))
-            return g if views.is_whole(g) else elementwise.copy(g)
+            return g if place.is_whole() else elementwise.copy(g)
 
         return tuple(trees.map_leaves(gradient, tree) for tree in self.inputs)

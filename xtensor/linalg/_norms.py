@@ -8,6 +8,7 @@ import numpy as np
 
 from xtensor._core import dispatch, dtypes, elementwise, views
 from xtensor._core.array import Array
+from xtensor._core.composite import composite
 from xtensor._core.layout import Shape, as_axes, reduced_shape
 from xtensor._core.matrix_primitives import P_NORM
 from xtensor._core.precision import rounded_once
@@ -33,10 +34,13 @@ def _norm(x: Array, axes: Shape, order: float) -> Array:
     if abs(order) == math.inf:
         extreme = statistics.max if order > 0 else statistics.min
         return extreme(abs(x), axis=axes, keepdims=True)
-    return dispatch.apply(P_NORM, _p_norm(abs(x), axes, order), x, axes=axes, order=order)
+    value = _p_norm(elementwise.constant(x), axes, order)
+    return dispatch.apply(P_NORM, value, x, axes=axes, order=order)
 
 
-def _p_norm(sizes: Array, axes: Shape, order: float) -> Array:
+@composite("norm")
+def _p_norm(x: Array, axes: Shape, order: float) -> Array:
+    sizes = abs(x)
     if abs(order) < 1:  # such powers stay in range, where the ratios to one element would not
         return statistics.sum(sizes**order, axis=axes, keepdims=True) ** (1 / order)
     extreme = statistics.max if order > 0 else statistics.min
