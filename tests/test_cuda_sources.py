@@ -139,6 +139,17 @@ def test_loops_in_one_kernel(dtype, cubins, monkeypatch):
     assert sum("trip += direction" in source for source in cubins) == 2
 
 
+def test_inner_loops(cubins, monkeypatch):
+    monkeypatch.setattr("xtensor._compile.stepping.is_any", lambda _: False)
+
+    def step(u, _):
+        u, path = xt.scan(lambda u, _: (xt.sin(u), u), u, length=300)
+        return xt.while_loop(lambda u: u < 9, lambda u: u + 1, u), path
+
+    xt.compile(xt.vmap(lambda u: xt.scan(step, u, length=50)))(xt.ones(100))
+    assert sum("--fuel" in source for source in cubins) == 1
+
+
 @pytest.mark.parametrize("dtype", [xt.float16, xt.float64], ids=str)
 def test_attention_and_depthwise_convolution(dtype, cubins):
     def loss(x, mask, w):

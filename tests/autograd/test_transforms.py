@@ -182,6 +182,7 @@ def test_jvp_of_trees_constants_and_integers():
         (lambda x: xt.grad(lambda x: np.asarray(x).sum())(x), "stop_gradient"),
         (lambda x: xt.grad(lambda x: np.from_dlpack(x * 2, device="cpu"))(x), "stop_gradient"),
         (lambda x: xt.jacobian(lambda z: z * z)(x * 1j), "no single Jacobian"),
+        (lambda x: xt.jacobian(lambda x: (x, xt.argmax(x)))(x), "has_aux=True"),
         (lambda x: xt.jvp(xt.sin, x, x), "tuples"),
     ],
 )

@@ -1,5 +1,7 @@
 """Updates through a traced mask, and picks by a traced index."""
 
+import functools
+
 import numpy as np
 import pytest
 from control_support import agree, sample
@@ -45,23 +47,47 @@ def test_anything_else_has_no_shape(f):
         xt.compile(f)(sample(3))
 
 
-def test_a_few_rows_cost_only_those_in_a_loops_gradient():
-    def f(table, picks):
-        def step(memory, i):
-            memory[i + xt.arange(2)] = xt.sin(table[i] * memory[i - 1])
-            return memory, xt.sum(table[i + xt.arange(3)])
+def test_what_is_not_picked_raises_nothing():
+    def f(x):
+        mask = x > 0
+        x[mask] = 2 ** (x[mask] - 2)
+        return x
 
-        memory, sums = xt.scan(step, table, picks)
+    assert xt.compile(f)(xt.asarray([4, 0, -3])).tolist() == [4, 0, -3]
+
+
+def by_plain_steps(on, table, memory, i):
+    memory[i + xt.arange(2)] = xt.sin(table[i] * memory[i - 1])
+    return memory, xt.sum(table[i + xt.arange(3)])
+
+
+def by_branches(on, table, memory, i):
+    def put(memory):
+        memory[i] = xt.sin(table[i] * memory[i - 1])
+        return memory, xt.sum(table[i + 1])
+
+    return on.cond(table[i, 0] > 0, put, lambda memory: (memory, table[i, 1] ** 2), memory)
+
+
+def by_inner_loops(on, table, memory, i):
+    return memory, on.scan(lambda s, j: (xt.sin(s + table[i + j, 0]), None), 0.0, xt.arange(30))[0]
+
+
+@pytest.mark.parametrize("step", [by_plain_steps, by_branches, by_inner_loops])
+def test_a_few_rows_cost_only_those_in_a_loops_gradient(step, monkeypatch):
+    def f(on, table):
+        memory, sums = on.scan(functools.partial(step, on, table), table, xt.arange(30) * 7)
         return xt.sum(memory * memory) + xt.sum(sums)
 
     steppers, record = [], Stepper.record
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            Stepper, "record", lambda self, *args: steppers.append(self) or record(self, *args)
-        )
-        xt.compile(xt.grad(f))(sample(5000, 4), xt.arange(30) * 7)
-    assert len(steppers) == 2
-    assert all(work_of(each._step) < 1000 and not each._alternating for each in steppers)
+    monkeypatch.setattr(
+        Stepper, "record", lambda self, *args: steppers.append(self) or record(self, *args)
+    )
+    agree("compile of grad", f, sample(5000, 4) / 50)
+    assert len(steppers) >= 2
+    for each in steppers:
+        assert work_of(each._step) < 2000
+        assert all(each._graph.inputs[number].size < 10 for number in each._alternating)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32", "complex64"])

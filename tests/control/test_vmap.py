@@ -267,6 +267,14 @@ def test_writes_to_arguments():
     same((ours, shared), (plain, xt.asarray([5.0, 0.0])))
 
 
+def test_columns_of_one_array_are_apart():
+    state = xt.reshape(xt.arange(6.0), (3, 2))
+    xt.vmap(lambda place, speed: place.__iadd__(speed))(state[:, 0], state[:, 1])
+    assert state.tolist() == [[1, 1], [5, 3], [9, 5]]
+    with pytest.raises(xt.TraceError, match="in another way"):
+        xt.vmap(lambda a, b: a.__iadd__(b))(state[:, 0], state[::-1, 0])
+
+
 def test_writes_that_rows_would_share_are_refused():
     shared, x = xt.zeros(3), xt.ones((2, 3))
 

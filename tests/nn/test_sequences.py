@@ -80,7 +80,12 @@ def test_recurrent_errors():
     with pytest.raises(TypeError, match="a pair"):
         layer(x, xt.zeros((1, 2, 4)))
     with pytest.raises(ValueError, match="lengths must be between"):
-        xt.to_numpy(layer(x, lengths=arr([6, 1]))[0])
+        xt.to_numpy(layer(x, lengths=[6, 1])[0])
+    h = xt.zeros((1, 2, 4))
+    with pytest.raises(ValueError, match=r"not \[\(1, 2, 4\), None\]"):
+        layer(x, (h, None))
+    with pytest.raises(TypeError, match="the state must be one array"):
+        nn.GRU(3, 4, dtype=xt.float64)(x, (h, h))
 
 
 SEEN = np.array([[1, 0, 1, 1, 0], [0, 0, 0, 0, 0], [1, 1, 1, 0, 1]], bool)

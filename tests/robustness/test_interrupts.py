@@ -167,10 +167,13 @@ def test_an_endless_loop_ends():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
     @xt.compile
-    def loop(u, end):
+    def single(u, end):
         return xt.while_loop(lambda u: u[0] < end, lambda u: xt.flip(u) + 1, u)
 
-    for size in (2, 999):
+    def nested(u, end):
+        return xt.scan(lambda u, _: (single(u, end), None), u, length=1000)[0]
+
+    for size, loop in (2, single), (999, single), (2, xt.compile(nested)):
         loop(xt.zeros(size), xt.asarray(3.0))
         try:
             threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -178,4 +181,4 @@ def test_an_endless_loop_ends():
         except KeyboardInterrupt:
             print(loop(xt.zeros(size), xt.asarray(3.0))[0].item())
     """
-    assert python(code).stdout.split() == ["3.0"] * 2
+    assert python(code).stdout.split() == ["3.0"] * 3

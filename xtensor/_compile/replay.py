@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from xtensor._backends.kernels.boxes import Walk, are_disjoint
 from xtensor._backends.target import target_of
 from xtensor._compile.arguments import Arguments
 from xtensor._compile.callee import Callee
@@ -162,7 +163,12 @@ def write_back(arguments: Arguments, written: list[Storage]) -> None:
 def may_share(a: Array, b: Array) -> bool:
     """Whether a write to one array may show in the other."""
     first, second = a._storage.root, b._storage.root
-    return dispatch.may_overlap(a, b) if first is second else _overlap(first, second)
+    if first is not second:
+        return _overlap(first, second)
+    if a._dtype is b._dtype and a.size and b.size:
+        own, other = (Walk(x._strides, x._offset) for x in (a, b))
+        return not are_disjoint(a._shape, own, b._shape, other)
+    return dispatch.may_overlap(a, b)
 
 
 def _source_of(root: Storage) -> Storage:

@@ -7,24 +7,28 @@ from typing import NamedTuple
 from xtensor._backends.commands import CommandList, Track, is_any, placeholder
 from xtensor._backends.kernels.loops import LoopKernel
 from xtensor._backends.kernels.runtime import Launch
+from xtensor._backends.kernels.schedule import Limits
 from xtensor._backends.kernels.specialization import EARLY_PROGRAMS, Specializer
 from xtensor._backends.target import target_of
+from xtensor._compile.callee import Callee
 from xtensor._compile.passes.dead_code import remove_dead_code
 from xtensor._compile.passes.flattening import flatten
 from xtensor._compile.passes.products import spell_out_products
 from xtensor._compile.passes.scalarizing import scalarize
 from xtensor._compile.passes.separation import separate_results
 from xtensor._compile.program import Program, alignments, simplified
+from xtensor._core import dtypes
 from xtensor._core.array import Array
-from xtensor._core.dtypes import uint8
 from xtensor._core.precision import tf32_is_allowed
 from xtensor._graph.dataflow import Dataflow
 from xtensor._graph.masking import changes_between, work_of
+from xtensor._graph.nested import Repetition
 from xtensor.autograd._graphs import Memo
 
 # A loop comes back to Python, which notices Ctrl-C, after about this many operations on numbers.
 _RUN = 1 << 26
 _FEW_PRODUCTS = 1 << 13  # are quicker in a fused kernel than in a library's call
+_FEW_TRIPS = 64  # a launch with time for no more gains nothing from having inner loops
 
 
 class Run(NamedTuple):
@@ -46,6 +50,7 @@ class Stepper:
             flatten(graph), lambda rows, k, n: k * n <= 64 or rows * k * n <= _FEW_PRODUCTS
         )
         self._graph, self._carried, self._scanned = simplified(graph), carried, scanned
+        self.repetition = Repetition(self._graph, carried, scanned)
         self._is_on_one_device = len({value.device for value in graph.values}) == 1
         self.target, self._memo = target_of(graph.outputs[0].device), Memo()
 
@@ -56,6 +61,11 @@ class Stepper:
             if (limits := self.target.limits) is None or not self._is_on_one_device:
                 return None
             found = scalarize(self._graph, self._carried, self._scanned, stops=stops)
+            if found and found.has("end") and _trips(found, limits) < _FEW_TRIPS:
+                return None
+            if found and found.has("while"):
+                pointers = (*found.pointers, dtypes.bool)
+                found = found._replace(pointers=pointers, fuel=_trips(found, limits))
             return found if found and found.suits(limits) else None
 
         return self._memo.once(stops, make)
@@ -65,10 +75,7 @@ class Stepper:
         kernel, limits = self.kernel(stops), self.target.limits
         if kernel is None or limits is None:
             return max(_RUN // (work_of(self._graph) + 1000), 1)
-        turns = math.ceil(kernel.lanes / limits.threads)
-        # One thread of a GPU is slow. Some drivers count the trips of all of a thread's loops.
-        most = _RUN // (len(kernel.steps) + 1) // turns // (16 if limits.is_gpu else 1)
-        return max(min(most, (limits.trips or _RUN * 256) // 256), 1)
+        return _trips(kernel, limits)
 
     def launches(self, length: int) -> int:
         """At most how many a loop of `length` steps makes."""
@@ -85,7 +92,7 @@ class Stepper:
         arrays += results[self._carried :]
         if kernel := self.kernel(run.stops):
             loop, launches = self._in_one_kernel(commands, kernel, run, arrays), 1
-            is_recorded = True
+            is_recorded = not kernel.fuel
         else:
             program = self._program(self._misaligned(arrays))
             loop = self._by_program(program, run, arrays)
@@ -107,7 +114,11 @@ class Stepper:
         first, read = len(arrays), {step.access.pointer for step in kernel.steps if step.access}
         shared = [number for number in range(self._carried) if first + number in read]
         for number, x in enumerate(arrays[: self._carried]):
-            arrays.append(placeholder(x._shape if number in shared else (), x._dtype, x.device))
+            is_used = kernel.fuel or number in shared
+            arrays.append(placeholder(x._shape if is_used else (), x._dtype, x.device))
+        if kernel.fuel:
+            arrays.append(placeholder((), dtypes.bool, arrays[0].device))
+            return functools.partial(self._on_trial, launch, run, most)
 
         def loop(*arrays: Array) -> None:
             for done in range(0, run.length, most):
@@ -117,6 +128,47 @@ class Stepper:
                 launch(start, min(most, run.length - done), step, *arrays)
 
         return loop
+
+    def _on_trial(self, launch: Launch, run: Run, most: int, *arrays: Array) -> None:
+        """Run a kernel that gives up if its inner while loops take long, so that Ctrl-C gets in.
+
+        It then starts again with fewer steps. One that is too long by itself takes a program.
+        """
+        state, copies, gave_up = (
+            arrays[: self._carried],
+            arrays[-1 - self._carried : -1],
+            arrays[-1],
+        )
+        done, size = 0, most // _FEW_TRIPS
+        while done < run.length and (not run.stops or is_any(state[0])):
+            count = min(size, run.length - done)
+            start, step = (run.length - 1 - done, -1) if run.reverse else (done, 1)
+            for pair in zip(copies, state, strict=True):
+                _copy(*pair)
+            _copy(gave_up, 0)
+            launch(start, count, step, *arrays)
+            if not is_any(gave_up):
+                done, size = done + count, min(2 * size, most)
+                continue
+            for pair in zip(state, copies, strict=True):
+                _copy(*pair)
+            if count == 1:
+                self._one_step(start, arrays)
+                done += 1
+            size = max(count // 8, 1)
+
+    def _one_step(self, row: int, arrays: tuple[Array, ...]) -> None:
+        graph, carried, count = self._graph, self._carried, len(self._graph.inputs)
+        own = [x._view(x._shape, x._strides) for x in arrays]
+        for number in (
+            *range(carried, carried + self._scanned),
+            *range(count, count + len(graph.outputs) - carried),
+        ):
+            own[number] = own[number][row, ...]
+        callee = self._memo.once(("step", tf32_is_allowed()), lambda: Callee(graph, "loop"))
+        results = callee.execute(own[0].device._backend, tuple(own[:count]), {})
+        for target, y in zip(own[:carried] + own[count:], results, strict=False):
+            _copy(target, y)
 
     @functools.cached_property
     def _alternating(self) -> list[int]:
@@ -164,7 +216,9 @@ class Stepper:
             zip(self._alternating, range(len(arrays), len(self._step.inputs)), strict=True)
         )
         arrays += [placeholder(arrays[n]._shape, arrays[n]._dtype, arrays[n].device) for n in twins]
-        arrays += [placeholder((each.size,), uint8, each.device) for each in program.workspaces]
+        arrays += [
+            placeholder((each.size,), dtypes.uint8, each.device) for each in program.workspaces
+        ]
         others = twins | {twin: number for number, twin in twins.items()}
         rows = self._row_bytes() + [0] * len(program.workspaces)
         tracks = [
@@ -186,6 +240,14 @@ class Stepper:
                 _copy(arrays[number], arrays[twin])
 
         return loop
+
+
+def _trips(kernel: LoopKernel, limits: Limits) -> int:
+    """How many one launch may make."""
+    turns = math.ceil(kernel.lanes / limits.threads)
+    # One thread of a GPU is slow. Some drivers count the trips of all of a thread's loops.
+    most = _RUN // kernel.work // turns // (16 if limits.is_gpu else 1)
+    return max(min(most, (limits.trips or _RUN * 256) // 256), 1)
 
 
 def _copy(target: Array, source: Array | int) -> None:

@@ -93,3 +93,12 @@ class Steps:
         if number == len(self.steps):
             self.steps.append(step)
         return number
+
+    def append(self, step: Step) -> int:
+        """The number of a step that has an effect, and so is never taken for another."""
+        self.steps.append(step)
+        return len(self.steps) - 1
+
+    def forget(self, first: int) -> None:
+        """Let no later step be one of those from `first` on, whose scope has ended."""
+        self._numbers = {key: number for key, number in self._numbers.items() if number < first}

@@ -8,7 +8,7 @@ from xtensor._control.leaves import as_leaf, as_number, in_order, is_number, lea
 from xtensor._control.loops import Function, as_condition, body_of, check_functions, outer_inputs
 from xtensor._control.scan import Scan
 from xtensor._control.tracing import Traced, traced
-from xtensor._core import dtypes, elementwise, trees
+from xtensor._core import dispatch, dtypes, elementwise, trees
 from xtensor._core.array import Array
 from xtensor._core.storage import Storage
 from xtensor._core.weak import Weak, weak
@@ -89,6 +89,21 @@ def _run(found: Traced, guard: Array) -> list[Array]:
     return [y[0, ...] for y in results[body.carried :]]
 
 
+def _forms(found: Traced) -> list[Array]:
+    """For each output the outer array that it is, as the branch leaves that; or else an empty."""
+    graph = found.trace.graph
+    lasts = {graph.written.get(v, v): x for v, x in zip(graph.inputs, found.outer, strict=False)}
+    passed = {
+        node.results[0]: view.over(lasts[view.value])
+        for node in graph.nodes
+        if (view := node.copied) and view.value in lasts
+    }
+    return [
+        passed[y] if y in passed else y.over(Storage(None, y.size, y.dtype, y.device))
+        for y in graph.outputs
+    ]
+
+
 def _chosen(go: Array, a: Any, b: Any) -> Any:
     arrays = [x for x in (a, b) if isinstance(x, Array)]
     if not arrays and not is_number(a):
@@ -107,14 +122,14 @@ def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> An
     go = as_condition("cond", pred)
     branches = [traced("cond", _branch, [f, operands], [], None) for f in (if_true, if_false)]
     # Nothing is written before the two are known to fit.
-    forms = [
-        [y.over(Storage(None, y.size, y.dtype, y.device)) for y in each.trace.graph.outputs]
-        for each in branches
-    ]
-    for (root, path), pair in _paired(list(map(_side, branches, forms)), operands)[1].items():
+    forms = _paired([_side(each, _forms(each)) for each in branches], operands)[1]
+    for (root, path), pair in forms.items():
         _check_alike(leaf_name(root, path), pair)
     spec, pairs = _paired(list(map(_side, branches, map(_run, branches, (go, ~go)))), operands)
     leaves = {key: _chosen(go, *pair) for key, pair in pairs.items()}
+    for key, (a, b) in forms.items():  # a choice between two whole arrays would cost all of them
+        if type(a) is type(b) is Array and dispatch.same_view(a, b):
+            leaves[key] = a.copy()
     for (root, path), x in leaves.items():
         if root == "operands":
             trees.put(operands, path, x)

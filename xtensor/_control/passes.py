@@ -36,17 +36,20 @@ class Passes(Memo):
         self.forward = Body(forward, carried, body.scanned)
 
     def backward(
-        self, kept: Sequence[Array], gs: Optional, later: int
+        self, kept: Sequence[Array], gs: Optional, totals: Optional, later: int
     ) -> tuple[Body, list[Array], list[int]]:
         """The body of the way back, its operands, and whose gradient each of its results is.
 
-        `kept` has the further results, the scanned arrays and the constants.
+        `kept` has the further results, the scanned arrays and the constants. The gradients of
+        those start as `totals`.
         """
         key = are_given(gs), later
         body, seeds, places = self.once(key, lambda: self._backward(*key))
         values = [*self._stacked, *self._body.graph.inputs[self._body.carried :]]
         known: dict[Value, Array | None] = dict(zip(values, kept, strict=True))
         known |= {value: gs[number] for number, value in seeds.items()}
+        for value, number in zip(body.graph.inputs[: body.carried], places, strict=False):
+            known.setdefault(value, totals[number])
         operands = [
             elementwise.fill(v.shape, 0, v.dtype, v.device) if (x := known.get(v)) is None else x
             for v in body.graph.inputs

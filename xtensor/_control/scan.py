@@ -24,7 +24,7 @@ from xtensor._graph.dataflow import Dataflow, Node, Value
 from xtensor._graph.inner import graph_of, value_like
 from xtensor._graph.interpreter import interpret
 from xtensor._graph.masking import is_maskable, masked
-from xtensor._graph.nested import Flags
+from xtensor._graph.nested import Flags, Repetition
 from xtensor.autograd._graphs import (
     Differentiable,
     Memo,
@@ -51,6 +51,10 @@ class Loop(Differentiable):
     def over(self, body: Body) -> Self:
         """The same loop around another body."""
         raise NotImplementedError
+
+    @property
+    def repetition(self) -> Repetition:
+        return self.body.stepper.repetition
 
     def on(self, device: Device) -> Self:
         return self.over(self.body.on(device))
@@ -125,6 +129,11 @@ class Scan(Loop):
     def signature(self) -> Hashable:
         return self.body, self.run
 
+    @property
+    def repetition(self) -> Repetition:
+        length, reverse, is_guarded, *_ = self.run
+        return super().repetition._replace(length=length, reverse=reverse, is_guarded=is_guarded)
+
     @functools.cached_property
     def is_inlined(self) -> bool:  # type: ignore[override]
         if self.run.is_guarded:
@@ -184,14 +193,20 @@ class Scan(Loop):
         passes = body.once(("passes", wanted, later), lambda: Passes(body, wanted, later))
         results = self.over(passes.forward)(inputs)
         kept = (*results[count:], *inputs[body.carried :])
-        return Recorded(
-            results[:count], passes.depends, kept, functools.partial(self._pull, passes)
-        )
+        # A step of an outer loop that reads a few rows of a constant is to cost only those.
+        sums = tuple(n >= body.changing and flag for n, flag in enumerate(wanted))
+        sums += (False,) * self.run.is_guarded
+        pull = functools.partial(self._pull, passes)
+        return Recorded(results[:count], passes.depends, kept, pull, sums)
 
-    def _pull(self, passes: Passes, kept: Sequence[Array], gs: Optional, wanted: Flags) -> Optional:
+    def _pull(
+        self, passes: Passes, kept: Sequence[Array], gs: Optional, wanted: Flags, totals: Optional
+    ) -> Optional:
         guard = kept[-1:] if self.run.is_guarded else ()
-        given, later = scattered(gs, passes.depends), depth_through(*kept, *gs)
-        body, operands, places = passes.backward(kept[: len(kept) - len(guard)], given, later)
+        given, later = scattered(gs, passes.depends), depth_through(*kept, *gs, *totals)
+        body, operands, places = passes.backward(
+            kept[: len(kept) - len(guard)], given, totals, later
+        )
         results = Scan(body, self.run._replace(reverse=not self.run.reverse))([*operands, *guard])
         found = dict(zip(places, results, strict=True))
         return [found.get(number) for number in range(len(wanted))]

@@ -44,7 +44,7 @@ class DType:
         return self._numpy
 
     # It passes for NumPy's equivalent, without which xarray can't fill in missing values.
-    __class__ = property(operator.attrgetter("_guise"))  # type: ignore[assignment]
+    __class__ = property(operator.attrgetter("_guise"))
 
     def __eq__(self, other: object) -> builtins.bool:
         """As in NumPy, a dtype equals its scalar type and its name."""

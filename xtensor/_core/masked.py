@@ -15,11 +15,12 @@ from xtensor._core.weak import ARITHMETIC
 class Masked(Array):
     """Any other use of it asks for one of an array's fields, and so raises a TraceError."""
 
-    __slots__ = ("_key", "_origin", "_values")
+    __slots__ = ("_key", "_mask", "_origin", "_values")
 
-    def __init__(self, values: Array, key: Any) -> None:
-        """Those of `values` that the mask does not pick are harmless."""
-        self._values, self._key, self._origin = values, key, user_line()
+    def __init__(self, values: Array, mask: Array, key: Any) -> None:
+        """Those of `values` that `mask` does not pick become ones, on which no op fails."""
+        self._values = elementwise.where(mask, values, True)
+        self._mask, self._key, self._origin = mask, key, user_line()
 
     def __getattr__(self, name: str) -> Any:
         if name in Array.__slots__:
@@ -45,8 +46,7 @@ def _spread(selection: Selection) -> tuple[Array, Any]:
 
 def pick(selection: Selection) -> Masked:
     """What one traced mask selects."""
-    mask, key = _spread(selection)
-    return Masked(elementwise.where(mask, selection.view, True), key)
+    return Masked(selection.view, *_spread(selection))
 
 
 def write_back(selection: Selection, picked: Masked) -> None:
@@ -63,13 +63,16 @@ def _operator(function: Callable[[Any, Any], Any], *, reflected: bool = False) -
     def method(self: Masked, other: Any) -> Masked:
         operands = self._values, self._beside(other)
         values = function(*operands[:: -1 if reflected else 1])
-        return self if values is self._values else Masked(values, self._key)
+        result = Masked(values, self._mask, self._key)
+        if values is self._values:  # the operator has worked in place
+            self._values, result = result._values, self
+        return result
 
     return method
 
 
 def _unary(function: Callable[[Any], Any]) -> Any:
-    return lambda self: Masked(function(self._values), self._key)
+    return lambda self: Masked(function(self._values), self._mask, self._key)
 
 
 for _name in ("neg", "abs", "invert"):

@@ -101,6 +101,13 @@ class Node(NamedTuple):
         """The value that a write changes; None for any other node."""
         return self.views[0].value if self.primitive in (WRITE, PUT) else None
 
+    @property
+    def copied(self) -> View | None:
+        """The view of which its result is a plain copy, if it is."""
+        x, result = self.operands[0] if self.primitive is CAST else None, self.results[0]
+        is_copy = isinstance(x, View) and (x.shape, x.dtype) == (result.shape, result.dtype)
+        return x if is_copy else None  # type: ignore[return-value]
+
     def reading(self, replacements: Mapping[Value, Value]) -> "Node":
         """The same node with other values behind its operands."""
         if not any(view.value in replacements for view in self.views):

@@ -51,7 +51,7 @@ def work_of(graph: Dataflow) -> int:
             total += math.prod((*geometry.output, *geometry.filter[:3])) // 16
         elif node.base is not None or isinstance(op, Reduction):
             total += math.prod(node.views[op is PUT].shape)
-        elif op is not primitives.EMPTY:
+        elif op is not primitives.EMPTY and not _is_whole_copy(node):  # which a compiler drops
             total += size
     return total
 
@@ -66,7 +66,7 @@ def changes_between(graph: Dataflow, pairs: dict[Value, Value]) -> dict[Value, l
             if value in bases(node):
                 chain.append(node)
                 value = bases(node)[value]
-            elif node.primitive is ops.CAST and node.views and _is_copy(node):
+            elif _is_whole_copy(node):
                 value = node.views[0].value
             else:
                 break
@@ -75,7 +75,9 @@ def changes_between(graph: Dataflow, pairs: dict[Value, Value]) -> dict[Value, l
     return found
 
 
-def _is_copy(node: Node) -> bool:
+def _is_whole_copy(node: Node) -> bool:
+    if node.primitive is not ops.CAST or not node.views:
+        return False
     source, result = node.views[0], node.results[0]
     return source.is_whole() and source.dtype is result.dtype and source.value.size == result.size
 

@@ -1,7 +1,7 @@
 """What a primitive that holds a graph offers to the interpreter and to the passes."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from xtensor._core.array import Array
 from xtensor._core.device import Device
@@ -12,6 +12,20 @@ if TYPE_CHECKING:
     from xtensor._backends.commands import CommandList
 
 Flags = tuple[bool, ...]
+
+
+class Repetition(NamedTuple):
+    """A loop, whose simplified `graph` takes the state, a row of each scanned array, and constants.
+
+    Without a `length` it goes on while the first part of the state is true anywhere.
+    """
+
+    graph: Dataflow
+    carried: int
+    scanned: int
+    length: int | None = None
+    reverse: bool = False
+    is_guarded: bool = False  # a last operand says whether it runs at all
 
 
 class Nested(Primitive):
@@ -33,6 +47,11 @@ class Nested(Primitive):
     def signature(self) -> Hashable:
         """Equal for two primitives that do the same."""
         return self
+
+    @property
+    def repetition(self) -> Repetition | None:
+        """What an outer loop's kernel has to do for it, if it is a loop."""
+        return None
 
     def __call__(self, operands: Sequence[Array]) -> Sequence[Array]:
         """The results, as recorders and interceptors see them."""

@@ -329,8 +329,8 @@ class Tracer(Interceptor):
             raise TraceError(
                 f"the value of a traced array is needed at {user_line().quoted()}, but is not "
                 "known until the function runs; choose with xt.where or xt.cond, loop with "
-                "xt.while_loop, pass a Python number as an argument, or return the array and look "
-                "at it outside"
+                "xt.while_loop, slice with x[i + xt.arange(n)], pass a Python number as an "
+                "argument, or return the array and look at it outside"
             )
         needed, pending = set(), [view.value]
         while pending:

@@ -116,6 +116,12 @@ class Cotangents:
             total = elementwise.copy(total, slot.dtype)
         return total if total._shape == shape else views.reshape(total, shape)
 
+    def lend(self, place: Place | None) -> Array | None:
+        """`pop`, for a step that adds it again with its own terms; None if it had better not."""
+        if place is None or place.slot.reach or place.dtype._is_half or not place.is_whole():
+            return None
+        return self.pop(place.slot, place.shape)
+
     def pop_all(self, results: Results) -> tuple[Array | None, ...] | None:
         """`pop` for each; None if all are zeros."""
         gs, has_any = [], False

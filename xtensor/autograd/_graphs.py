@@ -49,12 +49,13 @@ class Memo:
 
 
 class Recorded(NamedTuple):
-    """A forward pass, with `kept` and `pullback` as `CALL` takes them."""
+    """A forward pass, with `kept`, `pullback` and `sums` as `CALL` takes them."""
 
     outputs: Sequence[Array]
     depends: Flags  # which of them have a gradient
     kept: Sequence[Array]
     pullback: Callable[..., Optional]
+    sums: Flags = ()
 
 
 class Differentiable(Nested):
@@ -76,6 +77,7 @@ class Differentiable(Nested):
             found = dispatch.unseen_by([inner], self.forward, inputs, wanted, later)
             outputs, depends = found[:2]
             params = {"kept": found.kept, "pullback": found.pullback, "is_linear": self.is_linear}
+            params["sums"] = found.sums
         else:
             outputs = dispatch.unseen_by([inner], self, inputs)
             depends = are_floating(self.outputs)

@@ -43,6 +43,11 @@ def jacobian(f: Function, argnums: Argnums = 0, *, has_aux: bool = False) -> Fun
             place = next(next_place)
             if y is None:
                 return None
+            if isinstance(y, Array) and y._dtype.kind not in "fc":
+                raise GradientError(
+                    f"jacobian: an output is {y._dtype}, and has no derivative; return it as "
+                    "auxiliary data, with has_aux=True"
+                )
             return one_or_all(_block(recording, as_floating("jacobian", y), place), argnums)
 
         result = trees.map_leaves(block, output)

@@ -34,8 +34,8 @@ def _norm(x: Array, axes: Shape, order: float) -> Array:
     if abs(order) == math.inf:
         extreme = statistics.max if order > 0 else statistics.min
         return extreme(abs(x), axis=axes, keepdims=True)
-    value = _p_norm(elementwise.constant(x), axes, order)
-    return dispatch.apply(P_NORM, value, x, axes=axes, order=order)
+    norms = _p_norm(elementwise.constant(x), axes, order)
+    return dispatch.apply(P_NORM, norms, x, axes=axes, order=order)
 
 
 @composite("norm")

@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any, ClassVar
 
 from xtensor._control.loops import scan
-from xtensor._core import dispatch, elementwise, trees, views
+from xtensor._core import elementwise, trees, views
 from xtensor._core.array import Array
 from xtensor._core.composite import composite
 from xtensor._core.dtypes import DType, float32
@@ -84,6 +84,10 @@ def _along(
     lengths: Array | None,
 ) -> tuple[Array, State]:
     """Run `cell` along the sequences, and give every hidden state and the last whole state."""
+    if not all(part is None or isinstance(part, Array) for part in initial):
+        kinds = " and ".join(type(part).__name__ for part in initial)
+        wanted = "one array" if len(initial) == 1 else "two arrays"
+        raise TypeError(f"{name}: the state must be {wanted}, not {kinds}")
     x = _checks.alike(name, x, *weights, *initial)
     weight_ih, weight_hh, bias_ih, bias_hh = weights
     if x.ndim != 3 or not x.shape[1]:
@@ -115,8 +119,7 @@ def _along(
 
 def _inside(name: str, lengths: Array, x: Array) -> Array:
     """(T, N, 1): whether a step is part of its sequence, and not padding."""
-    lengths = checks.integers(name, "lengths", lengths)
-    dispatch.common_device(name, x, lengths)
+    lengths = checks.integers(name, "lengths", lengths, beside=x)
     if lengths.shape != x.shape[:1]:
         raise ValueError(f"{name}: lengths must have shape {x.shape[:1]}, not {lengths.shape}")
     message = f"{name}: lengths must be between 0 and the number of steps"
@@ -248,8 +251,8 @@ class _Recurrent(Module):
             raise ValueError(f"{name}: the input must be (batch, steps, features), not {x.shape}")
         x = x if self.batch_first else views.move_axis(x, 0, 1)
         wanted = (self.num_layers * len(self._suffixes(0)), len(x), self.hidden_size)
-        if state is not None and any(part.shape != wanted for part in trees.leaves(state)):
-            given = [part.shape for part in trees.leaves(state)]
+        given = [getattr(part, "shape", part) for part in trees.leaves(state)]
+        if state is not None and any(shape != wanted for shape in given):
             raise ValueError(f"{name}: a state must have shape {wanted}, not {given}")
         finals: list[Any] = []
         for layer in range(self.num_layers):

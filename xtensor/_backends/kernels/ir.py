@@ -13,6 +13,7 @@ COMBINERS = {
     primitives.MAX: ops.MAXIMUM,
     primitives.MIN: ops.MINIMUM,
 }
+InLoops = Literal["variable", "assign", "store", "for", "while", "end"]  # see `LoopKernel`
 
 
 class Access(NamedTuple):
@@ -33,7 +34,7 @@ class Step(NamedTuple):
     value. winner: the position that went with the reduce step `args[0]`.
     """
 
-    kind: Literal["load", "position", "constant", "scalar", "compute", "reduce", "winner"]
+    kind: Literal["load", "position", "constant", "scalar", "compute", "reduce", "winner"] | InLoops
     dtype: DType
     op: Any = None
     args: tuple[int, ...] = ()

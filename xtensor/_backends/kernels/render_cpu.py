@@ -235,7 +235,7 @@ class _CpuRenderer(Renderer):
                 value = f"at{step.args[0]}[{'k' if self.along_rows else 0}]"
             else:
                 value = self.formula(step, names)
-            self.emit(f"{'' if '[' in name else f'const {step.dtype._code} '}{name} = {value};")
+            self.emit(f"{'' if '[' in name else f'{step.dtype._code} '}{name} = {value};")
 
     def _store(self, stores: list[Store]) -> None:
         for number, access in stores:
@@ -358,4 +358,4 @@ class _CpuRenderer(Renderer):
             self.emit(f'_Pragma("GCC unroll 8") for (int gap = {width // 2}; gap; gap /= 2) {{')
             self.emit(f"SIMD for (int k = 0; k < gap; k++) {{ {fold} }}", "}")
             value = source.conversion(total("0")[0], step.dtype, dtype)
-            self.emit(f"const {dtype._code} v{number} = {value};")
+            self.emit(f"{dtype._code} v{number} = {value};")

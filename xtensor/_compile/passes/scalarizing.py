@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +15,14 @@ from numpy.typing import NDArray
 
 from xtensor._backends.kernels.ir import COMBINERS, Access, Step, Store
 from xtensor._backends.kernels.loops import LoopKernel
+from xtensor._compile.passes.stacks import Home, in_memory
 from xtensor._compile.tasks import Steps
 from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import Shape, broadcast_strides, reshaped_strides, with_size
 from xtensor._core.primitives import EMPTY, IOTA, PUT, TAKE, UPLOAD, WRITE
 from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View
+from xtensor._graph.nested import Nested, Repetition
 
 # In one lane: the most numbers of the state, elements of an op, and steps in all.
 _MOST_STATE, _MOST_ELEMENTS, _MOST_STEPS = 96, 256, 2048
@@ -41,11 +44,12 @@ def scalarize(graph: Dataflow, carried: int, scanned: int, *, stops: bool) -> Lo
     The pointers are to the state, the further inputs, the stacked outputs, and then to a copy of
     each part of the state, from which all lanes read the numbers that they share.
     """
+    graph, homes = in_memory(graph, carried)
     shape = max(graph.outputs[: carried or None], key=lambda value: value.size).shape
     counts = {math.prod(shape[:axis]) for axis in range(len(shape) + 1)} - {0}
     for lanes in sorted(counts, reverse=True):
         with contextlib.suppress(_UnfitError):
-            return _Scalarizer(graph, carried, scanned, lanes).kernel(stops)
+            return _Scalarizer(graph, homes, carried, scanned, lanes).kernel(stops)
     return None
 
 
@@ -76,8 +80,10 @@ def _slice(view: View, axis: int, position: int, shape: Shape) -> View:
 
 
 class _Scalarizer:
-    def __init__(self, graph: Dataflow, carried: int, scanned: int, lanes: int) -> None:
-        self._graph, self._carried, self._lanes = graph, carried, lanes
+    def __init__(
+        self, graph: Dataflow, homes: dict[Value, Home], carried: int, scanned: int, lanes: int
+    ) -> None:
+        self._graph, self._homes, self._carried, self._lanes = graph, homes, carried, lanes
         self._steps, self._known = Steps(), dict[Value, _Cells]()
         # What stays in memory, each with its pointer and its stride for a trip.
         self._memory = {
@@ -98,8 +104,7 @@ class _Scalarizer:
             self._known[value] = _Cells(np.array(loads, np.intp), self._is_laned)
         if len(self._steps.steps) > _MOST_STATE:
             raise _UnfitError
-        for node in graph.nodes:
-            self._known[node.results[0]] = self._node(node)
+        self._run(graph.nodes)
         state: dict[int, Store] = {}
         for pointer, (old, new) in enumerate(
             zip(graph.inputs[:carried], graph.outputs, strict=False)
@@ -110,6 +115,7 @@ class _Scalarizer:
         stores = [
             store
             for pointer, value in enumerate(stacked, len(graph.inputs))
+            if value not in self._homes
             for store in self._stores(value, pointer, value.size)
         ]
         flags = self._known[graph.inputs[0]].numbers.tolist() if stops else ()
@@ -119,7 +125,7 @@ class _Scalarizer:
 
     def _accesses(self, value: Value, pointer: int, trip: int) -> list[Access]:
         """Those to a lane's part of a value, which has one if its size allows."""
-        self._is_laned = self._lanes > 1 and value.size % self._lanes == 0
+        self._is_laned = self._may_have_lanes(value)
         stride, places = self._walk(_flat(value))
         return [Access(pointer, (stride, trip), place) for place in places.tolist()]
 
@@ -184,6 +190,13 @@ class _Scalarizer:
 
         return np.asarray(np.frompyfunc(one, len(operands), 1)(*operands), np.intp)
 
+    def _run(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            if isinstance(node.primitive, Nested) and (loop := node.primitive.repetition):
+                self._loop(node, loop)
+            else:
+                self._known[node.results[0]] = self._node(node)
+
     def _node(self, node: Node) -> _Cells:
         (result, *others), op = node.results, node.primitive
         if others or not result.size:
@@ -199,12 +212,19 @@ class _Scalarizer:
             return _Cells(
                 self._compute(op, result.dtype, *map(self._read, ones)).reshape(()), False
             )
-        if self._lanes > 1 and result.size % self._lanes == 0:
+        return self._cells(result, self._numbers, node, result)
+
+    def _may_have_lanes(self, value: Value) -> bool:
+        return self._lanes > 1 and value.size % self._lanes == 0
+
+    def _cells(self, value: Value, numbers: Callable[..., Numbers], *args: Any) -> _Cells:
+        """`numbers(*args)` for a lane's part of `value` if that can be, and else for all of it."""
+        if self._may_have_lanes(value):
             self._is_laned = True
             with contextlib.suppress(_UnfitError):
-                return _Cells(self._numbers(node, result), True)
+                return _Cells(numbers(*args), True)
         self._is_laned = False
-        return _Cells(self._numbers(node, result), False)
+        return _Cells(numbers(*args), False)
 
     def _is_one_number(self, view: View) -> bool:
         cells = self._known.get(view.value)
@@ -251,12 +271,14 @@ class _Scalarizer:
 
     def _take(self, node: Node, result: Value) -> Numbers:
         (x, index), axis = node.views, node.params["axis"]
-        indices = self._read(_along(index, axis, result.shape))
+        return self._picked(x, axis, self._read(_along(index, axis, result.shape)), result.shape)
+
+    def _picked(self, x: View, axis: int, indices: Numbers, shape: Shape) -> Numbers:
         if x.value in self._memory:
-            return self._loads(_slice(x, axis, 0, result.shape), indices, x.strides[axis])
+            return self._loads(_slice(x, axis, 0, shape), indices, x.strides[axis])
         taken = np.full_like(indices, self._read(Scalar(0, x.dtype)))
         for position in range(x.shape[axis]):
-            found = self._read(_slice(x, axis, position, result.shape))
+            found = self._read(_slice(x, axis, position, shape))
             taken = self._choose(indices, self._read(Scalar(position, dtypes.int64)), found, taken)
         return taken
 
@@ -278,6 +300,102 @@ class _Scalarizer:
             new = self._read(_slice(values, axis, pick, target.shape))
             numbers[places] = self._choose(indices, positions, new, numbers[places])
         return numbers
+
+    def _loop(self, node: Node, loop: Repetition) -> None:
+        """A loop within the body. What it carries, and stacks outside memory, are variables."""
+        graph, carried, changing = loop.graph, loop.carried, loop.carried + loop.scanned
+        if any(value.dtype._is_half or not value.size for value in node.results):
+            raise _UnfitError
+        pairs = zip(node.views[:carried], node.results, strict=False)
+        state = [self._variables(x, self._may_have_lanes(value)) for x, value in pairs]
+        stacks = {
+            value: self._variables(value, loop.length == 1 and self._may_have_lanes(value))
+            for value in node.results[carried:]
+            if value not in self._homes
+        }
+        known, memory = dict(zip(graph.inputs, state, strict=False)), {}
+        for value, x in zip(graph.inputs[changing:], node.views[changing:], strict=False):
+            if x.value in self._memory and x.is_whole():
+                memory[value] = self._memory[x.value]
+            else:
+                known[value] = self._cells(value, self._read, x)
+        first, trip = self._open(node, loop, state)
+        for value, x in zip(graph.inputs[carried:changing], node.views[carried:], strict=False):
+            known[value] = self._cells(value, self._row, x, trip)
+        outer, self._known, self._memory = (self._known, self._memory), known, memory
+        self._run(graph.nodes)
+        variables, values = list[int](), list[int]()
+        for cells, y in zip(state, graph.outputs, strict=False):
+            self._is_laned = cells.is_laned
+            variables += cells.numbers.tolist()
+            values += self._read(_flat(y)).tolist()
+        for stack, y in zip(node.results[carried:], graph.outputs[carried:], strict=True):
+            if stack in stacks:
+                variables += stacks[stack].numbers.tolist()
+                values += self._with_row(stacks[stack], y, trip).tolist()
+            else:
+                self._store_row(self._homes[stack], y, trip)
+        self._assign(variables, values)
+        self._steps.append(Step("end", dtypes.bool))
+        self._steps.forget(first)
+        self._known, self._memory = outer
+        self._known |= dict(zip(node.results, state, strict=False)) | stacks
+
+    def _variables(self, start: View | Value, is_laned: bool) -> _Cells:
+        """Those for a value start as zeros."""
+        self._is_laned = is_laned
+        if isinstance(start, Value):
+            numbers = np.full_like(self._walk(_flat(start))[1], self._read(Scalar(0, start.dtype)))
+        else:
+            numbers = self._read(start)
+        return _Cells(np.array(list(map(self._variable, numbers.tolist()))), is_laned)
+
+    def _variable(self, start: int) -> int:
+        return self._steps.append(Step("variable", self._steps.steps[start].dtype, args=(start,)))
+
+    def _open(self, node: Node, loop: Repetition, state: list[_Cells]) -> tuple[int, int]:
+        """The first step of a loop, and the one that gives the number of its row."""
+        if loop.length is None:
+            flags = tuple(state[0].numbers.tolist())
+            return (self._steps.append(Step("while", dtypes.bool, args=flags)),) * 2
+        self._is_laned = False
+        count = node.views[-1] if loop.is_guarded else Scalar(loop.length, dtypes.int64)
+        first = self._steps.append(
+            Step("for", dtypes.int64, args=(self._read(count).item(),), value=loop.length)
+        )
+        if not loop.reverse:
+            return first, first
+        last = self._read(Scalar(loop.length - 1, dtypes.int64))
+        return first, self._compute(ops.SUBTRACT, dtypes.int64, last, first).item()
+
+    def _row(self, x: View, trip: int) -> Numbers:
+        row = x._replace(shape=(1, *x.shape[1:]))
+        return self._picked(x, 0, np.full_like(self._walk(row)[1], trip), row.shape)
+
+    def _with_row(self, stack: _Cells, y: Value, trip: int) -> Numbers:
+        self._is_laned, new = stack.is_laned, []
+        row = self._read(_flat(y))
+        for position, old in enumerate(stack.numbers.reshape(-1, row.size)):
+            new.append(
+                self._choose(np.array(trip), self._read(Scalar(position, dtypes.int64)), row, old)
+            )
+        return np.concatenate(new)
+
+    def _store_row(self, home: Home, y: Value, trip: int) -> None:
+        self._is_laned = self._may_have_lanes(y)
+        stride, places = self._walk(y.whole()._replace(strides=home.strides[1:]))
+        for number, place in zip(self._read(_flat(y)).tolist(), places.tolist(), strict=True):
+            access = Access(home.pointer, (stride, home.size), place)
+            self._steps.append(
+                Step("store", y.dtype, None, (trip, number), access, home.strides[0])
+            )
+
+    def _assign(self, variables: list[int], values: list[int]) -> None:
+        """All at once, since one variable may be another's next value."""
+        steps = self._steps.steps
+        values = [self._variable(n) if steps[n].kind == "variable" else n for n in values]
+        for pair in zip(variables, values, strict=True):
+            self._steps.append(Step("assign", steps[pair[0]].dtype, args=pair))
 
 
 def _flat(value: Value) -> View:
