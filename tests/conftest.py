@@ -150,6 +150,12 @@ def shared_kernels(own_kernels, monkeypatch):
 
 
 @pytest.fixture
+def whole_products(monkeypatch):
+    """Keep a GPU's compiler from fusing small products, so that a profile counts them."""
+    monkeypatch.setattr("xtensor._compile.passes.products._is_slight", lambda node: False)
+
+
+@pytest.fixture
 def all_pending(monkeypatch):
     """Leave the smallest results pending too, and build each chain's kernel at its first run."""
     monkeypatch.setattr("xtensor._core.pending.LEAST", 1)

@@ -55,7 +55,7 @@ def test_a_derivative_runs_no_python_again(name):
     assert compiled.runs.count == 1
 
 
-def test_both_passes_are_compiled():
+def test_both_passes_are_compiled(whole_products):
     gradient, x, w = xt.grad(xt.compile(energy)), sample(2, 4), arr(W)
     gradient(x, w)
     with xt.profile() as profile:

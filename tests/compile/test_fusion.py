@@ -150,7 +150,7 @@ def test_writes_in_a_loop_copy_nothing(programs):
     assert sum(workspace.size for workspace in programs[0].workspaces) < table.nbytes / 4
 
 
-def test_dead_repeated_and_constant_work_is_dropped():
+def test_dead_repeated_and_constant_work_is_dropped(whole_products):
     def f(x):
         xt.sort(x)
         return (x @ x) + (x @ x) + xt.cumulative_sum(xt.asarray([1.0, 2.0]))
@@ -239,6 +239,21 @@ def test_convolutions_with_many_channels(images, filters, options, dtype):
     for got, want in zip(xt.compile(f)(x, w), f(x, w), strict=True):
         want = xt.to_numpy(want)
         check(got, want, atol=300 * np.finfo(dtype).eps * abs(want).max())
+
+
+@pytest.mark.devices("opencl", "cuda")
+@pytest.mark.parametrize(
+    ("left", "right"), [((40, 36), (36, 44)), ((5000, 3), (3, 3)), ((7, 5, 33), (7, 33, 2))]
+)
+def test_small_products_fuse_on_a_gpu(gpu_shapes, left, right):
+    a, b = sample(left, "float32").round(), sample(right, "float32").round()
+    f = xt.compile(lambda a, b: abs(a @ b) + 1)
+    for lay in (arr, lambda x: arr(x.mT.copy()).mT):
+        operands = lay(a), lay(b)
+        with xt.profile() as profile:
+            result = f(*operands)
+        check(result, abs(a @ b) + 1)
+        assert len(profile.events) == 1
 
 
 @pytest.mark.devices("opencl", "cuda")

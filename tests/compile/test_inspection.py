@@ -60,7 +60,7 @@ def test_names_stay_text_in_files(tmp_path):
         graph.save(tmp_path / "g.png")
 
 
-def test_profile_of_eager_and_compiled_code(tmp_path, device):
+def test_profile_of_eager_and_compiled_code(tmp_path, device, whole_products):
     x, weights, compiled = xt.ones((2, 9)), {"w": xt.eye(9)}, xt.compile(layer)
     with xt.profile() as profile:
         layer(x, weights)

@@ -143,7 +143,7 @@ def test_the_values_inside_are_freed(op):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_compiler_keeps_the_second_pass(mode):
+def test_the_compiler_keeps_the_second_pass(mode, whole_products):
     w, x = sample(8, 8), sample(8, 8)
 
     def products(wrap):

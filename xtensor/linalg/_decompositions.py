@@ -4,7 +4,8 @@ from typing import Literal, NamedTuple
 
 from xtensor._core import dispatch, elementwise, matrix_primitives as primitives, views
 from xtensor._core.array import Array
-from xtensor._namespace import creation, elementwise as functions, searching, statistics
+from xtensor._core.composite import composite
+from xtensor._namespace import creation, elementwise as functions, statistics
 from xtensor.linalg._common import decompose, floating_square, floating_stack, raised_now
 
 
@@ -54,12 +55,20 @@ def _phases(vectors: Array) -> Array:
     Libraries leave a vector's phase to chance. Dividing it out makes the vector a function of the
     matrix, which has a derivative.
     """
-    rows = creation.positions(vectors, -2)
+    return _of_largest(vectors, creation.positions(vectors, -2))
+
+
+@composite("phases")
+def _of_largest(vectors: Array, rows: Array) -> Array:
     sizes = abs(vectors)
     # Structured matrices have elements of equal size, between which rounding must not choose.
     weights = 1 - elementwise.cast(rows, sizes._dtype) * (0.1 / vectors._shape[-2])
-    chosen = rows == searching.argmax(sizes * weights, axis=-2, keepdims=True)
-    picked = elementwise.where(chosen, vectors, 0)
+    scores = sizes * weights
+    is_less = scores < statistics.max(scores, axis=-2, keepdims=True)
+    first = statistics.min(
+        elementwise.where(is_less, vectors._shape[-2], rows), axis=-2, keepdims=True
+    )
+    picked = elementwise.where(rows == first, vectors, 0)
     return functions.sign(statistics.sum(picked, axis=-2, keepdims=True))
 
 

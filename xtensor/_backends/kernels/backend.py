@@ -279,10 +279,13 @@ class KernelBackend(Backend):
     def _scan(self, op: Elementwise, x: Array, axis: int) -> Array:
         out = self.empty(shape=x._shape, dtype=x._dtype)
         outer, size, inner = _around(x._shape, axis)
-        chunks = ceil_div(size, _SCAN_CHUNK)
+        # Integers lose nothing in a longer chunk, which for many short columns saves two launches.
+        is_short = x._dtype.kind in "iu" and inner >= _SCAN_CHUNK and size <= 8 * _SCAN_CHUNK
+        chunk = size if is_short else _SCAN_CHUNK
+        chunks = ceil_div(size, chunk or 1)
         arrays = {"x": self.contiguous(x), "out": out, "totals": out}
         numbers = {"outer": outer, "size": size, "inner": inner}
-        numbers |= {"chunks": chunks, "chunk_size": _SCAN_CHUNK}
+        numbers |= {"chunks": chunks, "chunk_size": chunk}
         threads, combine = outer * chunks * inner, _combine(op, x)
         if chunks > 1:
             arrays["totals"] = self.empty(shape=(outer, chunks, inner), dtype=x._dtype)

@@ -140,6 +140,9 @@ class Kernel(NamedTuple):
         if not self.reduced:
             return True
         main, axis = self.main_strides(), self.kept[-1]
+        if not main[axis] and self.shape[axis] >= 32:  # as in a product, whose other factor decides
+            others = (each.strides for each in self.accesses() if each.pointer is not None)
+            return any(abs(each[axis]) == 1 < abs(each[-1]) for each in others)
         return self.shape[axis] > 1 and 0 < abs(main[axis]) < (abs(main[-1]) or math.inf)
 
     def fits_32_bits(self) -> bool:

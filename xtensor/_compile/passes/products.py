@@ -9,6 +9,8 @@ from xtensor._core.primitives import FEW_ROWS, MATMUL, SUM
 from xtensor._graph.dataflow import Dataflow, Node, Value, elementwise_node
 
 _LARGE = 1 << 16  # elements of a matrix
+_SLIGHT = 1 << 15  # terms for each compute unit. A launch within a graph costs a quarter of that
+_TINY = 64  # elements of a matrix, of which any tile would be mostly idle
 
 
 def _streams(node: Node) -> bool:
@@ -16,6 +18,16 @@ def _streams(node: Node) -> bool:
     (a, b), (result,) = node.views, node.results
     is_thin = len(b.shape) == 2 and a.shape[0] <= FEW_ROWS and math.prod(b.shape) >= _LARGE
     return is_thin and result.dtype.kind == "f" and target_of(result.device).limits is not None
+
+
+def _is_slight(node: Node) -> bool:
+    """Whether a GPU gains less from tiles than from saving launches or passes over memory."""
+    (_, b), (result,) = node.views, node.results
+    target, (depth, columns) = target_of(result.device), b.shape[-2:]
+    if target.limits is None or not target.limits.is_gpu or result.dtype.kind != "f" or not depth:
+        return False
+    most = target.limits.compute_units * _SLIGHT // (4 if target.has_graphs else 1)
+    return depth * columns <= _TINY or result.size * depth <= most
 
 
 def spell_out_products(
@@ -28,7 +40,8 @@ def spell_out_products(
             return [node]
         (a, b), (result,) = node.views, node.results
         depth, columns = b.shape[-2:]
-        if not (is_small(result.size // columns, depth, columns) or _streams(node)):
+        rows = result.size // columns
+        if not (is_small(rows, depth, columns) or _streams(node) or _is_slight(node)):
             return [node]
         if result.dtype._is_half and depth > 1:
             return _widened(node, rewrite)
