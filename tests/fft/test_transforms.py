@@ -71,21 +71,8 @@ def test_layouts(name, gpu_shapes):
 
 
 @pytest.mark.devices("cuda")
-@pytest.mark.parametrize("shape", [(4096, 4098), (4096, 4096), (1, 2160, 3840), (4106, 1030)])
-def test_a_large_image(shape):
-    compare("rfft2", normal(shape, "float32"), norm="ortho")
-
-
-@pytest.mark.devices("opencl", "cuda")
-@pytest.mark.parametrize(
-    ("shape", "dtype"), [((3, 10, 1200), "float32"), ((34, 90), "float64"), ((2, 64), "float32")]
-)
-def test_planes_whose_columns_go_first(gpu_shapes, shape, dtype, monkeypatch):
-    monkeypatch.setattr("xtensor._backends.kernels.fourier._LARGE", 0)
-    monkeypatch.setattr("xtensor._backends.kernels.fourier._BEYOND_CACHE", 0)
-    a = normal(shape, dtype)
-    got = xt.fft.rfft2(arr(a), norm="ortho")
-    close(got, np.fft.rfft2(wide(a), norm="ortho"), np.result_type(a, 1j), 8)
+def test_a_large_image():
+    compare("rfft2", normal((4096, 4098), "float32"), norm="ortho")
 
 
 @pytest.mark.parametrize("name", ONE_AXIS)

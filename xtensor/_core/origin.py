@@ -52,12 +52,12 @@ def author_of(code: Any) -> int:
 
 def user_line() -> Origin:
     """The innermost frame in the user's files; failing that, in another library."""
-    best = sys._getframe()
-    frame: FrameType | None = best
-    while frame is not None and author(best.f_code.co_filename):
-        if author(frame.f_code.co_filename) < author(best.f_code.co_filename):
-            best = frame
+    frame = best = sys._getframe()
+    nearest = OURS
+    while nearest != USER and frame.f_back is not None:
         frame = frame.f_back
+        if (own := author(frame.f_code.co_filename)) < nearest:
+            best, nearest = frame, own
     return Origin(best.f_code.co_filename, best.f_lineno)
 
 

@@ -52,7 +52,7 @@ def _launch(body: Callable[..., Any], args: tuple[Any, ...], is_hot: bool) -> An
         nodes = needed_for(tracer.nodes, [view.value for view in views])
         each_op = functools.partial(_op_by_op, nodes, inputs, views)
         return backend.shortcut(
-            lambda *given: each_op(*given)[wanted], arrays, is_hot=is_hot, is_layer=True
+            lambda *given: each_op(*given)[wanted], arrays, is_hot=is_hot, at_once=True
         )
     single = SingleKernel(tracer.nodes, inputs, arrays, views)
     if not is_worth_one_kernel(single.kernel, limits):

@@ -4,7 +4,6 @@ import functools
 import math
 import threading
 import weakref
-from typing import Any
 
 from nvmath.bindings import cufft
 
@@ -33,15 +32,11 @@ def _last_axes(x: Array, axes: Shape) -> int:
 class _Plan:
     """For contiguous arrays. Its work area comes from the pool, at each launch."""
 
-    def __init__(
-        self, points: Shape, batches: int, source: DType, target: DType, is_down: bool = False
-    ) -> None:
-        """If it `is_down`, the batches are the columns of a matrix."""
+    def __init__(self, points: Shape, batches: int, source: DType, target: DType) -> None:
         self.handle = cufft.create()
         weakref.finalize(self, cufft.destroy, self.handle).atexit = False
         cufft.set_auto_allocation(self.handle, False)
-        layout = (points, batches, 1) if is_down else (0, 1, 0)
-        read, written = ((*layout, DATA_TYPES[each.name]) for each in (source, target))
+        read, written = ((0, 1, 0, DATA_TYPES[each.name]) for each in (source, target))
         computed = DATA_TYPES[complex_of(source).name]
         self.work_bytes = cufft.xt_make_plan_many(
             self.handle, len(points), points, *read, *written, batches, computed
@@ -69,10 +64,6 @@ class Cufft:
         """The transform of real input."""
         if axes[-1] != x.ndim - 1 or not (count := _last_axes(x, axes)):
             return fourier.rfft(backend, x, axes, power)
-        if x.size == math.prod(x._shape[-2:]):
-            down = functools.partial(self._down, backend)
-            if (plane := fourier.columns_first(backend, x, axes, power, down)) is not None:
-                return plane
         # cuFFT reads real input as if it were complex, and needs it aligned like that.
         x = backend.copy(x) if x._offset % 2 else backend.contiguous(x)
         shape = with_size(x._shape, axes[-1], x._shape[-1] // 2 + 1)
@@ -95,14 +86,6 @@ class Cufft:
         out = backend.empty(shape=shape, dtype=dtypes.real_of(x._dtype))
         return self._transform(backend, x, out, 1, True, power)
 
-    def _down(self, backend: KernelBackend, z: Array) -> Array:
-        """The transform of the columns of one complex matrix."""
-        out = backend.empty(shape=z._shape, dtype=z._dtype)
-        form = z._shape[1:2], z._shape[2], z._dtype, z._dtype, True
-        launch = functools.partial(self._runtime.call, self._launch, form, -1)
-        backend.launcher.submit(launch, z, out)
-        return out
-
     def _transform(
         self, backend: KernelBackend, x: Array, out: Array, count: int, inverse: bool, power: float
     ) -> Array:
@@ -117,7 +100,9 @@ class Cufft:
             backend.map(ops.MULTIPLY, (parts, scale), parts._shape, parts._dtype, parts)
         return out
 
-    def _launch(self, form: tuple[Any, ...], direction: int, x: Array, out: Array) -> None:
+    def _launch(
+        self, form: tuple[Shape, int, DType, DType], direction: int, x: Array, out: Array
+    ) -> None:
         with self._lock:
             plan = self._plan(*form)
             if plan.work_bytes:

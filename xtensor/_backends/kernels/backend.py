@@ -15,7 +15,7 @@ from xtensor._backends.kernels.gpu_passes import Plan
 from xtensor._backends.kernels.launcher import Launcher, eager_specializer
 from xtensor._backends.kernels.products import Products
 from xtensor._backends.kernels.schedule import ALIGNMENT, ceil_div
-from xtensor._backends.kernels.shortcuts import Shortcut, at_once, stand_in
+from xtensor._backends.kernels.shortcuts import Shortcut, joined, stand_in
 from xtensor._backends.kernels.tuning import best_way
 from xtensor._core import dtypes, elementwise_ops as ops, pending, views
 from xtensor._core.array import Array
@@ -41,6 +41,7 @@ R = TypeVar("R")
 _SHORTCUTS = 2048
 _SCAN_CHUNK = 32
 _PUT_CHUNK = 1 << 31  # picks are numbered in 32 bits, the widest atomics that OpenCL 1.2 has
+_SHORT_SORT = 1 << 22  # elements, whose passes take less time than their launches
 _MANY_CELLS = 1 << 24
 
 
@@ -89,17 +90,17 @@ class KernelBackend(Backend):
         operands: Sequence[Array],
         *,
         is_hot: bool = False,
-        is_layer: bool = False,
+        at_once: bool = False,
     ) -> Shortcut:
         """`work(backend, *operands)` as a function of other operands with the same layouts.
 
-        If it `is_layer` of a model, the same addresses are likely to come at each step.
+        Short launches had better be made `at_once`, if the same addresses are likely to come again.
         """
         commands = CommandList(eager_specializer(is_hot=is_hot), tunes=False)
         given = [stand_in(x) for x in operands]
         result = self.record(work, given, commands)
-        if is_layer and len(commands) > 1:
-            commands = at_once(self.launcher, commands, given, result)
+        if at_once and len(commands) > 1:
+            commands = joined(self.launcher, commands, given, result)
         return Shortcut(self.launcher, commands, given, result)
 
     def remember(self, key: tuple[Any, ...], shortcut: Any) -> None:
@@ -109,7 +110,7 @@ class KernelBackend(Backend):
         self.shortcuts[key] = shortcut
 
     def _cached(
-        self, key: tuple[Any, ...], work: Callable[..., R], *operands: Array, is_layer: bool = False
+        self, key: tuple[Any, ...], work: Callable[..., R], *operands: Array, at_once: bool = False
     ) -> R:
         """`work(self, *operands)`, whose launches depend only on `key` and the layouts."""
         if self.launcher.commands is not None:
@@ -118,7 +119,7 @@ class KernelBackend(Backend):
             key += (x._dtype, x._shape, x._strides, x._offset % ALIGNMENT)
         shortcut: Shortcut | None = self.shortcuts.get(key)
         if shortcut is None or shortcut.specializer.turns_hot():
-            shortcut = self.shortcut(work, operands, is_hot=shortcut is not None, is_layer=is_layer)
+            shortcut = self.shortcut(work, operands, is_hot=shortcut is not None, at_once=at_once)
             self.remember(key, shortcut)
         result: R = shortcut(*operands)
         return result
@@ -279,13 +280,10 @@ class KernelBackend(Backend):
     def _scan(self, op: Elementwise, x: Array, axis: int) -> Array:
         out = self.empty(shape=x._shape, dtype=x._dtype)
         outer, size, inner = _around(x._shape, axis)
-        # Integers lose nothing in a longer chunk, which for many short columns saves two launches.
-        is_short = x._dtype.kind in "iu" and inner >= _SCAN_CHUNK and size <= 8 * _SCAN_CHUNK
-        chunk = size if is_short else _SCAN_CHUNK
-        chunks = ceil_div(size, chunk or 1)
+        chunks = ceil_div(size, _SCAN_CHUNK)
         arrays = {"x": self.contiguous(x), "out": out, "totals": out}
         numbers = {"outer": outer, "size": size, "inner": inner}
-        numbers |= {"chunks": chunks, "chunk_size": chunk}
+        numbers |= {"chunks": chunks, "chunk_size": _SCAN_CHUNK}
         threads, combine = outer * chunks * inner, _combine(op, x)
         if chunks > 1:
             arrays["totals"] = self.empty(shape=(outer, chunks, inner), dtype=x._dtype)
@@ -397,7 +395,11 @@ class KernelBackend(Backend):
             shape = x._shape if count is None else (*x._shape[:-1], count)
             return self.zeros(shape, x._dtype), self.zeros(shape, dtypes.int64)
         options = descending, with_order, count
-        return self._cached(("sort", options), lambda on, x: sorting.sort(on, x, *options), x)
+
+        def work(backend: KernelBackend, x: Array) -> tuple[Array, Array]:
+            return sorting.sort(backend, x, *options)
+
+        return self._cached(("sort", options), work, x, at_once=x.size <= _SHORT_SORT)
 
     @widening
     def searchsorted(self, x: Array, values: Array, *, right: bool) -> Array:
@@ -457,7 +459,7 @@ class KernelBackend(Backend):
         def attend(backend: KernelBackend, *arrays: Array) -> tuple[Array, ...]:
             return self.products.attention(backend, form, form.operands(arrays))
 
-        return self._cached(("attention", form), attend, *given.arrays, is_layer=True)
+        return self._cached(("attention", form), attend, *given.arrays, at_once=True)
 
     def attention_gradient(
         self, form: Form, given: Operands, outcome: Outcome, g: Array
@@ -469,4 +471,4 @@ class KernelBackend(Backend):
             return self.products.attention_gradient(backend, form, given, outcome, arrays[-1])
 
         arrays = *given.arrays, *outcome, g
-        return self._cached(("attention gradient", form), attend, *arrays, is_layer=True)
+        return self._cached(("attention gradient", form), attend, *arrays, at_once=True)

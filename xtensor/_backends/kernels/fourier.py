@@ -4,10 +4,8 @@ The private functions transform the middle axis of a contiguous (outer, size, in
 """
 
 import contextlib
-import functools
 import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,13 +17,12 @@ from xtensor._backends.kernels.schedule import Limits, ceil_div, power_of_two
 from xtensor._core import dtypes, elementwise_ops as ops, views
 from xtensor._core.array import Array
 from xtensor._core.dtypes import DType
-from xtensor._core.layout import Shape, is_contiguous, with_size
+from xtensor._core.layout import Shape, with_size
 from xtensor._core.matrix_primitives import complex_of
 
 _ODD_RADICES = (13, 11, 7, 5, 3)
 _MOST_BITS = 4  # of a radix that is a power of two
 _LARGE = 1 << 19  # from this many elements on, a length is worth kernels of its own
-_BEYOND_CACHE = 1 << 22  # elements
 _MOST_CELLS = 4096
 _LEAST_LINES = 8  # that lie side by side, so that a group reads whole stretches of memory
 _MOST_LINES = 128
@@ -111,12 +108,10 @@ def _local_pass(
     radix: int,
     inverse: bool,
     last: str = "LAST",
-    height: int = 1,
 ) -> None:
     x, small = arrays["x"], sorted(_radices(radix) or (), reverse=True)
     (_, size, inner), span = x._shape, numbers["span"]
     lines = min(_cells(x, backend.runtime.limits) // radix, _MOST_LINES)
-    lines -= lines % 2 * (height > 1)
     steps = [(each, math.prod(small[n:])) for n, each in enumerate(small)]
     tables = [_twiddles(*step, inverse) for step in steps]
     kinds = ["FIRST", *["MIDDLE"] * (len(steps) - 2), last]
@@ -124,7 +119,6 @@ def _local_pass(
     settings: dict[str, Any] = {
         "RADIX": radix,
         "LINES": lines,
-        "HEIGHT": height,
         "STEPS": " ".join(f"{a}{(*b, c)}" for a, b, c in zip(kinds, steps, starts, strict=False)),
         "DIGITS": " ".join(f"DIGIT{step}" for step in steps),
         "READS_ALONG": int(size * inner == radix),
@@ -218,27 +212,17 @@ def _untangle(backend: KernelBackend, x: Array, points: int, length: int, invers
     return out
 
 
-def _fits_a_group(backend: KernelBackend, z: Array, lines: int) -> bool:
-    """Whether one pass can transform and untangle so many of the lines together."""
-    _, size, inner = z._shape
-    fits = inner == 1 and lines * size <= _cells(z, backend.runtime.limits)
-    return fits and len(_radices(size) or ()) > 1
-
-
-def _in_one_pass(backend: KernelBackend, z: Array, scale: float, height: int = 1) -> Array:
-    outer, size, _ = z._shape
-    out = backend.empty(shape=(outer, size + 1, 1), dtype=z._dtype)
-    arrays = {"x": z, "roots": _roots(backend, z._dtype, size + 1, 2 * size, False), "out": out}
-    _local_pass(backend, arrays, _numbers(z, scale, 1, size), size, False, "UNTANGLE", height)
-    return out
-
-
 def _half_spectrum(backend: KernelBackend, z: Array, points: int, scale: float) -> Array:
-    """Of real lines as `_untangle` describes them."""
-    if points % 2 == 0 and _fits_a_group(backend, z, 1):
+    """Of real lines as `_untangle` describes them. One that fits a group takes one pass."""
+    (outer, size, inner), length = z._shape, points // 2 + 1
+    fits = inner == 1 and size <= _cells(z, backend.runtime.limits)
+    if fits and points % 2 == 0 and len(_radices(size) or ()) > 1:
+        out = backend.empty(shape=(outer, length, 1), dtype=z._dtype)
+        arrays = {"x": z, "roots": _roots(backend, z._dtype, length, points, False), "out": out}
         with contextlib.suppress(GroupTooLargeError):
-            return _in_one_pass(backend, z, scale)
-    return _untangle(backend, _transform(backend, z, False, scale), points, points // 2 + 1, False)
+            _local_pass(backend, arrays, _numbers(z, scale, 1, size), size, False, "UNTANGLE")
+            return out
+    return _untangle(backend, _transform(backend, z, False, scale), points, length, False)
 
 
 def _lines(backend: KernelBackend, x: Array, axis: int) -> Array:
@@ -265,34 +249,8 @@ def fft(backend: KernelBackend, x: Array, axes: Shape, inverse: bool, power: flo
     return x
 
 
-def columns_first(
-    backend: KernelBackend, x: Array, axes: Shape, power: float, down: Callable[[Array], Array]
-) -> Array | None:
-    """`rfft` of large planes, if it suits them. `down` transforms a middle axis, unscaled.
-
-    A half spectrum has an odd width, so that its columns straddle the lines of the cache. Those of
-    the samples, taken in pairs, don't.
-    """
-    if axes != (x.ndim - 2, x.ndim - 1) or x.size < _BEYOND_CACHE:
-        return None
-    (height, width), dtype = x._shape[-2:], complex_of(x._dtype)
-    if height % 2 or width % 2 or x._offset % 2 or not is_contiguous(x._shape, x._strides):
-        return None
-    z = views.reinterpret(views.reshape(x, (x.size // width, width)), dtype)
-    lines = (*z._shape, 1)
-    if _fits_a_group(backend, views.reshape(z, lines), 2):
-        z = views.reshape(down(views.reshape(z, (len(z) // height, height, width // 2))), lines)
-        with contextlib.suppress(GroupTooLargeError):
-            out = _in_one_pass(backend, z, (height * width) ** -power / 2, height)
-            return views.reshape(out, (*x._shape[:-1], width // 2 + 1))
-    return None
-
-
 def rfft(backend: KernelBackend, x: Array, axes: Shape, power: float) -> Array:
     """The transform of real input."""
-    down = functools.partial(_transform, backend, inverse=False, scale=1.0)
-    if (planes := columns_first(backend, x, axes, power, down)) is not None:
-        return planes
     lines, dtype = _lines(backend, x, axes[-1]), complex_of(x._dtype)
     outer, points, inner = lines._shape
     scale, length = points**-power, points // 2 + 1

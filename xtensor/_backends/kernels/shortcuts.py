@@ -102,17 +102,17 @@ class Shortcut:
         return tuple(found) if type(found) is list else found
 
 
-def at_once(
+def joined(
     launcher: Launcher, commands: CommandList, operands: Sequence[Array], result: Any
 ) -> CommandList:
     """Built commands as a single one, whose temporaries are one array. On cuda it is a graph."""
     arrays = [*operands, *([result] if isinstance(result, Array) else result)]
     lives = lifetimes(commands, {x._storage for x in arrays})
     arrays += map(views.whole, into_workspaces(lives))
-    joined = CommandList(commands.specializer, tunes=False)
-    joined.add(launcher.runtime.as_one(Shortcut(launcher, commands, arrays, ())), *arrays)
-    joined.faults = commands.faults
-    return joined
+    single = CommandList(commands.specializer, tunes=False)
+    single.add(launcher.runtime.as_one(Shortcut(launcher, commands, arrays, ())), *arrays)
+    single.faults = commands.faults
+    return single
 
 
 def _start(x: Array) -> int:

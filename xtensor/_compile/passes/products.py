@@ -9,7 +9,7 @@ from xtensor._core.primitives import FEW_ROWS, MATMUL, SUM
 from xtensor._graph.dataflow import Dataflow, Node, Value, elementwise_node
 
 _LARGE = 1 << 16  # elements of a matrix
-_SLIGHT = 1 << 15  # terms for each compute unit. A launch within a graph costs a quarter of that
+_SLIGHT = 1 << 15  # terms for each compute unit, which take about as long as a launch
 _TINY = 64  # elements of a matrix, of which any tile would be mostly idle
 
 
@@ -23,11 +23,10 @@ def _streams(node: Node) -> bool:
 def _is_slight(node: Node) -> bool:
     """Whether a GPU gains less from tiles than from saving launches or passes over memory."""
     (_, b), (result,) = node.views, node.results
-    target, (depth, columns) = target_of(result.device), b.shape[-2:]
-    if target.limits is None or not target.limits.is_gpu or result.dtype.kind != "f" or not depth:
+    limits, (depth, columns) = target_of(result.device).limits, b.shape[-2:]
+    if limits is None or not limits.is_gpu or result.dtype.kind != "f" or not depth:
         return False
-    most = target.limits.compute_units * _SLIGHT // (4 if target.has_graphs else 1)
-    return depth * columns <= _TINY or result.size * depth <= most
+    return depth * columns <= _TINY or result.size * depth <= _SLIGHT * limits.compute_units
 
 
 def spell_out_products(

@@ -34,37 +34,30 @@
         if (is_own) UNROLL for (int q = 0; q < SMALL; q++) v[q] = CELL(at + q * stride); \
     IN_PLACE(SMALL, TABLE)
 #define DIGIT(SMALL, LENGTH) at += rest % SMALL * (LENGTH / SMALL), rest /= SMALL;
-#define FIND(line, r) at = (line) * RADIX, rest = r; $DIGITS
+#define FIND(r) at = line * RADIX, rest = r; $DIGITS
 #define TO_OUT(q, value) target[(j + (q) * stride) * ($WRITES_ALONG ? 1 : span * inner)] = cscale_$T(value, factor)
 #define LAST(SMALL, LENGTH, TABLE) \
     EACH_JOB(RADIX / SMALL, $WRITES_ALONG) \
         const u32 stride = RADIX / SMALL; \
-        u32 FIND(line, j) \
+        u32 FIND(j) \
         $T v[SMALL]; \
         UNROLL for (int q = 0; q < SMALL; q++) v[q] = CELL(at + q); \
         GLOBAL $T *target = out + targets[line]; \
         if (is_own && first + line <= last) { BUTTERFLY(SMALL, twiddles + TABLE, 1, TO_OUT) } \
     }
 // In place of LAST, for lines of real samples in pairs: what fft_real.c does, with its `roots`.
-// If planes of HEIGHT lines have been transformed across them, a line's mirror image is the one of
-// the opposite frequency. The two are then neighbours here, and so are the two that are their own.
-#define HEIGHT $HEIGHT
-#define IN_PLANE(n) ((n) % 2 == 0 ? (n) / 2 : (n) == 1 ? HEIGHT / 2 : HEIGHT - (n) / 2)
-#define ROW(n) ((n) / HEIGHT * HEIGHT + IN_PLANE((n) % HEIGHT))
 #define UNTANGLE(SMALL, LENGTH, TABLE) \
     MIDDLE(SMALL, LENGTH, TABLE) \
     EACH_JOB(RADIX / 2 + 1, 1) \
-        const u32 mirror = (first + line) % HEIGHT > 1 ? line ^ 1 : line; \
-        u32 FIND(line, j) \
+        u32 FIND(j) \
         const $T a = cscale_$T(CELL(at), factor); \
-        FIND(mirror, j ? RADIX - j : 0) \
+        FIND(j ? RADIX - j : 0) \
         const $T b = make_$T(CELL(at).re * factor, CELL(at).im * -factor), even = cadd_$T(a, b); \
         const $T odd = ctimes_i_$T(TURNED(csub_$T(a, b), roots[j])); \
-        const int is_real = !j && mirror == line; \
         if (is_own && first + line <= last) { \
-            const $T back = make_$T(even.re + odd.re, is_real ? 0 : -even.im - odd.im); \
-            if (2 * j < RADIX) out[(i64)ROW(first + mirror) * (RADIX + 1) + RADIX - j] = back; \
-            out[(i64)ROW(first + line) * (RADIX + 1) + j] = make_$T(even.re - odd.re, is_real ? 0 : even.im - odd.im); \
+            GLOBAL $T *target = out + (i64)(first + line) * (RADIX + 1); \
+            target[RADIX - j] = make_$T(even.re + odd.re, j ? -even.im - odd.im : 0); \
+            target[j] = make_$T(even.re - odd.re, j ? even.im - odd.im : 0); \
         } \
     }
 $BEGIN
@@ -75,7 +68,7 @@ $BEGIN
     const $R factor = BITS_AS_$R(WORD(0));  // `scale`, with all its bits
     for (int line = me; line < LINES; line += GROUP_SIZE) {
         const INDEX item = LESSER(first + line, last), column = item % inner;
-        const INDEX j = item / inner % share, row = ROW(item / inner / share), k = j % span;
+        const INDEX j = item / inner % share, row = item / inner / share, k = j % span;
         sources[line] = (row * size + j) * inner + column;
         targets[line] = (row * size + (j - k) * RADIX + k) * inner + column;
         turns[line] = k * root_step;
