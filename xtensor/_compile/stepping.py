@@ -13,8 +13,8 @@ from xtensor._backends.target import target_of
 from xtensor._compile.callee import Callee
 from xtensor._compile.passes.dead_code import remove_dead_code
 from xtensor._compile.passes.flattening import flatten
+from xtensor._compile.passes.nesting import scalarize
 from xtensor._compile.passes.products import spell_out_products
-from xtensor._compile.passes.scalarizing import scalarize
 from xtensor._compile.passes.separation import separate_results
 from xtensor._compile.program import Program, alignments, simplified
 from xtensor._core import dtypes

@@ -15,49 +15,34 @@ from numpy.typing import NDArray
 
 from xtensor._backends.kernels.ir import COMBINERS, Access, Step, Store
 from xtensor._backends.kernels.loops import LoopKernel
-from xtensor._compile.passes.stacks import Home, in_memory
 from xtensor._compile.tasks import Steps
 from xtensor._core import dtypes, elementwise_ops as ops
 from xtensor._core.elementwise_ops import Elementwise
 from xtensor._core.layout import Shape, broadcast_strides, reshaped_strides, with_size
 from xtensor._core.primitives import EMPTY, IOTA, PUT, TAKE, UPLOAD, WRITE
 from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View
-from xtensor._graph.nested import Nested, Repetition
 
 # In one lane: the most numbers of the state, elements of an op, and steps in all.
 _MOST_STATE, _MOST_ELEMENTS, _MOST_STEPS = 96, 256, 2048
 Numbers = NDArray[np.intp]  # of steps
 
 
-class _UnfitError(Exception):
+class UnfitError(Exception):
     """A lane has too much to do, or needs another lane's values."""
 
 
-class _Cells(NamedTuple):
+class Cells(NamedTuple):
+    """The steps that hold a value."""
+
     numbers: Numbers  # for a lane's elements. A 0-d one stands for all, in any layout
     is_laned: bool
-
-
-def scalarize(graph: Dataflow, carried: int, scanned: int, *, stops: bool) -> LoopKernel | None:
-    """The kernel of a body, if it can have one. If it `stops`, its first input says when.
-
-    The pointers are to the state, the further inputs, the stacked outputs, and then to a copy of
-    each part of the state, from which all lanes read the numbers that they share.
-    """
-    graph, homes = in_memory(graph, carried)
-    shape = max(graph.outputs[: carried or None], key=lambda value: value.size).shape
-    counts = {math.prod(shape[:axis]) for axis in range(len(shape) + 1)} - {0}
-    for lanes in sorted(counts, reverse=True):
-        with contextlib.suppress(_UnfitError):
-            return _Scalarizer(graph, homes, carried, scanned, lanes).kernel(stops)
-    return None
 
 
 def _lane_shape(shape: Shape, lanes: int) -> Shape:
     """What is left of `shape` in one lane."""
     while lanes > 1:
         if not shape or not shape[0] or max(shape[0], lanes) % min(shape[0], lanes):
-            raise _UnfitError
+            raise UnfitError
         if shape[0] > lanes:
             return (shape[0] // lanes, *shape[1:])
         shape, lanes = shape[1:], lanes // shape[0]
@@ -79,12 +64,12 @@ def _slice(view: View, axis: int, position: int, shape: Shape) -> View:
     return view._replace(shape=shape, strides=with_size(view.strides, axis, 0), offset=offset)
 
 
-class _Scalarizer:
-    def __init__(
-        self, graph: Dataflow, homes: dict[Value, Home], carried: int, scanned: int, lanes: int
-    ) -> None:
-        self._graph, self._homes, self._carried, self._lanes = graph, homes, carried, lanes
-        self._steps, self._known = Steps(), dict[Value, _Cells]()
+class Scalarizer:
+    """Makes the steps of one of so many `lanes`."""
+
+    def __init__(self, graph: Dataflow, carried: int, scanned: int, lanes: int) -> None:
+        self._graph, self._carried, self._lanes = graph, carried, lanes
+        self._steps, self._known = Steps(), dict[Value, Cells]()
         # What stays in memory, each with its pointer and its stride for a trip.
         self._memory = {
             value: (pointer, value.size if pointer < carried + scanned else 0)
@@ -93,6 +78,7 @@ class _Scalarizer:
         self._is_laned = False  # the node at hand
 
     def kernel(self, stops: bool) -> LoopKernel:
+        """As `scalarize` describes it."""
         graph, carried = self._graph, self._carried
         stacked = graph.outputs[carried:]
         copies = len(graph.inputs) + len(stacked)
@@ -101,9 +87,9 @@ class _Scalarizer:
             if self._lanes > 1 and not self._is_laned:
                 accesses = [each._replace(pointer=copies + pointer) for each in accesses]
             loads = [self._add(Step("load", value.dtype, access=each)) for each in accesses]
-            self._known[value] = _Cells(np.array(loads, np.intp), self._is_laned)
+            self._known[value] = Cells(np.array(loads, np.intp), self._is_laned)
         if len(self._steps.steps) > _MOST_STATE:
-            raise _UnfitError
+            raise UnfitError
         self._run(graph.nodes)
         state: dict[int, Store] = {}
         for pointer, (old, new) in enumerate(
@@ -115,7 +101,6 @@ class _Scalarizer:
         stores = [
             store
             for pointer, value in enumerate(stacked, len(graph.inputs))
-            if value not in self._homes
             for store in self._stores(value, pointer, value.size)
         ]
         flags = self._known[graph.inputs[0]].numbers.tolist() if stops else ()
@@ -126,16 +111,16 @@ class _Scalarizer:
     def _accesses(self, value: Value, pointer: int, trip: int) -> list[Access]:
         """Those to a lane's part of a value, which has one if its size allows."""
         self._is_laned = self._may_have_lanes(value)
-        stride, places = self._walk(_flat(value))
+        stride, places = self._walk(flat(value))
         return [Access(pointer, (stride, trip), place) for place in places.tolist()]
 
     def _stores(self, value: Value, pointer: int, trip: int) -> list[Store]:
         accesses = self._accesses(value, pointer, trip)
-        return list(map(Store, self._read(_flat(value)).tolist(), accesses))
+        return list(map(Store, self._read(flat(value)).tolist(), accesses))
 
     def _add(self, step: Step) -> int:
         if len(self._steps.steps) > _MOST_STEPS:
-            raise _UnfitError
+            raise UnfitError
         return self._steps.add(step)
 
     def _walk(self, view: View) -> tuple[int, Numbers]:
@@ -145,10 +130,10 @@ class _Scalarizer:
             shape = _lane_shape(shape, self._lanes)
             split = reshaped_strides(view.shape, strides, (self._lanes, *shape))
             if split is None:
-                raise _UnfitError
+                raise UnfitError
             stride, strides = split[0], split[1:]
         if not 0 < math.prod(shape) <= _MOST_ELEMENTS or view.dtype is not view.value.dtype:
-            raise _UnfitError
+            raise UnfitError
         steps = [range(0, n * s, s) if s else [0] * n for n, s in zip(shape, strides, strict=True)]
         return stride, np.array([sum(each) for each in itertools.product(*steps)]) + view.offset
 
@@ -169,7 +154,7 @@ class _Scalarizer:
         """Where `view` lies among the `size` cells of its value."""
         stride, places = self._walk(view)
         if stride != size * is_laned or places.min() < 0 or places.max() >= size:
-            raise _UnfitError
+            raise UnfitError
         return places
 
     def _read(self, x: View | Scalar) -> Numbers:
@@ -192,39 +177,34 @@ class _Scalarizer:
 
     def _run(self, nodes: list[Node]) -> None:
         for node in nodes:
-            if isinstance(node.primitive, Nested) and (loop := node.primitive.repetition):
-                self._loop(node, loop)
-            else:
-                self._known[node.results[0]] = self._node(node)
+            self._known[node.results[0]] = self._node(node)
 
-    def _node(self, node: Node) -> _Cells:
+    def _node(self, node: Node) -> Cells:
         (result, *others), op = node.results, node.primitive
         if others or not result.size:
-            raise _UnfitError
+            raise UnfitError
         if op is EMPTY:
-            return _Cells(self._read(Scalar(0, result.dtype)), False)
+            return Cells(self._read(Scalar(0, result.dtype)), False)
         if isinstance(op, Elementwise) and all(map(self._is_one_number, node.views)):
             self._is_laned = False
             ones = [
                 x._replace(shape=(), strides=()) if isinstance(x, View) else x
                 for x in node.operands
             ]
-            return _Cells(
-                self._compute(op, result.dtype, *map(self._read, ones)).reshape(()), False
-            )
+            return Cells(self._compute(op, result.dtype, *map(self._read, ones)).reshape(()), False)
         return self._cells(result, self._numbers, node, result)
 
     def _may_have_lanes(self, value: Value) -> bool:
         return self._lanes > 1 and value.size % self._lanes == 0
 
-    def _cells(self, value: Value, numbers: Callable[..., Numbers], *args: Any) -> _Cells:
+    def _cells(self, value: Value, numbers: Callable[..., Numbers], *args: Any) -> Cells:
         """`numbers(*args)` for a lane's part of `value` if that can be, and else for all of it."""
         if self._may_have_lanes(value):
             self._is_laned = True
-            with contextlib.suppress(_UnfitError):
-                return _Cells(numbers(*args), True)
+            with contextlib.suppress(UnfitError):
+                return Cells(numbers(*args), True)
         self._is_laned = False
-        return _Cells(numbers(*args), False)
+        return Cells(numbers(*args), False)
 
     def _is_one_number(self, view: View) -> bool:
         cells = self._known.get(view.value)
@@ -258,7 +238,7 @@ class _Scalarizer:
             return self._take(node, result)
         if op is WRITE or op is PUT:
             return self._write(node, result)
-        raise _UnfitError
+        raise UnfitError
 
     def _positions(self, view: View) -> Numbers:
         stride, places = self._walk(view)
@@ -284,7 +264,7 @@ class _Scalarizer:
 
     def _write(self, node: Node, result: Value) -> Numbers:
         target, source = node.views[0], node.operands[1]
-        numbers = self._read(_flat(target.value)).copy()
+        numbers = self._read(flat(target.value)).copy()
         places = self._places(target, numbers.size, self._is_laned)
         if node.primitive is WRITE:
             numbers[places] = self._read(
@@ -292,7 +272,7 @@ class _Scalarizer:
             )
             return numbers
         (_, values, index), axis = node.views, node.params["axis"]
-        positions = self._positions(_along(_flat(result), axis, target.shape))
+        positions = self._positions(_along(flat(result), axis, target.shape))
         for pick in range(index.shape[0]):
             indices = self._read(
                 _slice(_along(index, axis, target.shape), axis, pick, target.shape)
@@ -301,102 +281,7 @@ class _Scalarizer:
             numbers[places] = self._choose(indices, positions, new, numbers[places])
         return numbers
 
-    def _loop(self, node: Node, loop: Repetition) -> None:
-        """A loop within the body. What it carries, and stacks outside memory, are variables."""
-        graph, carried, changing = loop.graph, loop.carried, loop.carried + loop.scanned
-        if any(value.dtype._is_half or not value.size for value in node.results):
-            raise _UnfitError
-        pairs = zip(node.views[:carried], node.results, strict=False)
-        state = [self._variables(x, self._may_have_lanes(value)) for x, value in pairs]
-        stacks = {
-            value: self._variables(value, loop.length == 1 and self._may_have_lanes(value))
-            for value in node.results[carried:]
-            if value not in self._homes
-        }
-        known, memory = dict(zip(graph.inputs, state, strict=False)), {}
-        for value, x in zip(graph.inputs[changing:], node.views[changing:], strict=False):
-            if x.value in self._memory and x.is_whole():
-                memory[value] = self._memory[x.value]
-            else:
-                known[value] = self._cells(value, self._read, x)
-        first, trip = self._open(node, loop, state)
-        for value, x in zip(graph.inputs[carried:changing], node.views[carried:], strict=False):
-            known[value] = self._cells(value, self._row, x, trip)
-        outer, self._known, self._memory = (self._known, self._memory), known, memory
-        self._run(graph.nodes)
-        variables, values = list[int](), list[int]()
-        for cells, y in zip(state, graph.outputs, strict=False):
-            self._is_laned = cells.is_laned
-            variables += cells.numbers.tolist()
-            values += self._read(_flat(y)).tolist()
-        for stack, y in zip(node.results[carried:], graph.outputs[carried:], strict=True):
-            if stack in stacks:
-                variables += stacks[stack].numbers.tolist()
-                values += self._with_row(stacks[stack], y, trip).tolist()
-            else:
-                self._store_row(self._homes[stack], y, trip)
-        self._assign(variables, values)
-        self._steps.append(Step("end", dtypes.bool))
-        self._steps.forget(first)
-        self._known, self._memory = outer
-        self._known |= dict(zip(node.results, state, strict=False)) | stacks
 
-    def _variables(self, start: View | Value, is_laned: bool) -> _Cells:
-        """Those for a value start as zeros."""
-        self._is_laned = is_laned
-        if isinstance(start, Value):
-            numbers = np.full_like(self._walk(_flat(start))[1], self._read(Scalar(0, start.dtype)))
-        else:
-            numbers = self._read(start)
-        return _Cells(np.array(list(map(self._variable, numbers.tolist()))), is_laned)
-
-    def _variable(self, start: int) -> int:
-        return self._steps.append(Step("variable", self._steps.steps[start].dtype, args=(start,)))
-
-    def _open(self, node: Node, loop: Repetition, state: list[_Cells]) -> tuple[int, int]:
-        """The first step of a loop, and the one that gives the number of its row."""
-        if loop.length is None:
-            flags = tuple(state[0].numbers.tolist())
-            return (self._steps.append(Step("while", dtypes.bool, args=flags)),) * 2
-        self._is_laned = False
-        count = node.views[-1] if loop.is_guarded else Scalar(loop.length, dtypes.int64)
-        first = self._steps.append(
-            Step("for", dtypes.int64, args=(self._read(count).item(),), value=loop.length)
-        )
-        if not loop.reverse:
-            return first, first
-        last = self._read(Scalar(loop.length - 1, dtypes.int64))
-        return first, self._compute(ops.SUBTRACT, dtypes.int64, last, first).item()
-
-    def _row(self, x: View, trip: int) -> Numbers:
-        row = x._replace(shape=(1, *x.shape[1:]))
-        return self._picked(x, 0, np.full_like(self._walk(row)[1], trip), row.shape)
-
-    def _with_row(self, stack: _Cells, y: Value, trip: int) -> Numbers:
-        self._is_laned, new = stack.is_laned, []
-        row = self._read(_flat(y))
-        for position, old in enumerate(stack.numbers.reshape(-1, row.size)):
-            new.append(
-                self._choose(np.array(trip), self._read(Scalar(position, dtypes.int64)), row, old)
-            )
-        return np.concatenate(new)
-
-    def _store_row(self, home: Home, y: Value, trip: int) -> None:
-        self._is_laned = self._may_have_lanes(y)
-        stride, places = self._walk(y.whole()._replace(strides=home.strides[1:]))
-        for number, place in zip(self._read(_flat(y)).tolist(), places.tolist(), strict=True):
-            access = Access(home.pointer, (stride, home.size), place)
-            self._steps.append(
-                Step("store", y.dtype, None, (trip, number), access, home.strides[0])
-            )
-
-    def _assign(self, variables: list[int], values: list[int]) -> None:
-        """All at once, since one variable may be another's next value."""
-        steps = self._steps.steps
-        values = [self._variable(n) if steps[n].kind == "variable" else n for n in values]
-        for pair in zip(variables, values, strict=True):
-            self._steps.append(Step("assign", steps[pair[0]].dtype, args=pair))
-
-
-def _flat(value: Value) -> View:
+def flat(value: Value) -> View:
+    """All of it, in one dimension."""
     return View(value, value.dtype, (value.size,), (1,), 0)
