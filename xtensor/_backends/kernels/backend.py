@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xtensor._backends.commands import CommandList
-from xtensor._backends.kernels import plans, sorting, source
+from xtensor._backends.kernels import picking, plans, sorting, source
 from xtensor._backends.kernels.chains import Fused
 from xtensor._backends.kernels.gpu_passes import Plan
 from xtensor._backends.kernels.launcher import Launcher, eager_specializer
@@ -23,7 +23,7 @@ from xtensor._core.attention import Form, Operands, Outcome
 from xtensor._core.backend import Backend, widening
 from xtensor._core.dtypes import DType
 from xtensor._core.elementwise_ops import Elementwise
-from xtensor._core.layout import Shape, is_contiguous, reduced_shape, reshaped_strides, with_size
+from xtensor._core.layout import Shape, is_contiguous, reduced_shape
 from xtensor._core.precision import tf32_is_allowed
 from xtensor._core.primitives import (
     CONV,
@@ -40,18 +40,7 @@ from xtensor._core.terms import Outline
 R = TypeVar("R")
 _SHORTCUTS = 2048
 _SCAN_CHUNK = 32
-_PUT_CHUNK = 1 << 31  # picks are numbered in 32 bits, the widest atomics that OpenCL 1.2 has
 _SHORT_SORT = 1 << 22  # elements, whose passes take less time than their launches
-_MANY_CELLS = 1 << 24
-
-
-def _around(shape: Shape, axis: int) -> Shape:
-    """`shape` as (the axes before, `axis`, the axes after)."""
-    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-
-
-def _combine(op: Elementwise, x: Array) -> str:
-    return source.expression(op, "ab", x._dtype, x._dtype)
 
 
 class KernelBackend(Backend):
@@ -279,12 +268,12 @@ class KernelBackend(Backend):
 
     def _scan(self, op: Elementwise, x: Array, axis: int) -> Array:
         out = self.empty(shape=x._shape, dtype=x._dtype)
-        outer, size, inner = _around(x._shape, axis)
+        outer, size, inner = picking.around(x._shape, axis)
         chunks = ceil_div(size, _SCAN_CHUNK)
         arrays = {"x": self.contiguous(x), "out": out, "totals": out}
         numbers = {"outer": outer, "size": size, "inner": inner}
         numbers |= {"chunks": chunks, "chunk_size": _SCAN_CHUNK}
-        threads, combine = outer * chunks * inner, _combine(op, x)
+        threads, combine = outer * chunks * inner, source.expression(op, "ab", x._dtype, x._dtype)
         if chunks > 1:
             arrays["totals"] = self.empty(shape=(outer, chunks, inner), dtype=x._dtype)
             self.launcher.run_template(
@@ -296,65 +285,15 @@ class KernelBackend(Backend):
         )
         return out
 
-    def _picking(self, x: Array, index: Array, axis: int) -> tuple[Array, dict[str, int]]:
-        """`x`, or a copy if it cannot be walked as three axes, and the numbers for that walk."""
-        shape = _around(x._shape, axis)
-        if reshaped_strides(x._shape, x._strides, shape) is None:
-            x = self.copy(x)
-        steps = views.reshape(x, shape)._strides
-        numbers = dict(zip(("outer_step", "step", "inner_step"), steps, strict=True))
-        return x, numbers | {"outer": shape[0], "inner": shape[2], "picks": index.size}
-
     def take(self, x: Array, index: Array, *, axis: int) -> Array:
-        out = self.empty(shape=with_size(x._shape, axis, index.size), dtype=x._dtype)
-        x, numbers = self._picking(x, index, axis)
-        arrays = {"x": x, "index": self.contiguous(index), "out": out}
-        self.launcher.run_template("take.c", out.size, arrays, numbers)
-        return out
+        return picking.take(self, x, index, axis)
 
     def put(self, target: Array, values: Array, index: Array, *, axis: int) -> None:
-        for start in range(0, index.size, _PUT_CHUNK):
-            count = min(index.size - start, _PUT_CHUNK)
-            picks = self.contiguous(views.narrow(index, 0, start, count))
-            x, numbers = self._picking(target, picks, axis)
-            part = self.contiguous(views.narrow(values, axis, start, count))
-            # If all the picks write the same values, it does not matter which comes last.
-            compete = count > 1 and values._strides[axis] != 0
-            if compete:
-                cells, winners = self._last_picks(picks, target._shape[axis])
-            else:
-                cells, winners = picks, self.empty(shape=(), dtype=dtypes.uint32)
-            arrays = {"x": x, "values": part, "index": picks, "cells": cells, "winners": winners}
-            self.launcher.run_template("put.c", part.size, arrays, numbers | {"compete": compete})
-            if x is not target:
-                self.write(target, x)
-
-    def _last_picks(self, index: Array, size: int) -> tuple[Array, Array]:
-        """A cell for each pick, which equal indices share, and the last pick of each cell."""
-        if size > max(_MANY_CELLS, 64 * index.size):
-            # A cell for every index could take more memory than the target, so number those used.
-            index = self.searchsorted(self.sort(index, descending=False), index, right=False)
-            size = index.size
-        arrays = {"winners": self.empty(shape=(size,), dtype=dtypes.uint32), "index": index}
-        for clear in (1, 0):
-            numbers = {"picks": index.size, "clear": clear}
-            self.launcher.run_template("put_winners.c", index.size, arrays, numbers)
-        return index, arrays["winners"]
+        picking.put(self, target, values, index, axis)
 
     @widening
     def index_add(self, x: Array, index: Array, *, axis: int, size: int) -> Array:
-        out = self.zeros(with_size(x._shape, axis, size), x._dtype)
-        outer, picks, inner = _around(x._shape, axis)
-        bins, order = self._sort(index, descending=False, with_order=True)
-        pieces = self.empty(shape=x._shape, dtype=x._dtype)
-        numbers = {"outer": outer, "picks": picks, "inner": inner, "size": size}
-        numbers["chunk_size"] = max(math.isqrt(picks), 16)  # bounds both passes' serial work
-        combine = _combine(ops.ADD, x)
-        arrays = {"x": self.contiguous(x), "bins": bins, "order": order, "pieces": pieces}
-        self.launcher.run_template("index_add_pieces.c", x.size, arrays, numbers, COMBINE=combine)
-        arrays = {"pieces": pieces, "bins": bins, "out": out}
-        self.launcher.run_template("index_add_bins.c", x.size, arrays, numbers, COMBINE=combine)
-        return out
+        return picking.index_add(self, x, index, axis, size)
 
     def nonzero(self, mask: Array) -> Array:
         mask, chunks = self.contiguous(mask), ceil_div(mask.size, _SCAN_CHUNK)
