@@ -274,3 +274,15 @@ def test_subclasses_of_dict_keep_their_behaviour():
         for both in (xt.value_and_grad(f), xt.compile(xt.value_and_grad(f))):
             value, g = both(given)
             assert (float(value), float(g.get("w"))) == (6, 2)
+
+
+@pytest.mark.devices("cpu")
+def test_numpy_may_write_only_to_a_constant_that_is_done_with():
+    def f(x, is_used_again):
+        mask = xt.ones((2, 2))
+        np.fill_diagonal(data := np.asarray(mask), 0)
+        return xt.sum(x * (mask if is_used_again else xt.asarray(data)))
+
+    assert float(xt.compile(f)(xt.ones((2, 2)), False)) == 2
+    with pytest.raises(xt.TraceError, match="NumPy writes to a traced array"):
+        xt.compile(f)(xt.ones((2, 2)), True)

@@ -1,6 +1,8 @@
 """`xt.checkpoint` changes no result, and keeps no value from inside for the backward pass."""
 
+import concurrent.futures
 import gc
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -163,3 +165,32 @@ def test_it_is_the_function_without_a_gradient():
     assert_close(xt.jvp(f, (x,), (x,))[1], x * xt.cos(x))
     with pytest.raises(TypeError, match="function or a Module"):
         xt.checkpoint(x)
+
+
+def test_writes_by_other_threads_count():
+    def f(w):
+        out = xt.zeros(2)
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            list(pool.map(lambda n: out.__setitem__(n, w * (n + 1)), range(2)))
+        return xt.sum(out**2)
+
+    assert float(xt.grad(xt.checkpoint(f))(1.0)) == 10
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("wrap", [plain, xt.checkpoint])
+def test_numpys_memory_is_copied_once_for_each_change(wrap):
+    data = np.full((200, 200), 1 / 200)
+
+    def f(x):
+        for step in range(40):
+            data[...] *= 2 if step == 20 else 1
+            x = xt.asarray(data) @ x
+        return xt.sum(x)
+
+    tracemalloc.start()
+    slopes = xt.grad(wrap(f))(xt.ones(200))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    check(slopes, np.full(200, 2.0**20), rtol=1e-9)
+    assert peak < 6 * data.nbytes

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import itertools
 import math
 import types
@@ -25,7 +24,7 @@ from xtensor._core.device import resolve
 from xtensor._core.dispatch import differentiating, interceptor
 from xtensor._core.errors import TraceError
 from xtensor._core.locks import new_lock
-from xtensor._core.origin import user_line
+from xtensor._core.origin import global_name, user_line
 from xtensor._core.precision import autocast_dtype, tf32_is_allowed
 from xtensor._core.storage import Storage
 from xtensor._graph.identity import depth, open_recorders
@@ -61,6 +60,7 @@ class Compiled:
 
     _depends_on = ("_original",)  # for a compiled function that calls this one
     _holds = ("_original",)  # where `grad` looks for weights
+    _is_compiled = True  # for the copy of a model, which may need its own
 
     def __init__(self, f: Function, *, patience: float = math.inf) -> None:
         """After `patience` traces, a call that none of them fits runs eagerly, without warning."""
@@ -77,8 +77,7 @@ class Compiled:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        module, name = inspect.getmodule(self._original), getattr(self, "__qualname__", "")
-        return name if getattr(module, name, None) is self else (Compiled, (self._original,))
+        return global_name(self) or (Compiled, (self._original,))
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
         """Call the function, by a replay if there is a trace for such arguments."""

@@ -5,6 +5,7 @@ and afterwards each value that a tape has saved gives up its memory for a place 
 """
 
 import functools
+import threading
 import weakref
 from collections.abc import Callable
 from contextvars import copy_context
@@ -52,6 +53,12 @@ class _Witness(dispatch.Interceptor):
         super().__init__()
         self.nodes: list[Node] = []
         self.values = weakref.WeakKeyDictionary[Storage, Value]()
+        self.has_missed_a_write, self._thread = False, threading.get_ident()
+
+    def detach(self) -> bool:
+        """Its storages call this before a write. It does not see those of other threads."""
+        self.has_missed_a_write |= threading.get_ident() != self._thread
+        return self.has_missed_a_write
 
     def view(self, x: Array) -> View | None:
         """`x` in the graph, unless its values came from elsewhere."""
@@ -83,6 +90,8 @@ class _Witness(dispatch.Interceptor):
         else:
             arrays = (result,) if isinstance(result, Array) else result
             made = {x._storage: value_like(x) for x in arrays}
+            for storage in made:
+                storage.add_dependent(self)
         if primitive is UPLOAD:
             params = {"data": np.array(params["data"], order="C")}
         self.values.update(made)
@@ -184,7 +193,8 @@ def _run(f: Function, *args: Any, **options: Any) -> Any:
     context = copy_context()  # so that no Ctrl-C can leave the witness switched on
     context.run(dispatch.interceptor.set, witness)
     result = context.run(f, *args, **options)
-    recomputation.take_over(witness)
+    if not witness.has_missed_a_write:
+        recomputation.take_over(witness)
     for tape in tapes:
         tape.add("checkpoint", recomputation.enter)
     return result

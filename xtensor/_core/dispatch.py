@@ -73,6 +73,10 @@ class Interceptor:
         """Give the values of `x`."""
         return self.outer.read(x) if self.outer else x._storage.device._backend.download(x)
 
+    def lend(self, x: Array) -> NDArray[Any]:
+        """A tracer's copy of the values of `x`, in place of the view that NumPy would get."""
+        raise TypeError("only a tracer has no memory to share")
+
     def knows(self, x: Array) -> bool:
         """Whether `read` can give the values of `x`."""
         return self.outer is None or self.outer.knows(x)

@@ -60,8 +60,10 @@ def to_ndarray(x: Array, dtype: Any, copy: bool | None) -> NDArray[Any]:
         if copy is False:
             raise ValueError(f"an array on {x.device} cannot reach NumPy without a copy")
         return np.asarray(dispatch.read(x), dtype)
+    if not copy and (tracer := dispatch.current_tracer()):
+        return np.asarray(tracer.lend(x), dtype)
     data = dispatch.read(x)
-    if copy or dispatch.current_tracer():
+    if copy:
         return np.array(data, dtype, order="C")
     return np.asarray(host.export(x), dtype, copy=copy)
 

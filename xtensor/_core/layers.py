@@ -18,9 +18,7 @@ def transformed(layer: Any, transform: Transform) -> Any:
     kind, transforms = vars(type(layer)).get("_recipe", (type(layer), ()))
     twin = hollow(kind, (*transforms, transform))
     object.__setattr__(twin, "__dict__", vars(layer))
-    for name, value in list(vars(layer).items()):
-        if trees.is_container(value):
-            setattr(twin, name, value)  # so that it, too, notes where the weights are
+    twin._watch()
     return twin
 
 

@@ -52,6 +52,11 @@ class StandIn:
             items = [self.copy(child) for _, child in trees.children(node)]
             return self._note(node, trees.rebuild(node, items))
         twin = self._note(node, trees.hollow(node))  # first, since a child may lead back to it
+        if isinstance(node, Stateful):  # a compiled layer shares its attributes with the plain one
+            own = self._copies.setdefault(id(vars(node)), vars(twin))
+            if own is not vars(twin):
+                object.__setattr__(twin, "__dict__", own)
+                return twin
         old = dict(trees.children(node))
         new = {key: self.copy(child) for key, child in old.items()}
         if not isinstance(node, (dict, list, Stateful)) and all(new[k] is old[k] for k in old):

@@ -32,6 +32,9 @@ class Stateful:
     def _settle(self) -> None:
         """Catch up with what was done to the lists and dicts that it holds."""
 
+    def _watch(self) -> None:
+        """Note the lists and dicts that it has got without an assignment."""
+
     def _diverge(self, number: int) -> None:
         """Take the part of the copy `number`, among copies that must not draw alike."""
 

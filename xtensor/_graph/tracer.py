@@ -95,6 +95,25 @@ class _Unchanged:
         return False
 
 
+class _Lent:
+    """The copy of a constant that NumPy has got, where eager code would have shared its memory."""
+
+    def __init__(self, tracer: "Tracer", x: Array) -> None:
+        self.data = np.array(tracer.read(x), order="C")
+        self._tracer, self._value, self._origin = tracer, tracer.view(x).value, user_line()
+        self._bytes, self._start = self.data.tobytes(), len(tracer.nodes)
+
+    def check(self) -> None:
+        """Raise if the array would have shown a write to the copy."""
+        later = (view.value for node in self._tracer.nodes[self._start :] for view in node.views)
+        is_changed = self.data.tobytes() != self._bytes
+        if is_changed and (self._value in later or self._tracer._alive(self._value)):
+            raise TraceError(
+                f"NumPy writes to a traced array that it gets at {self._origin.quoted()}; write "
+                "with xtensor, or finish the NumPy array first and convert it with xt.asarray"
+            )
+
+
 def _settled(value: Any) -> Any:
     """An option of a user's op as it is now, and will be for every replay."""
     if isinstance(value, LateFloat):
@@ -132,7 +151,7 @@ class Tracer(Interceptor):
         self.has_computed = False  # its nodes have been run one by one, and its arrays are real
         self._constant_nodes: dict[Value, Node] = {}
         self._constants: dict[Value, Array] = {}
-        self._watches: list[_Unchanged] = []
+        self._watches: list[_Unchanged | _Lent] = []
 
     def finish(self) -> None:
         """End the trace, with an error if NumPy has changed memory that it reads."""
@@ -318,6 +337,10 @@ class Tracer(Interceptor):
             storage.value = target.value.like()
             self.add(Node(primitive, (target, *sources), params, (storage.value,), origin))
         self.first_values[storage.value] = self.first_values.get(target.value, target.value)
+
+    def lend(self, x: Array) -> NDArray[Any]:
+        self._watches.append(lent := _Lent(self, x))
+        return lent.data
 
     def knows(self, x: Array) -> bool:
         return self.view(x).value in self._constant_nodes

@@ -14,6 +14,7 @@ from xtensor._core.array import Array
 from xtensor._core.backend import Backend
 from xtensor._core.elementwise_ops import CAST, MULTIPLY, NEGATIVE
 from xtensor._core.errors import GradientError, TraceError
+from xtensor._core.origin import global_name
 from xtensor._core.precision import without_autocast
 from xtensor._core.primitives import CALL, MATMUL, SUM, Primitive, Spec
 from xtensor._core.spec import ArraySpec
@@ -73,6 +74,9 @@ class custom_vjp:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """As a method, it has `self` as its first argument, and so do its rules."""
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return global_name(self) or (custom_vjp, (self._function,), vars(self))
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         """Call the function; under `grad`, by way of the rules."""

@@ -7,7 +7,7 @@ from xtensor._core import dtypes, elementwise, parameter, state, trees, views
 from xtensor._core.array import Array
 from xtensor._core.parameter import Parameter
 from xtensor._core.trees import Keys, Stateful
-from xtensor.autograd._rebinding import Rebinding
+from xtensor.autograd._rebinding import LastingCopy
 
 
 def tree_map(f: Callable[..., Any], tree: Any, /, *rest: Any) -> Any:
@@ -102,11 +102,10 @@ def _copies(models: list[Stateful], results: dict[int, Array]) -> list[Stateful]
             news[id(x)] = (
                 parameter.over(copy, x.trainable, x._is_guest) if isinstance(x, Parameter) else copy
             )
-    twins: list[Stateful] = Rebinding(lambda x: news.get(id(x), x)).copy(models)
+    twins: list[Stateful] = LastingCopy(lambda x: news.get(id(x), x)).copy(models)
     for _, node in trees.walk(twins):
-        for name, value in list(vars(node).items()) if isinstance(node, Stateful) else ():
-            if trees.is_container(value):
-                setattr(node, name, value)  # so that a Module notes where its weights are
+        if isinstance(node, Stateful):
+            node._watch()
     return twins
 
 

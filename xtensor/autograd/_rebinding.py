@@ -109,7 +109,19 @@ class Rebinding(StandIn):
                     yield from ((name, x) for x in trees.parameters(node).values())
 
 
-class DeepCopy(Rebinding):
+class LastingCopy(Rebinding):
+    """Also compiles anew the stored functions that hold a Module. Each step of `grad` could not."""
+
+    def copy(self, node: Any) -> Any:
+        if _is_compiled(node) and id(node) not in self._copies and self._holds(node, set()):
+            return self._note(node, type(node)(self.copy(node.__wrapped__)))
+        return super().copy(node)
+
+    def _holds(self, value: Any, seen: set[int]) -> bool:
+        return super()._holds(value.__wrapped__ if _is_compiled(value) else value, seen)
+
+
+class DeepCopy(LastingCopy):
     """Copies stored functions around the Modules and arrays that `copy.deepcopy` makes."""
 
     def __init__(self, memo: dict[int, Any]) -> None:
@@ -119,6 +131,15 @@ class DeepCopy(Rebinding):
     def copy(self, node: Any) -> Any:
         is_model = isinstance(node, trees.Stateful)
         return copy.deepcopy(node, self._memo) if is_model else super().copy(node)
+
+
+def is_rebound(value: Any) -> bool:
+    """Whether it is a function that `LastingCopy` may copy."""
+    return isinstance(value, (types.FunctionType, functools.partial)) or _is_compiled(value)
+
+
+def _is_compiled(value: Any) -> bool:
+    return getattr(type(value), "_is_compiled", False)
 
 
 def _contents(cell: types.CellType) -> Any:

@@ -1,14 +1,20 @@
 """Values kept for the backward pass, which later writes must not change."""
 
+import weakref
 from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any
 
-from xtensor._core import elementwise, views
+import numpy as np
+
+from xtensor._core import elementwise, host, views
 from xtensor._core.array import Array
 from xtensor._core.dispatch import current_tracer, interceptor, is_current
 from xtensor._core.storage import hidden
 from xtensor._graph.tracer import Tracer
+
+_LARGE = 1 << 16  # bytes
+_copies = weakref.WeakValueDictionary[tuple[Any, ...], Array]()
 
 
 class Saved:
@@ -28,11 +34,25 @@ class Saved:
         if not is_current(self.tracer):
             return False  # a write that is only traced changes nothing yet
         x = self.recall() if self.array is None else self.array
-        copy = elementwise.copy(views.distinct(x))
+        copy = _copy(views.distinct(x))
         self.array = copy if copy._shape == x._shape else views.broadcast(copy, x._shape)
         self.is_detached = True
         copy._storage.add_dependent(self)  # where a checkpoint looks for it
         return True
+
+
+def _copy(x: Array) -> Array:
+    """A loop saves a constant of NumPy's at each step, and can use one copy while that is equal."""
+    storage = x._storage
+    is_numpys = storage.device.kind == "cpu" and storage.root.is_shared and not storage.open_tapes()
+    if not is_numpys or x.nbytes < _LARGE or x._dtype.itemsize > 8 or current_tracer():
+        return elementwise.copy(x)
+    data, bits = host.view(x), f"u{x._dtype.itemsize}"
+    key = data.ctypes.data, x._dtype, x._shape, x._strides
+    copy = _copies.get(key)
+    if copy is None or not np.array_equal(data.view(bits), host.view(copy).view(bits)):
+        copy = _copies[key] = elementwise.copy(x)
+    return copy
 
 
 def save(value: Any, kind: type[Saved] = Saved) -> Any:

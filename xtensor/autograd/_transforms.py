@@ -14,7 +14,7 @@ from xtensor._namespace.conversion import asarray
 from xtensor._namespace.creation import zeros_like
 from xtensor.autograd._cotangents import Place, Slot
 from xtensor.autograd._forward import Forward, give, take_out
-from xtensor.autograd._rebinding import Rebinding
+from xtensor.autograd._rebinding import LastingCopy
 from xtensor.autograd._recording import Recording
 from xtensor.autograd._tape import walk_back
 
@@ -226,4 +226,4 @@ def stop_gradient(x: Any, /) -> Any:
     def constant(leaf: Array) -> Array:
         return elementwise.copy(elementwise.constant(leaf))
 
-    return constant(x) if isinstance(x, Array) else Rebinding(constant).copy(x)
+    return constant(x) if isinstance(x, Array) else LastingCopy(constant).copy(x)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import difflib
-import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
@@ -15,7 +14,7 @@ from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
 from xtensor._core.parameter import Parameter, unseen
 from xtensor._core.trees import Stateful
-from xtensor.autograd._rebinding import DeepCopy
+from xtensor.autograd._rebinding import DeepCopy, is_rebound
 from xtensor.nn import _places
 
 _HABITS = {
@@ -80,6 +79,11 @@ class Module(Stateful):
     def _settle(self) -> None:
         _places.settle(self)
 
+    def _watch(self) -> None:
+        for name, value in list(vars(self).items()):
+            if trees.is_container(value):
+                _places.watch(self, name, value)
+
     def __getstate__(self) -> tuple[dict[str, Any], list[Any]]:
         """Pickling and deep copies copy each array alone, which would part a view from its base."""
         plain = [x for x in trees.arrays(self).values() if not isinstance(x, Parameter)]
@@ -96,15 +100,24 @@ class Module(Stateful):
         attributes, ties = (saved, []) if isinstance(saved, dict) else saved  # a subclass's own
         for view, base, *layout in ties:
             Array.__init__(view, base._storage, view.dtype, view.shape, *layout)
+        if not vars(self):  # a compiled layer and the plain one get one dict, and go on sharing it
+            object.__setattr__(self, "__dict__", attributes)
+            attributes = dict(attributes)
+            vars(self).clear()
         for name, value in attributes.items():
             setattr(self, name, value)
+
+    def __copy__(self) -> Self:
+        source, twin = trees.hollow(self), object.__new__(type(self))
+        vars(source).update(vars(self))
+        twin.__setstate__(source.__getstate__())
+        return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A stored lambda gets the copy's layers, where Python would leave it the original's."""
         twin = memo[id(self)] = object.__new__(type(self))
         for _, leaf in trees.contents(vars(self)):
-            is_function = inspect.isfunction(leaf) or isinstance(leaf, functools.partial)
-            if is_function and id(leaf) not in memo:
+            if is_rebound(leaf) and id(leaf) not in memo:
                 memo[id(leaf)] = DeepCopy(memo).copy(leaf)
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return twin
