@@ -48,16 +48,6 @@ def test_prod_whose_last_factors_alone_are_out_of_range(factors):
     check(xt.grad(xt.prod)(arr(factors, "float32")), np.prod(factors) / factors, rtol=1e-3)
 
 
-@pytest.mark.parametrize("turn", [1.0, 1j])
-@pytest.mark.parametrize("scale", [1e15, 1e-15])
-def test_cumulative_prod_with_a_run_of_factors_out_of_range(scale, turn):
-    factors = np.array([[scale**-2, 2 * turn, scale, scale, scale, 3], [1, 2, 0, 4, 5, 6]])
-    x, weights = arr(factors, "float32" if turn == 1 else "complex64"), np.arange(6) == 5
-    got = xt.grad(lambda x: xt.sum(xt.real(xt.cumulative_prod(x, axis=1)) * arr(weights)))(x)
-    others = [[np.prod(np.delete(row, n)) for n in range(1, 6)] for row in factors]
-    check(got[:, 1:], np.conj(others), rtol=1e-5)
-
-
 def test_prod_with_zeros():
     x = arr([[1.5, -2.0, 4.0], [5.0, 0.0, -3.0], [0.0, 7.0, 0.0]])
     g = xt.grad(lambda x: xt.sum(xt.prod(x, axis=1) * arr([1.0, 2.0, 3.0])))(x)

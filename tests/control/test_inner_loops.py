@@ -56,6 +56,15 @@ def stacked_and_used(on, u, xs):
     return on.scan(outer, u, xs)
 
 
+def reshaped_rows(on, u, xs):
+    square = u[:, None] * u
+
+    def inner(s, _):
+        return xt.sin(s), (xt.reshape(s, (2, 2)), xt.reshape(square, (4,)), square)
+
+    return on.scan(lambda s, x: on.scan(inner, s + x, length=40), xt.tile(u, (2,)), xs)
+
+
 def implicit_steps(on, u, xs):
     def step(y, x):
         def residual(z):
@@ -85,7 +94,7 @@ def while_in_branch(on, u, xs):
     return on.scan(lambda s, x: (on.cond(x > 0, halved, xt.cos, s + x), s), u, xs)
 
 
-SCANS = [substeps, rows_of_rows, three_deep, stacked_and_used]
+SCANS = [substeps, rows_of_rows, three_deep, stacked_and_used, reshaped_rows]
 WHILES = [implicit_steps, while_in_while, while_in_branch]
 
 
@@ -125,12 +134,12 @@ def test_rows_under_each_transform(program, mode):
 
 @pytest.mark.parametrize("is_scan", [True, False])
 def test_a_kernel_gives_up_on_long_inner_loops(is_scan, monkeypatch, device):
-    """Some steps are too long to share a launch, and one to have one by itself."""
+    """Some steps are too long to share a launch, and three to have one each."""
     is_gpu = device._backend.target.limits.is_gpu
     monkeypatch.setattr("xtensor._compile.stepping._RUN", 10_000 * (16 if is_gpu else 1))
     alone, one_step = [], Stepper._one_step
     monkeypatch.setattr(Stepper, "_one_step", lambda *a: (alone.append(a[1]), one_step(*a)))
-    counts = xt.asarray([3, 0, 2, 1, 5, 90, 90, 90, 90, 900, 1, 90, 2])
+    counts = xt.asarray([3, 0, 2, 1, 5, 90, 90, 90, 90, 900, 900, 900, 2])
 
     def program(on, u):
         def step(u, count):
@@ -144,7 +153,7 @@ def test_a_kernel_gives_up_on_long_inner_loops(is_scan, monkeypatch, device):
         )
 
     agree("compile", program, sample())
-    assert alone == [9]
+    assert {9, 10, 11} <= set(alone) and len(alone) < 6
 
 
 def test_a_bad_index_in_an_inner_loop_is_raised():

@@ -139,7 +139,7 @@ class Stepper:
             arrays[-1 - self._carried : -1],
             arrays[-1],
         )
-        done, size = 0, most // _FEW_TRIPS
+        done, size, failures = 0, most // _FEW_TRIPS, 0
         while done < run.length and (not run.stops or is_any(state[0])):
             count = min(size, run.length - done)
             start, step = (run.length - 1 - done, -1) if run.reverse else (done, 1)
@@ -148,12 +148,14 @@ class Stepper:
             _copy(gave_up, 0)
             launch(start, count, step, *arrays)
             if not is_any(gave_up):
-                done, size = done + count, min(2 * size, most)
+                done, size, failures = done + count, min(2 * size, most), 0
                 continue
             for pair in zip(state, copies, strict=True):
                 _copy(*pair)
-            if count == 1:
-                self._one_step(start, arrays)
+            failures += count == 1
+            for number in range(min(failures**2, run.length - done)):  # the next may be long too
+                if not run.stops or is_any(state[0]):
+                    self._one_step(start + number * step, arrays)
                 done += 1
             size = max(count // 8, 1)
 

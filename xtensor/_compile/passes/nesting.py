@@ -16,6 +16,9 @@ from xtensor._core.layout import Shape, contiguous_strides, reshaped_strides
 from xtensor._graph.dataflow import Dataflow, Node, Scalar, Value, View, needed_for, raising
 from xtensor._graph.nested import Nested, Repetition
 
+_FEW_NUMBERS, _LIKELY_TRIPS = 12, 128
+_LAUNCH = 4096  # updates of a number, which take about as long
+
 
 class _Home(NamedTuple):
     """Where an inner loop's stack lies in a row of `size` elements of the outer loop's."""
@@ -114,6 +117,9 @@ class _WithLoops(Scalarizer):
             for value in node.results[carried:]
             if value not in self._homes
         }
+        count = sum(cells.numbers.size for cells in (*state, *stacks.values()))
+        if count > _FEW_NUMBERS and count * max(loop.length or 0, _LIKELY_TRIPS) > _LAUNCH:
+            raise UnfitError  # in a kernel of its own, it could have lanes for them
         known, memory = dict(zip(graph.inputs, state, strict=False)), {}
         for value, x in zip(graph.inputs[changing:], node.views[changing:], strict=False):
             if x.value in self._memory and x.is_whole():
@@ -135,7 +141,7 @@ class _WithLoops(Scalarizer):
                 variables += stacks[stack].numbers.tolist()
                 values += self._with_row(stacks[stack], y, trip).tolist()
             else:
-                self._store_row(self._homes[stack], y, trip)
+                self._store_row(stack, y, trip)
         self._assign(variables, values)
         self._steps.append(Step("end", dtypes.bool))
         self._steps.forget(first)
@@ -182,9 +188,10 @@ class _WithLoops(Scalarizer):
             )
         return np.concatenate(new)
 
-    def _store_row(self, home: _Home, y: Value, trip: int) -> None:
-        self._is_laned = self._may_have_lanes(y)
-        stride, places = self._walk(y.whole()._replace(strides=home.strides[1:]))
+    def _store_row(self, stack: Value, y: Value, trip: int) -> None:
+        home, self._is_laned = self._homes[stack], self._may_have_lanes(y)
+        # `y` has the elements of a row, in any shape.
+        stride, places = self._walk(View(y, y.dtype, stack.shape[1:], home.strides[1:], 0))
         for number, place in zip(self._read(flat(y)).tolist(), places.tolist(), strict=True):
             access = Access(home.pointer, (stride, home.size), place)
             self._steps.append(

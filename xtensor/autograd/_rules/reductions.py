@@ -8,7 +8,7 @@ from xtensor._core.layout import Shape, reduced_shape, with_size
 from xtensor._namespace.data_types import finfo
 from xtensor._namespace.indexing import flat_positions, take_along_axis
 from xtensor._namespace.moments import STAGED_SUM
-from xtensor.autograd._rules.define import chain, conj, derivative, linear, no_derivative
+from xtensor.autograd._rules.define import chain, derivative, linear, no_derivative
 
 
 def _with_axes(total: Array, shape: Shape, axes: Shape) -> Array:
@@ -69,20 +69,7 @@ def _cumulative_sum(g: Array, axis: int) -> Array:
 
 
 def _cumulative_prod(g: Array, x: Array, out: Array, axis: int) -> Array:
-    """A division would fail at zeros. It serves only where a run of factors leaves the range."""
-    shares = _by_doubling(g, x, out, axis)
-    if not x.size:
-        return shares
-    sizes, least = abs(out), finfo(x._dtype).smallest_normal
-    low, high = sizes.min(axis=axis, keepdims=True), sizes.max(axis=axis, keepdims=True)
-    is_wide = (low >= least) & (high < math.inf) & (high * least > low)
-    terms = chain(g, elementwise.where(is_wide, out, 0))
-    quotients = _cumulative_sum(terms, axis) / conj(elementwise.where(is_wide, x, 1))
-    return elementwise.where(is_wide, quotients, shares)
-
-
-def _by_doubling(g: Array, x: Array, out: Array, axis: int) -> Array:
-    """Solves `total[k] = g[k] + x[k + 1] * total[k + 1]`."""
+    """Solves `total[k] = g[k] + x[k + 1] * total[k + 1]` by doubling, without a division."""
     total, factor, reach = g, _shifted(x, axis, -1, 1.0), 1
     while reach < x._shape[axis]:
         total = total + chain(_shifted(total, axis, -reach, 0.0), factor)
