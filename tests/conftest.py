@@ -151,7 +151,7 @@ def shared_kernels(own_kernels, monkeypatch):
 
 @pytest.fixture
 def whole_products(monkeypatch):
-    """Keep a GPU's compiler from fusing small products, so that a profile counts them."""
+    """A GPU's compiler leaves small products as they are: in a profile, and to the last bit."""
     monkeypatch.setattr("xtensor._compile.passes.products._is_slight", lambda node: False)
 
 

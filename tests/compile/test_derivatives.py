@@ -280,12 +280,12 @@ WRAPPERS = {
 
 @pytest.mark.parametrize("step", [lambda step: step, xt.compile], ids=["eager", "compiled"])
 @pytest.mark.parametrize("name", WRAPPERS)
-def test_a_transformed_layer_is_a_child(name, step):
+def test_a_transformed_layer_is_a_child(name, step, whole_products):
     same(train(model_with(WRAPPERS[name]), step), train(model_with(lambda layer: layer)))
 
 
 @pytest.mark.parametrize("name", WRAPPERS)
-def test_a_transformed_layer_is_copied_and_saved(name, tmp_path):
+def test_a_transformed_layer_is_copied_and_saved(name, tmp_path, whole_products):
     model, plain = model_with(WRAPPERS[name]), model_with(lambda layer: layer)
     twin = pickle.loads(pickle.dumps(model))
     assert isinstance(twin[2], nn.Dense) and repr(twin) == repr(plain)

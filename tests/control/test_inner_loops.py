@@ -121,8 +121,9 @@ def test_gradients_in_lanes(in_kernels_alone):
     def slopes(on, u, xs):
         return xt.grad(lambda u: xt.sum(substeps(on, u, xs)[1]))(u)
 
-    agree("compile", mapped(slopes), sample(5, 2), sample(2, seed=1))
-    agree("compile of grad", mapped(substeps), sample(5, 2), sample(2, seed=1))
+    us, xs = sample(5, 2), sample(2, seed=1)
+    agree("compile", mapped(slopes), us, xs)
+    agree("compile of grad", lambda on, us: mapped(substeps)(on, us, xs), us)
 
 
 @pytest.mark.devices("cpu", "cuda")

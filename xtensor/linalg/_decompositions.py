@@ -55,21 +55,20 @@ def _phases(vectors: Array) -> Array:
     Libraries leave a vector's phase to chance. Dividing it out makes the vector a function of the
     matrix, which has a derivative.
     """
-    return _of_largest(vectors, creation.positions(vectors, -2))
+    chosen = _is_largest(elementwise.constant(vectors), creation.positions(vectors, -2))
+    picked = elementwise.where(chosen, vectors, 0)
+    return functions.sign(statistics.sum(picked, axis=-2, keepdims=True))
 
 
-@composite("phases")
-def _of_largest(vectors: Array, rows: Array) -> Array:
+@composite("is largest")
+def _is_largest(vectors: Array, rows: Array) -> Array:
     sizes = abs(vectors)
     # Structured matrices have elements of equal size, between which rounding must not choose.
     weights = 1 - elementwise.cast(rows, sizes._dtype) * (0.1 / vectors._shape[-2])
     scores = sizes * weights
     is_less = scores < statistics.max(scores, axis=-2, keepdims=True)
-    first = statistics.min(
-        elementwise.where(is_less, vectors._shape[-2], rows), axis=-2, keepdims=True
-    )
-    picked = elementwise.where(rows == first, vectors, 0)
-    return functions.sign(statistics.sum(picked, axis=-2, keepdims=True))
+    candidates = elementwise.where(is_less, vectors._shape[-2], rows)
+    return rows == statistics.min(candidates, axis=-2, keepdims=True)
 
 
 def eigh(x: Array, /) -> EigResult:
