@@ -34,15 +34,17 @@ def _norm(x: Array, axes: Shape, order: float) -> Array:
     if abs(order) == math.inf:
         extreme = statistics.max if order > 0 else statistics.min
         return extreme(abs(x), axis=axes, keepdims=True)
-    norms = _p_norm(elementwise.constant(x), axes, order)
+    values = elementwise.constant(x)
+    if abs(order) < 1:  # such powers stay in range, where the ratios to one element would not
+        norms = statistics.sum(abs(values) ** order, axis=axes, keepdims=True) ** (1 / order)
+    else:
+        norms = _scaled_norm(values, axes, order)
     return dispatch.apply(P_NORM, norms, x, axes=axes, order=order)
 
 
 @composite("norm")
-def _p_norm(x: Array, axes: Shape, order: float) -> Array:
+def _scaled_norm(x: Array, axes: Shape, order: float) -> Array:
     sizes = abs(x)
-    if abs(order) < 1:  # such powers stay in range, where the ratios to one element would not
-        return statistics.sum(sizes**order, axis=axes, keepdims=True) ** (1 / order)
     extreme = statistics.max if order > 0 else statistics.min
     reference = extreme(sizes, axis=axes, keepdims=True)
     is_usable = (reference > 0) & (reference < math.inf)
