@@ -286,3 +286,8 @@ def test_numpy_may_write_only_to_a_constant_that_is_done_with():
     assert float(xt.compile(f)(xt.ones((2, 2)), False)) == 2
     with pytest.raises(xt.TraceError, match="NumPy writes to a traced array"):
         xt.compile(f)(xt.ones((2, 2)), True)
+
+
+def test_a_long_list_of_floats_is_taken_anew():
+    f = xt.compile(lambda x, factors: x * factors[50])
+    assert [float(f(xt.ones(()), [n + 0.5] * 100)) for n in range(3)] == [0.5, 1.5, 2.5]

@@ -9,6 +9,7 @@ from torch_support import normal
 
 import xtensor as xt
 from xtensor import nn
+from xtensor._core import trees
 
 
 class Tree(nn.Module):
@@ -243,3 +244,18 @@ def test_dropout():
 def test_two_dropout_layers_draw_different_masks():
     x = xt.ones(200)
     assert xt.any(nn.Dropout()(x) != nn.Dropout()(x))
+
+
+def test_a_vocabulary_is_not_walked_item_by_item(monkeypatch):
+    model = nn.Dense(3, 1)
+    model.vocabulary = {str(number): number for number in range(1000)}
+    model.late = [0.0] * 100 + [nn.Parameter(xt.ones(()))]
+    sorted_kinds, sort_of = [], trees._sort_of
+    monkeypatch.setattr(trees, "_sort_of", lambda kind: sorted_kinds.append(kind) or sort_of(kind))
+
+    def loss(model):
+        model.vocabulary["new"] = 1000
+        return xt.sum(model(xt.ones((1, 3), dtype=xt.float32))) * model.late[-1]
+
+    assert list(xt.grad(loss)(model)) == ["weight", "bias", "late.100"]
+    assert model.vocabulary["new"] == 1000 and len(sorted_kinds) < 1000

@@ -30,6 +30,8 @@ class ArgumentCopy(StandIn):
     Modules and other objects stay themselves, and so do the containers that have nothing else.
     """
 
+    _keeps_scalars = False
+
     def __init__(self, twins: dict[int, Array], floats: Floats | None = None) -> None:
         super().__init__(lambda x: twins.get(id(x), x))
         self._twins = twins

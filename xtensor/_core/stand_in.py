@@ -30,6 +30,8 @@ class StandIn:
     rebound attribute, over to the caller's objects.
     """
 
+    _keeps_scalars = True
+
     def __init__(self, replace: Callable[[Any], Any]) -> None:
         self._replace = replace
         self._copies: dict[int, Any] = {}
@@ -58,7 +60,8 @@ class StandIn:
                 object.__setattr__(twin, "__dict__", own)
                 return twin
         old = dict(trees.children(node))
-        new = {key: self.copy(child) for key, child in old.items()}
+        is_same = self._keeps_scalars and trees.is_table(node)
+        new = old if is_same else {key: self.copy(child) for key, child in old.items()}
         if not isinstance(node, (dict, list, Stateful)) and all(new[k] is old[k] for k in old):
             del self._originals[id(twin)]
             self._copies[id(node)] = node  # mere settings keep their identity

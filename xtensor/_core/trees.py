@@ -19,6 +19,7 @@ from xtensor._core.parameter import Parameter as Parameter, tied
 
 Keys = tuple[Any, ...]
 MISSING: Any = object()
+_LONG = 32  # items
 _IMMUTABLE = 1 << 8  # the flag of most classes that are written in C
 _COLLECTIONS = (dict, list, tuple)
 _HOLLOW = {collections.OrderedDict, dict, list, types.SimpleNamespace, object}
@@ -237,23 +238,37 @@ def _classify(kind: type) -> int:
 _sort_of: Callable[[type], int] = functools.lru_cache(1024)(_classify)
 
 
-def traverse(tree: Any, *, opens_state: bool = False) -> list[Entry]:
+def is_table(node: Any) -> bool:
+    """Whether it is a long dict, list or tuple of scalars alone, such as a vocabulary."""
+    if type(node) not in _COLLECTIONS or len(node) < _LONG:
+        return False
+    return SCALARS.issuperset(map(type, node.values() if type(node) is dict else node))
+
+
+def traverse(tree: Any, *, opens_state: bool = False, tables: bool = True) -> list[Entry]:
     """The nodes of a tree, each before its children. A path is a tuple of keys and field names.
 
     In a dataclass the ints, strings and functions are STATIC, and a branch within itself is there
     AGAIN. Stateful objects are leaves. With `opens_state` they are branches without their settings,
-    they and dataclasses are entered once, and paths are dotted strings.
+    they and dataclasses are entered once, and paths are dotted strings. Without `tables`, those
+    within the tree are left out.
     """
     path, lowest = ("", _STATEFUL) if opens_state else ((), _RECORD)
     if _sort_of(type(tree)) < lowest:
         return [(path, tree, LEAF)]
     found: list[Entry] = []
-    _enter(tree, path, found, lowest, set(), ())
+    _enter(tree, path, found, lowest, tables, set(), ())
     return found
 
 
 def _enter(
-    branch: Any, path: Any, found: list[Entry], lowest: int, met: set[int], around: Keys
+    branch: Any,
+    path: Any,
+    found: list[Entry],
+    lowest: int,
+    tables: bool,
+    met: set[int],
+    around: Keys,
 ) -> None:
     """Sorts from `lowest` on are branches. `met` has ids of objects, `around` of collections."""
     if (number := id(branch)) in met or number in around:
@@ -275,7 +290,8 @@ def _enter(
             found.append((f"{prefix}{key}" if is_dotted else (*path, key), child, LEAF))
         elif (own := _sort_of(type(child))) >= lowest:
             inner = f"{prefix}{key}" if is_dotted else (*path, key)
-            _enter(child, inner, found, lowest, met, around)
+            if tables or not is_table(child):
+                _enter(child, inner, found, lowest, tables, met, around)
         elif sort != _STATEFUL:
             role = STATIC if met and own == _SETTING else LEAF
             found.append((f"{prefix}{key}" if is_dotted else (*path, key), child, role))
@@ -375,7 +391,7 @@ def keyed_leaves(tree: Any) -> list[tuple[Keys, Any]]:
 
 def contents(tree: Any) -> list[tuple[Keys, Any]]:
     """`keyed_leaves` with the settings of dataclasses, and without scalars."""
-    entries = traverse(tree)
+    entries = () if is_table(tree) else traverse(tree, tables=False)
     return [(k, x) for k, x, role in entries if role in (LEAF, STATIC) and type(x) not in SCALARS]
 
 
@@ -400,7 +416,7 @@ def arrays(tree: Any) -> dict[str, Array]:
     """The arrays of a tree by dotted path. One that appears twice keeps its first path."""
     found: dict[str, Array] = {}
     seen = set()
-    for path, node, _ in traverse(tree, opens_state=True):
+    for path, node, _ in traverse(tree, opens_state=True, tables=False):
         if isinstance(node, Array) and id(node) not in seen:
             if path in found:
                 raise ValueError(f"two arrays have the path {path!r}; rename a key that has a dot")

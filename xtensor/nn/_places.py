@@ -82,7 +82,7 @@ def settle(module: trees.Stateful, assigned: str | None = None) -> None:
     if id(module) not in _notes:
         return
     reference, before, since = _notes[id(module)]
-    entries = trees.traverse(vars(module))
+    entries = trees.traverse(vars(module), tables=False)
     now = {keys: x for keys, x, _ in entries if len(keys) > 1 and hasattr(type(x), "__dlpack__")}
     for keys, x in now.items():
         if not isinstance(x, Parameter):
