@@ -178,6 +178,15 @@ def test_writes_by_other_threads_count():
 
 
 @pytest.mark.devices("cpu")
+def test_a_residual_in_numpys_memory():
+    w = xt.asarray(np.full(20000, 2.0))
+    f = xt.custom_vjp(lambda x: x * 1)
+    f.defvjp(lambda x: (x * 1, w), lambda w, g: (g * w,))
+    slopes = xt.grad(xt.checkpoint(lambda x: xt.sum(xt.sin(f(x) * w))))(xt.ones(20000))
+    assert_close(slopes[0], 4 * np.cos(2))
+
+
+@pytest.mark.devices("cpu")
 @pytest.mark.parametrize("wrap", [plain, xt.checkpoint])
 def test_numpys_memory_is_copied_once_for_each_change(wrap):
     data = np.full((200, 200), 1 / 200)

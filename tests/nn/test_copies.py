@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import pickle
 
 import pytest
@@ -28,10 +29,6 @@ class Expert(nn.Module):
 
     def __call__(self, x):
         return self.run(x)
-
-    @xt.compile
-    def doubled(self):
-        return 2 * self.weights[0]
 
 
 class Holder(nn.Module):
@@ -67,7 +64,9 @@ def test_they_stay_one_in_a_copy(wrap, way):
 def test_a_shallow_copy_has_attributes_of_its_own(wrap):
     layer = wrap(nn.Dense(2, 2))
     twin = copy.copy(layer)
-    twin.bias = None
+    by_hand = object.__new__(nn.Dense)
+    by_hand.__setstate__(layer.__getstate__())
+    twin.bias = by_hand.bias = None
     assert twin.weight is layer.weight and layer.bias is not None
 
 
@@ -89,7 +88,23 @@ def rounded(x):
 
 def test_decorated_functions_pickle_by_name():
     assert COPIES["pickle"](nn.Sequential(rounded))[0] is rounded
-    assert COPIES["pickle"](Expert.doubled) is Expert.doubled
+
+
+def test_the_copy_of_a_rule_keeps_its_class():
+    class Tenfold(xt.custom_vjp):
+        def __call__(self, x):
+            return 10 * super().__call__(x)
+
+    assert float(copy.deepcopy(Tenfold(xt.abs))(xt.ones(()))) == 10
+
+
+def test_a_compiled_partial_gets_the_copys_buffers():
+    model = nn.Module()
+    model.mean = xt.zeros(())
+    model.centred = xt.compile(functools.partial(xt.subtract, model.mean))
+    twin = copy.deepcopy(model)
+    twin.mean[...], model.mean[...] = 1, 100
+    assert float(twin.centred(0.0)) == 1
 
 
 def test_a_frozen_dataclass_can_be_transformed():

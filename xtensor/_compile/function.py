@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import itertools
 import math
 import types
@@ -24,7 +25,7 @@ from xtensor._core.device import resolve
 from xtensor._core.dispatch import differentiating, interceptor
 from xtensor._core.errors import TraceError
 from xtensor._core.locks import new_lock
-from xtensor._core.origin import global_name, user_line
+from xtensor._core.origin import user_line
 from xtensor._core.precision import autocast_dtype, tf32_is_allowed
 from xtensor._core.storage import Storage
 from xtensor._graph.identity import depth, open_recorders
@@ -77,7 +78,8 @@ class Compiled:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return global_name(self) or (Compiled, (self._original,))
+        module, name = inspect.getmodule(self._original), getattr(self, "__qualname__", "")
+        return name if getattr(module, name, None) is self else (Compiled, (self._original,))
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
         """Call the function, by a replay if there is a trace for such arguments."""

@@ -50,14 +50,6 @@ def author_of(code: Any) -> int:
     return author(file) if file else LIBRARY if module.__spec__ else USER
 
 
-def global_name(function: Any) -> str | None:
-    """The name under which a pickle finds a decorated function or method, if there is one."""
-    found = sys.modules.get(getattr(function, "__module__", None) or "")
-    for part in (name := getattr(function, "__qualname__", "")).split("."):
-        found = getattr(found, part, None)
-    return name if found is function else None
-
-
 def user_line() -> Origin:
     """The innermost frame in the user's files; failing that, in another library."""
     frame = best = sys._getframe()

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import itertools
 import types
 from collections.abc import Callable
@@ -14,7 +15,6 @@ from xtensor._core.array import Array
 from xtensor._core.backend import Backend
 from xtensor._core.elementwise_ops import CAST, MULTIPLY, NEGATIVE
 from xtensor._core.errors import GradientError, TraceError
-from xtensor._core.origin import global_name
 from xtensor._core.precision import without_autocast
 from xtensor._core.primitives import CALL, MATMUL, SUM, Primitive, Spec
 from xtensor._core.spec import ArraySpec
@@ -76,7 +76,11 @@ class custom_vjp:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return global_name(self) or (custom_vjp, (self._function,), vars(self))
+        """By name, if another process can import it. cloudpickle sends a script's by value."""
+        module, name = inspect.getmodule(self._function), getattr(self, "__qualname__", "")
+        if module and module.__name__ != "__main__" and getattr(module, name, None) is self:
+            return name
+        return object.__new__, (type(self),), vars(self)
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         """Call the function; under `grad`, by way of the rules."""

@@ -133,11 +133,6 @@ class DeepCopy(LastingCopy):
         return copy.deepcopy(node, self._memo) if is_model else super().copy(node)
 
 
-def is_rebound(value: Any) -> bool:
-    """Whether it is a function that `LastingCopy` may copy."""
-    return isinstance(value, (types.FunctionType, functools.partial)) or _is_compiled(value)
-
-
 def _is_compiled(value: Any) -> bool:
     return getattr(type(value), "_is_compiled", False)
 

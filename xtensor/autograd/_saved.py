@@ -9,7 +9,7 @@ import numpy as np
 
 from xtensor._core import elementwise, host, views
 from xtensor._core.array import Array
-from xtensor._core.dispatch import current_tracer, interceptor, is_current
+from xtensor._core.dispatch import current_tracer, intercepting, interceptor, is_current
 from xtensor._core.storage import hidden
 from xtensor._graph.tracer import Tracer
 
@@ -51,7 +51,8 @@ def _copy(x: Array) -> Array:
     key = data.ctypes.data, x._dtype, x._shape, x._strides
     copy = _copies.get(key)
     if copy is None or not np.array_equal(data.view(bits), host.view(copy).view(bits)):
-        copy = _copies[key] = elementwise.copy(x)
+        with intercepting(None):  # or a checkpoint would take it for a value of its own
+            copy = _copies[key] = elementwise.copy(x)
     return copy
 
 

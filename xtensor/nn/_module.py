@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import copy
 import difflib
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from xtensor._compile.function import Compiled, unbound
 from xtensor._core import dtypes, elementwise, state, trees, views
 from xtensor._core.array import Array
 from xtensor._core.device import Device
 from xtensor._core.dtypes import DType
 from xtensor._core.parameter import Parameter, unseen
 from xtensor._core.trees import Stateful
-from xtensor.autograd._rebinding import DeepCopy, is_rebound
+from xtensor.autograd._rebinding import DeepCopy
 from xtensor.nn import _places
 
 _HABITS = {
@@ -87,7 +89,7 @@ class Module(Stateful):
     def __getstate__(self) -> tuple[dict[str, Any], list[Any]]:
         """Pickling and deep copies copy each array alone, which would part a view from its base."""
         plain = [x for x in trees.arrays(self).values() if not isinstance(x, Parameter)]
-        return vars(self), [
+        ties = [
             (x, base, x._strides, x._offset, x._readonly)
             for group in state.sharing_memory(plain)
             if len(group) > 1
@@ -95,29 +97,28 @@ class Module(Stateful):
             for x in group
             if x is not base and not isinstance(x, Parameter)
         ]
+        return vars(self), [*ties, self]  # by which `__setstate__` tells a deep copy from a shallow
 
     def __setstate__(self, saved: tuple[dict[str, Any], list[Any]] | dict[str, Any]) -> None:
         attributes, ties = (saved, []) if isinstance(saved, dict) else saved  # a subclass's own
-        for view, base, *layout in ties:
+        for view, base, *layout in (each for each in ties if type(each) is tuple):
             Array.__init__(view, base._storage, view.dtype, view.shape, *layout)
-        if not vars(self):  # a compiled layer and the plain one get one dict, and go on sharing it
+        if ties and ties[-1] is self and not vars(self):
+            # The dict is a copy too. A compiled layer and the plain one get the same, and share it.
             object.__setattr__(self, "__dict__", attributes)
             attributes = dict(attributes)
             vars(self).clear()
         for name, value in attributes.items():
             setattr(self, name, value)
 
-    def __copy__(self) -> Self:
-        source, twin = trees.hollow(self), object.__new__(type(self))
-        vars(source).update(vars(self))
-        twin.__setstate__(source.__getstate__())
-        return twin
-
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A stored lambda gets the copy's layers, where Python would leave it the original's."""
         twin = memo[id(self)] = object.__new__(type(self))
         for _, leaf in trees.contents(vars(self)):
-            if is_rebound(leaf) and id(leaf) not in memo:
+            if isinstance(leaf, Compiled):  # whose own copy takes care of all but the function
+                leaf = unbound(leaf._original)[0]
+            is_function = inspect.isfunction(leaf) or isinstance(leaf, functools.partial)
+            if is_function and id(leaf) not in memo:
                 memo[id(leaf)] = DeepCopy(memo).copy(leaf)
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return twin
