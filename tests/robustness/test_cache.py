@@ -89,23 +89,13 @@ def test_a_binary_that_the_driver_refuses(compute, folder):
 
 
 @pytest.mark.devices("opencl")
-def test_a_binary_that_pocl_gave_while_its_bitcode_was_being_replaced(tmp_path):
-    """PoCL deletes that file before it writes it, and aborts over a binary that lacks it."""
-    code = """
-    import os, pathlib
-    from xtensor._backends.opencl.runtime import OpenCLRuntime
-
-    def disturbed(runtime, *code, built=OpenCLRuntime._built):
-        program = built(runtime, *code)
-        for path in pathlib.Path(os.environ["POCL_CACHE_DIR"]).rglob("program.bc"):
-            path.unlink()
-        return program
-
-    OpenCLRuntime._built = disturbed
-    print(int(-xt.asarray(3)))
-    """
-    for _ in range(2):
-        assert python(code, POCL_CACHE_DIR=tmp_path / "pocl").stdout == "-3\n"
+def test_a_binary_without_its_bitcode_never_reaches_pocl(folder, tmp_path):
+    """PoCL gives such a binary while another process replaces that file, and aborts over it."""
+    code = "print(int(-xt.asarray(3)))"
+    assert python(code).stdout == "-3\n"
+    for path in folder.iterdir():
+        cache._write(path, cache._read(path).replace(b"BC\xc0\xde", bytes(4)))
+    assert python(code, POCL_CACHE_DIR=tmp_path / "pocl").stdout == "-3\n"
 
 
 @on_one_device
