@@ -73,8 +73,7 @@ def by_inner_loops(on, table, memory, i):
     return memory, on.scan(lambda s, j: (xt.sin(s + table[i + j, 0]), None), 0.0, xt.arange(30))[0]
 
 
-@pytest.mark.parametrize("step", [by_plain_steps, by_branches, by_inner_loops])
-def test_a_few_rows_cost_only_those_in_a_loops_gradient(step, monkeypatch):
+def steppers_of_gradient(step, monkeypatch):
     def f(on, table):
         memory, sums = on.scan(functools.partial(step, on, table), table, xt.arange(30) * 7)
         return xt.sum(memory * memory) + xt.sum(sums)
@@ -84,6 +83,18 @@ def test_a_few_rows_cost_only_those_in_a_loops_gradient(step, monkeypatch):
         Stepper, "record", lambda self, *args: steppers.append(self) or record(self, *args)
     )
     agree("compile of grad", f, sample(5000, 4) / 50)
+    return steppers
+
+
+@pytest.mark.parametrize("step", [by_plain_steps, by_branches])
+def test_a_few_rows_cost_only_those_in_a_loops_gradient(step, monkeypatch):
+    steppers = steppers_of_gradient(step, monkeypatch)
+    assert len(steppers) == 2
+    assert all(work_of(each._step) < 1000 and not each._alternating for each in steppers)
+
+
+def test_a_few_rows_cost_only_those_in_an_inner_loops_gradient(monkeypatch):
+    steppers = steppers_of_gradient(by_inner_loops, monkeypatch)
     assert len(steppers) >= 2
     for each in steppers:
         assert work_of(each._step) < 2000
