@@ -161,10 +161,8 @@ def is_taken_apart(node: Any) -> bool:
 
     A dataclass stays itself if it holds a model, as a trainer does, or is hashable settings.
     """
-    if isinstance(node, (dict, list, tuple)):
-        return True
-    if not trees.is_record(node) or isinstance(node, trees.Stateful):
-        return False
+    if not trees.is_container(node) or isinstance(node, (dict, list, tuple)):
+        return isinstance(node, (dict, list, tuple))
     if any(isinstance(child, trees.Stateful) for _, child in trees.children(node)):
         return False
     leaves = (leaf for _, leaf in trees.contents(node))

@@ -126,10 +126,10 @@ def cond(pred: Any, if_true: Function, if_false: Function, *operands: Any) -> An
     for (root, path), pair in forms.items():
         _check_alike(leaf_name(root, path), pair)
     spec, pairs = _paired(list(map(_side, branches, map(_run, branches, (go, ~go)))), operands)
-    leaves = {key: _chosen(go, *pair) for key, pair in pairs.items()}
+    leaves = {}
     for key, (a, b) in forms.items():  # a choice between two whole arrays would cost all of them
-        if type(a) is type(b) is Array and dispatch.same_view(a, b):
-            leaves[key] = a.copy()
+        is_passed_on = type(a) is type(b) is Array and dispatch.same_view(a, b)
+        leaves[key] = a.copy() if is_passed_on else _chosen(go, *pairs[key])
     for (root, path), x in leaves.items():
         if root == "operands":
             trees.put(operands, path, x)

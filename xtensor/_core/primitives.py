@@ -75,9 +75,8 @@ class _Write(Primitive):
     """Writes to its first operand."""
 
     def execute(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
-        storage = operands[0]._storage
-        pending.release(storage.owner or storage)  # a copy may have been put off just now
-        return getattr(backend, self.name)(*operands, **params)
+        pending.release(operands[0]._storage.root)  # a copy may have been put off just now
+        return super().execute(backend, operands, params)
 
     def start(self, backend: Backend, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         if self is WRITE and pending.write(REGISTRY["cast"], operands[1:], operands[0]):
